@@ -1,0 +1,75 @@
+// What every kernel is given: rows of plain data, one per request, and the arrays that they index.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/automaton/layout.h"
+#include "kernels/common/token.h"
+
+namespace draftd {
+
+// The index that a row brings up to date.
+enum class IndexKind : uint8_t { kNone, kAutomaton };
+
+// What makes a row's draft.
+enum class Drafter : uint8_t {
+  kNone,
+  kScan,       // The longest, leftmost match.
+  kSplitScan,  // The same, with prompt and output as separate texts.
+  kAutomaton,
+};
+
+// Where a draft's first token was copied from.
+enum class Source : int32_t {
+  kNone,
+  kNotReady,  // The index is behind the history, so there is no draft.
+  kHint,
+  kPrompt,
+  kOutput,
+};
+
+// One request's part in a batch. Its text is [hint, separator] prompt, output.
+struct Row {
+  // In the back end's memory, 16-byte aligned, with room for context_length() tokens. Null in a
+  // row that only holds a place.
+  Token* text = nullptr;
+  int32_t stored = 0;       // Tokens that `text` has already.
+  int32_t length = 0;       // Tokens that it has after this batch.
+  int32_t provisional = 0;  // Tokens that follow those, for this draft alone.
+  int32_t prompt_begin = 0;
+  int32_t output_begin = 0;
+
+  // The row's part of the payload: the text from `stored` to context_length(), then the tokens that
+  // must not be drafted, in ascending order.
+  int32_t payload_begin = 0;
+  int32_t forbidden_count = 0;
+
+  int32_t draft_begin = 0;  // Where in the batch's drafts there is room for max_draft tokens.
+  int32_t max_draft = 0;
+  int32_t min_match = 1;
+  int32_t max_match = 0;  // At most kMaxMatchLength; 0 sets no bound.
+
+  IndexKind index = IndexKind::kNone;
+  Drafter drafter = Drafter::kNone;
+  automaton::View automaton;
+
+  DRAFTD_HD int32_t context_length() const { return length + provisional; }
+};
+
+// What a batch did for a row. Set before the launch, and updated in place.
+struct Outcome {
+  int32_t draft_length = 0;
+  int32_t match_length = 0;
+  Source source = Source::kNone;
+  automaton::Progress automaton;
+};
+
+struct BatchView {
+  const Row* rows;
+  Outcome* outcomes;
+  const Token* payload;
+  Token* drafts;
+  int32_t row_count;
+};
+
+}  // namespace draftd

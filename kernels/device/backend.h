@@ -1,0 +1,42 @@
+// The one interface between the engine and the kernels.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "kernels/device/memory.h"
+#include "kernels/device/work.h"
+
+namespace draftd {
+
+// All back ends give the same results, bit for bit.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // "cpu", or "cuda:N (model)".
+  virtual std::string name() const = 0;
+
+  // The memory that rows must point into.
+  virtual Memory& memory() = 0;
+
+  // Runs the steps as one batch and waits for it. No text may be in two rows. One call at a time.
+  // After an error the rows' texts and indexes are in no known state.
+  virtual absl::Status Run(std::span<Work* const> steps) = 0;
+};
+
+std::unique_ptr<Backend> MakeCpuBackend();
+
+struct BackendChoice {
+  std::unique_ptr<Backend> backend;
+  std::string reason;  // Why this one, for the operator.
+};
+
+// Takes "cpu", "cuda", "cuda:N", or "auto": GPU 0 if it works, and the CPU if not. Naming a GPU
+// that cannot be used is FAILED_PRECONDITION.
+absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device);
+
+}  // namespace draftd

@@ -1,0 +1,93 @@
+#include "kernels/device/cuda_batch.cuh"
+
+#include <algorithm>
+
+#include "kernels/automaton/step_cuda.cuh"
+#include "kernels/budget/threshold_cuda.cuh"
+
+namespace draftd {
+
+void CudaBatch::Offsets::Skip(const Work& work) {
+  row += static_cast<int32_t>(work.rows.size());
+  payload += static_cast<int32_t>(work.payload.size());
+  draft += static_cast<int32_t>(work.drafts.size());
+}
+
+absl::Status CudaBatch::Upload(std::span<Work* const> steps, cudaStream_t stream) {
+  const Offsets sizes = Survey(steps);
+  row_count_ = sizes.row;
+  staging_.Reset();
+  rows_ = staging_.Add<Row>(sizes.row);
+  payload_ = staging_.Add<Token>(sizes.payload);
+  staged_tiles_ = staging_.Add<ngram::Tile>(tiles_.size());
+  scores_ = staging_.Add<ngram::Score>(any_scan_ ? sizes.row : 0);
+  staged_thresholds_ = staging_.Add<budget::Quota>(thresholds_.size());
+  outcomes_ = staging_.Add<Outcome>(sizes.row);
+  drafts_ = staging_.Add<Token>(sizes.draft);
+  DRAFTD_RETURN_IF_ERROR(staging_.Allocate());
+  Gather(steps);
+  return staging_.CopyUpTo(drafts_.offset, stream);
+}
+
+CudaBatch::Offsets CudaBatch::Survey(std::span<Work* const> steps) {
+  any_automaton_ = any_scan_ = false;
+  tiles_.clear();
+  thresholds_.clear();
+  Offsets at;
+  for (const Work* work : steps) {
+    int32_t index = at.row;
+    for (const Row& row : work->rows) {
+      any_automaton_ |= row.index == IndexKind::kAutomaton;
+      any_scan_ |= ngram::IsScanRow(row);
+      ngram::AppendTiles(row, index++, tiles_);
+    }
+    if (work->threshold_tokens) thresholds_.push_back({at.row, index, *work->threshold_tokens});
+    at.Skip(*work);
+  }
+  return at;
+}
+
+void CudaBatch::Gather(std::span<Work* const> steps) {
+  Offsets at;
+  for (const Work* work : steps) {
+    std::ranges::transform(work->rows, staging_.host(rows_) + at.row, [&](Row row) {
+      row.payload_begin += at.payload;
+      row.draft_begin += at.draft;
+      return row;
+    });
+    std::ranges::copy(work->payload, staging_.host(payload_) + at.payload);
+    std::ranges::copy(work->outcomes, staging_.host(outcomes_) + at.row);
+    at.Skip(*work);
+  }
+  std::ranges::copy(tiles_, staging_.host(staged_tiles_));
+  std::ranges::copy(thresholds_, staging_.host(staged_thresholds_));
+  if (any_scan_) std::fill_n(staging_.host(scores_), row_count_, 0);
+}
+
+absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue) const {
+  const BatchView batch = {staging_.device(rows_), staging_.device(outcomes_),
+                           staging_.device(payload_), staging_.device(drafts_), row_count_};
+  if (any_automaton_) DRAFTD_RETURN_IF_ERROR(automaton::LaunchStep(queue, batch));
+  if (any_scan_) {
+    DRAFTD_RETURN_IF_ERROR(
+        ngram::LaunchScan(queue, {batch, staging_.device(staged_tiles_),
+                                  static_cast<int32_t>(tiles_.size()), staging_.device(scores_)}));
+  }
+  return budget::LaunchThreshold(queue, batch, staging_.device(staged_thresholds_),
+                                 static_cast<int32_t>(thresholds_.size()));
+}
+
+absl::Status CudaBatch::Download(cudaStream_t stream) const {
+  return staging_.CopyDownFrom(outcomes_.offset, stream);
+}
+
+void CudaBatch::Scatter(std::span<Work* const> steps) const {
+  Offsets at;
+  for (Work* work : steps) {
+    std::copy_n(staging_.host(outcomes_) + at.row, work->outcomes.size(), work->outcomes.begin());
+    std::copy_n(staging_.host(drafts_) + at.draft, work->drafts.size(), work->drafts.begin());
+    at.Skip(*work);
+  }
+}
+
+}  // namespace draftd

@@ -1,0 +1,54 @@
+// Several steps merged into one batch on the GPU.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/budget/threshold.h"
+#include "kernels/common/launch.cuh"
+#include "kernels/device/staging.cuh"
+#include "kernels/device/work.h"
+#include "kernels/ngram/scan_cuda.cuh"
+
+namespace draftd {
+
+// Reused from batch to batch. Call the methods in the order given; none of them waits.
+class CudaBatch {
+ public:
+  // Merges the steps and starts their copy to the device.
+  absl::Status Upload(std::span<Work* const> steps, cudaStream_t stream);
+  // Launches only the kernels that some row needs.
+  absl::Status LaunchKernels(const LaunchQueue& queue) const;
+  absl::Status Download(cudaStream_t stream) const;
+  // Hands each step its results. The stream must have finished.
+  void Scatter(std::span<Work* const> steps) const;
+
+ private:
+  // Where a step starts in the merged arrays; after the last step, their sizes.
+  struct Offsets {
+    void Skip(const Work& work);
+    int32_t row = 0;
+    int32_t payload = 0;
+    int32_t draft = 0;
+  };
+
+  Offsets Survey(std::span<Work* const> steps);
+  void Gather(std::span<Work* const> steps);
+
+  int32_t row_count_ = 0;
+  bool any_automaton_ = false;
+  bool any_scan_ = false;
+  std::vector<ngram::Tile> tiles_;
+  std::vector<budget::Quota> thresholds_;
+
+  Staging staging_;
+  Staging::Array<Row> rows_ = {};
+  Staging::Array<Token> payload_ = {};
+  Staging::Array<ngram::Tile> staged_tiles_ = {};
+  Staging::Array<ngram::Score> scores_ = {};
+  Staging::Array<budget::Quota> staged_thresholds_ = {};
+  Staging::Array<Outcome> outcomes_ = {};
+  Staging::Array<Token> drafts_ = {};
+};
+
+}  // namespace draftd

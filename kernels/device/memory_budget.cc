@@ -1,0 +1,39 @@
+#include "kernels/device/memory_budget.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace draftd {
+
+MemoryBudget::Charge& MemoryBudget::Charge::operator=(Charge&& other) noexcept {
+  std::swap(budget_, other.budget_);
+  std::swap(bytes_, other.bytes_);
+  other.Release();
+  return *this;
+}
+
+void MemoryBudget::Charge::Add(Charge other) {
+  if (other.bytes_ == 0) return;
+  budget_ = other.budget_;
+  bytes_ += std::exchange(other.bytes_, 0);
+}
+
+void MemoryBudget::Charge::Release() {
+  if (bytes_ > 0)
+    budget_->used_bytes_.fetch_sub(std::exchange(bytes_, 0), std::memory_order_relaxed);
+}
+
+absl::StatusOr<MemoryBudget::Charge> MemoryBudget::Take(size_t bytes, Purpose purpose) {
+  const size_t limit =
+      purpose == Purpose::kNewWork ? limit_bytes_ - limit_bytes_ / 8 : limit_bytes_;
+  size_t used = used_bytes();
+  do {
+    if (bytes > limit || used > limit - bytes) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "the memory budget has no room for ", bytes, " more bytes: ", used, " are in use, of ",
+          limit, purpose == Purpose::kNewWork ? " open to new work" : ""));
+    }
+  } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
+  return Charge(this, bytes);
+}
+
+}  // namespace draftd

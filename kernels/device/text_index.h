@@ -1,0 +1,31 @@
+// The owner of a request's index, whatever its kind.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/common/batch.h"
+
+namespace draftd {
+
+// An index follows a text that only grows: Reserve, Bind to a row, run the batch, Absorb.
+// Not thread-safe.
+class TextIndex {
+ public:
+  virtual ~TextIndex() = default;
+
+  // How many tokens of the text it covers.
+  virtual int32_t indexed() const = 0;
+  virtual size_t bytes() const = 0;
+
+  // Makes room for a batch to extend it to `length` tokens.
+  virtual absl::Status Reserve(int32_t length) = 0;
+  virtual void Bind(Row& row, Outcome& outcome) const = 0;
+  virtual void Absorb(const Row& row, const Outcome& outcome) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const = 0;
+};
+
+}  // namespace draftd

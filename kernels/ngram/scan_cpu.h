@@ -1,0 +1,10 @@
+#pragma once
+
+#include "kernels/common/batch.h"
+
+namespace draftd::ngram {
+
+// Stores the new tokens of each scan row, and drafts for those that ask.
+void ScanOnCpu(const BatchView& batch);
+
+}  // namespace draftd::ngram
