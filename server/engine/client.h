@@ -1,0 +1,63 @@
+// One inference engine's requests, and how a step changes them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "absl/container/node_hash_map.h"
+#include "base/mutex.h"
+#include "server/engine/request.h"
+#include "server/engine/step.h"
+#include "server/engine/step_plan.h"
+
+namespace draftd {
+
+// Thread-safe: a client's calls run one at a time, and different clients' side by side. All work on
+// the host is done by the calling thread, so a large step delays only its own client.
+class Client {
+ public:
+  explicit Client(Resources& resources) : resources_(resources) {}
+
+  // The step must have passed CheckStep. An error means that nothing of it was applied.
+  absl::Status Step(const StepInput& step, StepOutput& output);
+
+  absl::StatusOr<std::vector<Token>> ReadHistory(RequestId id) const;
+  // One request, or all in order of id.
+  absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id) const;
+
+ private:
+  struct Entry {
+    Request request;
+    // The last steps that changed it, and that gave it a row.
+    uint64_t changed_in = 0;
+    uint64_t planned_in = 0;
+  };
+
+  // Adds an item's status to the output, unless it is OK.
+  void Report(Section section, size_t row, RequestId id, const absl::Status& status,
+              StepOutput& output) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  void ApplyChanges(const StepInput& step, StepOutput& output)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Draft(const StepInput& step, StepOutput& output) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Status OpenRequest(const Open& open) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status ForkRequest(RequestId id, RequestId parent_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status PlanDraft(const StepInput::Drafts& drafts, size_t row,
+                         std::span<const Token> provisional) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckNewId(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Finds a request, and notes that this step must bring its replica up to date.
+  absl::StatusOr<Request*> FindToChange(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteChange(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Resources& resources_;
+  mutable Mutex mutex_;
+  absl::node_hash_map<RequestId, Entry> requests_ ABSL_GUARDED_BY(mutex_);
+  uint64_t sequence_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t step_count_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<Entry*> changed_ ABSL_GUARDED_BY(mutex_);
+  StepPlan plan_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace draftd

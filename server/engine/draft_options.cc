@@ -1,0 +1,41 @@
+#include "server/engine/draft_options.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+
+namespace draftd {
+
+absl::Status CheckDraftOptions(const DraftOptions& options) {
+  if (options.policy == Policy::kUnknown) {
+    return absl::InvalidArgumentError("this daemon does not know that policy");
+  }
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_draft", options.max_draft, 0, kMaxDraftTokens));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("min_ngram", options.min_ngram, 1, kMaxMatchLength));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_ngram", options.max_ngram, 0, kMaxMatchLength));
+  if (options.max_ngram != 0 && options.min_ngram > options.max_ngram) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("min_ngram ", options.min_ngram, " is above max_ngram ", options.max_ngram));
+  }
+  if (options.split_prompt && options.policy != Policy::kNgram) {
+    return absl::InvalidArgumentError("split_prompt needs the ngram policy");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTokens(std::span<const Token> tokens, int64_t vocab_size, const char* what) {
+  const auto bad =
+      std::ranges::find_if(tokens, [&](Token token) { return token < 0 || token >= vocab_size; });
+  if (bad == tokens.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      what, "[", bad - tokens.begin(), "] is outside the vocabulary, 0 to ", vocab_size - 1));
+}
+
+absl::Status CheckRange(const char* name, int64_t value, int64_t low, int64_t high) {
+  if (low <= value && value <= high) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " is ", value, ", and must be from ", low, " to ", high));
+}
+
+}  // namespace draftd

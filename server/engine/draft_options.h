@@ -1,0 +1,39 @@
+// How a request wants its drafts made.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "kernels/common/token.h"
+
+namespace draftd {
+
+enum class Policy { kUnknown, kNgram, kAutomaton };
+
+// The most stop and banned tokens of one request, together.
+inline constexpr int32_t kMaxForbiddenTokens = 1024;
+
+// The size of the vocabulary that takes every token id.
+inline constexpr int64_t kMaxVocabSize = int64_t{1} << 31;
+
+// proto/draftd/v1/draftd.proto gives the meaning of each field.
+struct DraftOptions {
+  Policy policy = Policy::kAutomaton;
+  int32_t max_draft = 8;
+  int32_t min_ngram = 1;
+  int32_t max_ngram = 0;  // 0: the longest that the policy can find.
+  bool split_prompt = false;
+};
+
+// INVALID_ARGUMENT, naming the fields at fault and their values.
+absl::Status CheckDraftOptions(const DraftOptions& options);
+
+// INVALID_ARGUMENT if a token is outside [0, vocab_size). The message gives the place, and never
+// the token, since errors end up in logs.
+absl::Status CheckTokens(std::span<const Token> tokens, int64_t vocab_size, const char* what);
+
+// INVALID_ARGUMENT unless low <= value <= high.
+absl::Status CheckRange(const char* name, int64_t value, int64_t low, int64_t high);
+
+}  // namespace draftd

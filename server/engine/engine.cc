@@ -1,0 +1,75 @@
+#include "server/engine/engine.h"
+
+#include <limits>
+#include <utility>
+
+namespace draftd {
+namespace {
+
+absl::Status CheckOptions(const EngineOptions& options) {
+  static_assert(2 * kMaxRequestTokens + 1 + kMaxDraftTokens <= kMaxTextTokens);
+  constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
+  // Keeps every offset into a step's arrays far inside 32 bits.
+  constexpr int32_t kMaxStepRows = 1 << 16;
+  const Limits& limits = options.limits;
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("max_request_tokens", limits.request_tokens, 1, kMaxRequestTokens));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_step_rows", limits.step_rows, 1, kMaxStepRows));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_client_requests", limits.client_requests, 1, kAny));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_clients", limits.clients, 1, kAny));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("lease_seconds", limits.lease.count(), 1, kAny));
+  return CheckRange("index_threads", options.index_threads, 1, 256);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> backend,
+                                                       const EngineOptions& options) {
+  DRAFTD_RETURN_IF_ERROR(CheckOptions(options));
+  return std::unique_ptr<Engine>(new Engine(std::move(backend), options));
+}
+
+Engine::Engine(std::unique_ptr<Backend> backend, const EngineOptions& options)
+    : resources_(std::move(backend), options.limits, options.hash_seed, options.index_threads),
+      clients_(resources_, options.clock) {}
+
+absl::Status Engine::Step(const StepInput& step, StepOutput& output) {
+  output.Clear();
+  DRAFTD_RETURN_IF_ERROR(CheckStep(step, limits()));
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(step.client_id));
+  DRAFTD_RETURN_IF_ERROR(client->Step(step, output));
+  if (step.last) clients_.Remove(step.client_id);
+  steps_.fetch_add(1, std::memory_order_relaxed);
+  drafted_tokens_.fetch_add(output.tokens.size(), std::memory_order_relaxed);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Token>> Engine::ReadHistory(absl::string_view client_id, RequestId id) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(client_id));
+  return client->ReadHistory(id);
+}
+
+absl::StatusOr<std::vector<RequestInfo>> Engine::Inspect(absl::string_view client_id,
+                                                         std::optional<RequestId> id) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(client_id));
+  return client->Inspect(id);
+}
+
+EngineTotals Engine::Totals() const {
+  EngineTotals totals = {.used_bytes = resources_.budget.used_bytes(),
+                         .steps = steps_.load(std::memory_order_relaxed),
+                         .batches = resources_.batcher.batches(),
+                         .drafted_tokens = drafted_tokens_.load(std::memory_order_relaxed)};
+  for (const auto& [id, client] : clients_.List()) {
+    ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = id});
+    const auto requests = client->Inspect(std::nullopt);
+    for (const RequestInfo& request : *requests) {
+      ++info.requests;
+      info.tokens += request.length;
+      info.bytes += request.host_bytes + request.backend_bytes;
+    }
+  }
+  return totals;
+}
+
+}  // namespace draftd

@@ -1,0 +1,74 @@
+// The drafting engine: everything that the daemon does, without gRPC.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/device/backend.h"
+#include "server/engine/client_table.h"
+#include "server/engine/resources.h"
+#include "server/engine/step.h"
+
+namespace draftd {
+
+struct EngineOptions {
+  Limits limits;
+  int index_threads = 2;
+  // Lays out hash tables. Keep it from callers. Drafts do not depend on it.
+  uint32_t hash_seed = 0;
+  Clock clock = std::chrono::steady_clock::now;
+};
+
+struct ClientInfo {
+  std::string id;
+  int64_t requests = 0;
+  int64_t tokens = 0;
+  size_t bytes = 0;
+};
+
+struct EngineTotals {
+  std::vector<ClientInfo> clients;
+  size_t used_bytes = 0;
+  uint64_t steps = 0;
+  uint64_t batches = 0;
+  uint64_t drafted_tokens = 0;
+};
+
+// Thread-safe. No call may be in progress when it is destroyed.
+class Engine {
+ public:
+  // INVALID_ARGUMENT for options out of range.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Backend> backend,
+                                                        const EngineOptions& options);
+
+  // Applies a step, and returns when its drafts are in `output`. An error means that nothing of the
+  // step was applied. Items that fail do so alone, and are listed in output.errors.
+  absl::Status Step(const StepInput& step, StepOutput& output);
+
+  absl::StatusOr<std::vector<Token>> ReadHistory(absl::string_view client_id, RequestId id);
+  // One request of the client, or all of them.
+  absl::StatusOr<std::vector<RequestInfo>> Inspect(absl::string_view client_id,
+                                                   std::optional<RequestId> id);
+  EngineTotals Totals() const;
+
+  // Closes the requests of clients whose lease has run out, and returns how many clients that was.
+  // The owner calls it now and then.
+  size_t ExpireLeases() { return clients_.ExpireLeases(); }
+
+  const Limits& limits() const { return resources_.limits; }
+  std::string device() const { return resources_.backend->name(); }
+
+ private:
+  Engine(std::unique_ptr<Backend> backend, const EngineOptions& options);
+
+  Resources resources_;
+  ClientTable clients_;
+  std::atomic<uint64_t> steps_ = 0;
+  std::atomic<uint64_t> drafted_tokens_ = 0;
+};
+
+}  // namespace draftd

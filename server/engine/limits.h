@@ -1,0 +1,24 @@
+// What an engine accepts. The limits that cannot be set are in kernels/common/token.h.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace draftd {
+
+inline constexpr size_t kMaxNameBytes = 256;
+
+// The highest setting of Limits::request_tokens: a history and a hint of this length fit one text.
+inline constexpr int32_t kMaxRequestTokens = 4'000'000;
+
+struct Limits {
+  size_t memory_bytes = size_t{4} << 30;
+  int32_t request_tokens = 1 << 21;  // In a history, and again in a hint.
+  int32_t step_rows = 16384;         // In each section of a step.
+  int32_t client_requests = 65536;
+  int32_t clients = 4096;
+  std::chrono::seconds lease{60};
+};
+
+}  // namespace draftd

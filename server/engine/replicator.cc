@@ -1,0 +1,80 @@
+#include "server/engine/replicator.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+namespace draftd {
+namespace {
+
+// A lag that one decode step makes. It is never turned away for the allowance.
+constexpr int32_t kDecodeLag = 64;
+
+}  // namespace
+
+absl::StatusOr<Replicator> Replicator::Clone() const {
+  Replicator clone(spec_, *indexer_);
+  DRAFTD_ASSIGN_OR_RETURN(clone.replica_, replica_.Clone());
+  clone.build_ = build_;
+  clone.build_length_ = build_length_;
+  return clone;
+}
+
+absl::StatusOr<bool> Replicator::Prepare(const History& history, int32_t& allowance) {
+  if (build_) {
+    if (!build_->done()) return false;
+    DRAFTD_RETURN_IF_ERROR(TakeBuild());
+  }
+  const int32_t lag = history.text_length() - replica_.synced();
+  if (lag <= kDecodeLag) return true;
+  if (lag <= std::min(spec_.batch_tokens(), allowance)) {
+    allowance -= lag;
+    return true;
+  }
+  DRAFTD_RETURN_IF_ERROR(StartBuild(history));
+  return false;
+}
+
+void Replicator::AwaitBuild() {
+  if (build_) build_->result();
+}
+
+void Replicator::Truncate(int32_t text_length) {
+  if (text_length < build_length_) build_ = nullptr;
+  replica_.Truncate(text_length);
+}
+
+absl::Status Replicator::StartBuild(const History& history) {
+  Discard();
+  const std::span<const Token> text = history.text();
+  struct Input {
+    MemoryBudget::Charge reservation;
+    std::vector<Token> text;
+  };
+  auto input = std::make_shared<Input>();
+  DRAFTD_ASSIGN_OR_RETURN(
+      input->reservation,
+      spec_.heap.budget->Take(estimate_factor_ * spec_.EstimateBytes(text.size())));
+  input->text.assign(text.begin(), text.end());
+  build_length_ = history.text_length();
+  build_ = indexer_->Start<absl::StatusOr<Replica>>([spec = spec_, input] {
+    input->reservation.Release();
+    return Replica::Build(spec, input->text);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Replicator::TakeBuild() {
+  const auto build = std::exchange(build_, nullptr);
+  absl::StatusOr<Replica>& built = build->result();
+  if (!built.ok()) {
+    if (absl::IsResourceExhausted(built.status())) estimate_factor_ *= 2;
+    return built.status();
+  }
+  estimate_factor_ = 1;
+  // Forks share a build. The last of them to come gets the original.
+  DRAFTD_ASSIGN_OR_RETURN(replica_, build.use_count() == 1 ? std::move(built) : built->Clone());
+  return absl::OkStatus();
+}
+
+}  // namespace draftd

@@ -1,0 +1,190 @@
+#include "server/engine/request.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace draftd {
+namespace {
+
+ReplicaSpec SpecFor(Resources& resources, Policy policy) {
+  return {policy, resources.backend_heap(), resources.hash_seed};
+}
+
+absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
+  if (length <= static_cast<size_t>(limit)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
+}
+
+absl::Status CheckOpen(const Open& open, const Limits& limits) {
+  DRAFTD_RETURN_IF_ERROR(CheckDraftOptions(open.options));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("vocab_size", open.vocab_size, 1, kMaxVocabSize));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("the history", open.tokens.size(), limits.request_tokens));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("the hint", open.hint.size(), limits.request_tokens));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("stop_tokens and banned_tokens together",
+                                     open.stop_tokens.size() + open.banned_tokens.size(),
+                                     kMaxForbiddenTokens));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("output_length", open.output_length, 0, std::ssize(open.tokens)));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.tokens, open.vocab_size, "tokens"));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.hint, open.vocab_size, "hint"));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.stop_tokens, open.vocab_size, "stop_tokens"));
+  return CheckTokens(open.banned_tokens, open.vocab_size, "banned_tokens");
+}
+
+}  // namespace
+
+Request::Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
+                 std::vector<Token> forbidden, History history, Replicator replicator)
+    : resources_(&resources),
+      options_(options),
+      vocab_size_(vocab_size),
+      forbidden_(std::move(forbidden)),
+      history_(std::move(history)),
+      replicator_(std::move(replicator)) {}
+
+absl::StatusOr<MemoryBudget::Charge> Request::Admit(Resources& resources, Policy policy,
+                                                    size_t text_length) {
+  const size_t replica_bytes = SpecFor(resources, policy).EstimateBytes(text_length);
+  const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
+  DRAFTD_RETURN_IF_ERROR(
+      resources.budget.Take(history_bytes + replica_bytes, MemoryBudget::Purpose::kNewWork)
+          .status());
+  return resources.budget.Take(replica_bytes);
+}
+
+absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) {
+  DRAFTD_RETURN_IF_ERROR(CheckOpen(open, resources.limits));
+  DRAFTD_ASSIGN_OR_RETURN(
+      auto admission, Admit(resources, open.options.policy, open.hint.size() + open.tokens.size()));
+  DRAFTD_ASSIGN_OR_RETURN(History history, History::Create(resources.host_heap(), open.hint,
+                                                           open.tokens, open.output_length));
+  // A stop token is the verifier's own token at no cost, so it is never worth a place in a draft.
+  std::vector<Token> forbidden(open.stop_tokens.begin(), open.stop_tokens.end());
+  forbidden.insert(forbidden.end(), open.banned_tokens.begin(), open.banned_tokens.end());
+  std::ranges::sort(forbidden);
+  Request request(resources, open.options, open.vocab_size, std::move(forbidden),
+                  std::move(history),
+                  Replicator(SpecFor(resources, open.options.policy), resources.indexer));
+  request.admission_ = std::move(admission);
+  return request;
+}
+
+absl::StatusOr<Request> Request::Fork() {
+  admission_.Release();
+  int32_t allowance = std::numeric_limits<int32_t>::max();
+  DRAFTD_RETURN_IF_ERROR(replicator_.Prepare(history_, allowance).status());
+  DRAFTD_ASSIGN_OR_RETURN(auto admission,
+                          Admit(*resources_, options_.policy, history_.text().size()));
+  // A replica that is copied now pays for itself.
+  if (replicator_.replica().bytes() > 0) admission.Release();
+  DRAFTD_ASSIGN_OR_RETURN(History history, history_.Clone());
+  DRAFTD_ASSIGN_OR_RETURN(Replicator replicator, replicator_.Clone());
+  Request fork(*resources_, options_, vocab_size_, forbidden_, std::move(history),
+               std::move(replicator));
+  fork.admission_ = std::move(admission);
+  return fork;
+}
+
+absl::Status Request::Append(int32_t offset, std::span<const Token> tokens) {
+  const int32_t length = history_.length();
+  if (offset < 0 || offset > length) {
+    return absl::OutOfRangeError(
+        absl::StrCat("cannot append at offset ", offset, ": the history has ", length, " tokens"));
+  }
+  DRAFTD_RETURN_IF_ERROR(
+      CheckLength("the history", offset + tokens.size(), resources_->limits.request_tokens));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(tokens, vocab_size_, "tokens"));
+  const size_t repeated = std::min<size_t>(length - offset, tokens.size());
+  if (!std::ranges::equal(tokens.first(repeated), history_.tokens().subspan(offset, repeated))) {
+    return absl::OutOfRangeError(absl::StrCat("the tokens for offset ", offset,
+                                              " differ from those stored: the history has ", length,
+                                              " tokens"));
+  }
+  return history_.Append(tokens.subspan(repeated));
+}
+
+absl::Status Request::Truncate(int32_t length) {
+  if (length < 0 || length > history_.length()) {
+    return absl::OutOfRangeError(absl::StrCat("cannot truncate to ", length, ": the history has ",
+                                              history_.length(), " tokens"));
+  }
+  history_.Truncate(length);
+  replicator_.Truncate(history_.text_length());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DraftCall> Request::PlanDraft(const StepInput::Drafts& drafts, size_t row,
+                                             std::span<const Token> provisional) const {
+  int32_t room = drafts.max_draft.empty() ? options_.max_draft : drafts.max_draft[row];
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_draft", room, 0, kMaxDraftTokens));
+  if (!drafts.tokens_left.empty()) {
+    const int32_t left = drafts.tokens_left[row];
+    DRAFTD_RETURN_IF_ERROR(CheckRange("tokens_left", left, 0, std::numeric_limits<int32_t>::max()));
+    room = std::min(room, left - 1);
+  }
+  DRAFTD_RETURN_IF_ERROR(CheckLength("the provisional draft", provisional.size(), kMaxDraftTokens));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(provisional, vocab_size_, "provisional_tokens"));
+  return DraftCall{std::max(0, room - static_cast<int32_t>(provisional.size())), provisional};
+}
+
+Drafter Request::DrafterFor(const DraftCall& call) const {
+  if (call.max_draft == 0 || history_.length() + call.provisional.size() == 0)
+    return Drafter::kNone;
+  if (options_.split_prompt) return Drafter::kSplitScan;
+  // An automaton cannot take tokens back, so it is never shown provisional ones.
+  const bool scan = options_.policy == Policy::kNgram || !call.provisional.empty();
+  return scan ? Drafter::kScan : Drafter::kAutomaton;
+}
+
+absl::Status Request::FillRow(const DraftCall& call, int32_t& allowance, Work& work) {
+  admission_.Release();
+  DRAFTD_ASSIGN_OR_RETURN(const bool ready, replicator_.Prepare(history_, allowance));
+  if (!ready) {
+    work.outcomes.back().source = Source::kNotReady;
+    return absl::OkStatus();
+  }
+
+  Row row = {.length = history_.text_length(),
+             .provisional = static_cast<int32_t>(call.provisional.size()),
+             .prompt_begin = history_.prompt_begin(),
+             .output_begin = history_.output_begin(),
+             .payload_begin = static_cast<int32_t>(work.payload.size()),
+             .forbidden_count = static_cast<int32_t>(forbidden_.size()),
+             .draft_begin = static_cast<int32_t>(work.drafts.size()),
+             .max_draft = call.max_draft,
+             .min_match = options_.min_ngram,
+             .max_match = options_.max_ngram,
+             .drafter = DrafterFor(call)};
+  DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, work.outcomes.back()));
+  for (const auto part : {history_.text().subspan(row.stored), call.provisional,
+                          std::span<const Token>(forbidden_)}) {
+    work.payload.insert(work.payload.end(), part.begin(), part.end());
+  }
+  work.drafts.resize(work.drafts.size() + call.max_draft);
+  work.rows.back() = row;
+  return absl::OkStatus();
+}
+
+void Request::Absorb(const Row& row, const Outcome& outcome) {
+  if (row.text != nullptr) replicator_.replica().Absorb(row, outcome);
+  if (row.drafter == Drafter::kNone) return;
+  last_match_length_ = outcome.match_length;
+  last_source_ = outcome.source;
+}
+
+RequestInfo Request::info() const {
+  return {.policy = options_.policy,
+          .length = history_.length(),
+          .prompt_length = history_.output_begin() - history_.prompt_begin(),
+          .indexed_length = std::max(0, replicator_.replica().synced() - history_.prompt_begin()),
+          .last_match_length = last_match_length_,
+          .last_source = last_source_,
+          .host_bytes = history_.bytes(),
+          .backend_bytes = replicator_.replica().bytes()};
+}
+
+}  // namespace draftd

@@ -1,0 +1,83 @@
+// One sequence that an engine is generating.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/device/work.h"
+#include "server/engine/history.h"
+#include "server/engine/replicator.h"
+#include "server/engine/resources.h"
+#include "server/engine/step.h"
+
+namespace draftd {
+
+// What one step wants from a request.
+struct DraftCall {
+  int32_t max_draft = 0;  // Provisional tokens apart.
+  std::span<const Token> provisional;
+};
+
+struct RequestInfo {
+  RequestId id = 0;
+  Policy policy = Policy::kUnknown;
+  int32_t length = 0;
+  int32_t prompt_length = 0;
+  int32_t indexed_length = 0;
+  int32_t last_match_length = 0;
+  Source last_source = Source::kNone;
+  size_t host_bytes = 0;
+  size_t backend_bytes = 0;
+};
+
+// Each call checks its input, and changes nothing if it fails. Not thread-safe.
+class Request {
+ public:
+  static absl::StatusOr<Request> Create(Resources& resources, const Open& open);
+  // The two share the work of indexing a long prompt.
+  absl::StatusOr<Request> Fork();
+
+  // Whatever part of `tokens` is stored already must be equal, and is not applied again.
+  absl::Status Append(int32_t offset, std::span<const Token> tokens);
+  absl::Status Truncate(int32_t length);
+
+  // Works out the room that a row of drafts leaves.
+  absl::StatusOr<DraftCall> PlanDraft(const StepInput::Drafts& drafts, size_t row,
+                                      std::span<const Token> provisional) const;
+
+  // Fills the last row of `work`, which brings the replica up to date and drafts. While the replica
+  // is being built, the row stays empty and its outcome says so. See Replicator for `allowance`.
+  absl::Status FillRow(const DraftCall& call, int32_t& allowance, Work& work);
+  // Takes in the row's outcome.
+  void Absorb(const Row& row, const Outcome& outcome);
+
+  // Whether the replica has caught up with the history.
+  bool synced() const { return replicator_.replica().synced() == history_.text_length(); }
+  Replicator& replicator() { return replicator_; }
+  const History& history() const { return history_; }
+  // All but the id.
+  RequestInfo info() const;
+
+ private:
+  Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
+          std::vector<Token> forbidden, History history, Replicator replicator);
+
+  // Fails unless there is room, as new work, for a request like this and the replica it will need.
+  static absl::StatusOr<MemoryBudget::Charge> Admit(Resources& resources, Policy policy,
+                                                    size_t text_length);
+  Drafter DrafterFor(const DraftCall& call) const;
+
+  Resources* resources_;
+  DraftOptions options_;
+  int64_t vocab_size_;
+  std::vector<Token> forbidden_;  // Sorted.
+  History history_;
+  Replicator replicator_;
+  // Holds the replica's place in the budget until the first FillRow.
+  MemoryBudget::Charge admission_;
+  int32_t last_match_length_ = 0;
+  Source last_source_ = Source::kNone;
+};
+
+}  // namespace draftd

@@ -1,0 +1,86 @@
+#include "server/engine/step.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+
+namespace draftd {
+namespace {
+
+absl::Status CheckRows(const char* section, size_t rows, const Limits& limits) {
+  if (rows <= static_cast<size_t>(limits.step_rows)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(section, " has ", rows, " rows, and the limit is ", limits.step_rows));
+}
+
+absl::Status CheckColumn(const char* name, size_t size, size_t rows) {
+  if (size == rows) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("columns of unequal length: ", name, " has ", size,
+                                                 " values for ", rows, " ids"));
+}
+
+absl::Status CheckOptionalColumn(const char* name, size_t size, size_t rows) {
+  return size == 0 ? absl::OkStatus() : CheckColumn(name, size, rows);
+}
+
+// With one count wrong, no row's tokens can be told from its neighbour's.
+absl::Status CheckCounts(const char* name, std::span<const int32_t> counts, size_t tokens) {
+  size_t sum = 0;
+  for (const int32_t count : counts) {
+    if (count < 0) return absl::InvalidArgumentError(absl::StrCat(name, " holds ", count));
+    sum += static_cast<size_t>(count);
+  }
+  if (sum == tokens) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " sums to ", sum, ", but ", tokens, " tokens were sent"));
+}
+
+absl::Status CheckAppends(const StepInput::Appends& appends) {
+  const size_t rows = appends.ids.size();
+  DRAFTD_RETURN_IF_ERROR(CheckColumn("appends.offsets", appends.offsets.size(), rows));
+  DRAFTD_RETURN_IF_ERROR(CheckColumn("appends.counts", appends.counts.size(), rows));
+  return CheckCounts("appends.counts", appends.counts, appends.tokens.size());
+}
+
+absl::Status CheckDrafts(const StepInput::Drafts& drafts) {
+  const size_t rows = drafts.ids.size();
+  DRAFTD_RETURN_IF_ERROR(CheckOptionalColumn("drafts.max_draft", drafts.max_draft.size(), rows));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckOptionalColumn("drafts.tokens_left", drafts.tokens_left.size(), rows));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckOptionalColumn("drafts.provisional_counts", drafts.provisional_counts.size(), rows));
+  DRAFTD_RETURN_IF_ERROR(CheckCounts("drafts.provisional_counts", drafts.provisional_counts,
+                                     drafts.provisional_tokens.size()));
+  return CheckRange("drafts.threshold", drafts.threshold.value_or(0), 0,
+                    std::numeric_limits<int32_t>::max());
+}
+
+}  // namespace
+
+void StepOutput::Clear() {
+  errors.clear();
+  counts.clear();
+  match_lengths.clear();
+  sources.clear();
+  tokens.clear();
+}
+
+absl::Status CheckStep(const StepInput& step, const Limits& limits) {
+  DRAFTD_RETURN_IF_ERROR(CheckRange("the length of client_id",
+                                    static_cast<int64_t>(step.client_id.size()), 1, kMaxNameBytes));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("opens", step.opens.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("forks", step.forks.ids.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("truncates", step.truncates.ids.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("appends", step.appends.ids.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("drafts", step.drafts.ids.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckRows("closes", step.closes.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckColumn("forks.parent_ids", step.forks.parent_ids.size(), step.forks.ids.size()));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckColumn("truncates.lengths", step.truncates.lengths.size(), step.truncates.ids.size()));
+  DRAFTD_RETURN_IF_ERROR(CheckAppends(step.appends));
+  return CheckDrafts(step.drafts);
+}
+
+}  // namespace draftd

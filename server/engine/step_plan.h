@@ -1,0 +1,50 @@
+// The part of a step that runs on the back end.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/device/work.h"
+#include "server/engine/batcher.h"
+#include "server/engine/request.h"
+#include "server/engine/step.h"
+
+namespace draftd {
+
+// One row for each row of the step's drafts, then one for each other request that the step changed.
+// Reused from step to step. Not thread-safe.
+class StepPlan {
+ public:
+  void Clear();
+
+  // The request must stay alive through Run, and be in no other row.
+  void AddRow(Request& request, const DraftCall& call) { rows_.push_back({&request, call, {}}); }
+  // A row of drafts that has been refused already.
+  void AddRefusedRow(absl::Status status) { rows_.push_back({nullptr, {}, std::move(status)}); }
+
+  // Runs the rows as part of one batch. With step.wait it runs them again until no replica is
+  // behind; drafting has no side effects, so only the last round counts.
+  void Run(Batcher& batcher, const StepInput& step);
+
+  // Why a row has no draft, if it failed.
+  const absl::Status& status(size_t row) const { return rows_[row].status; }
+  // Writes the drafts of the first `count` rows.
+  void WriteDrafts(size_t count, StepOutput& output) const;
+
+ private:
+  struct PlannedRow {
+    Request* request;
+    DraftCall call;
+    absl::Status status;
+  };
+
+  // Returns whether any row has work for the back end.
+  bool FillWork(const StepInput& step);
+  // Returns whether any replica is still behind.
+  bool Absorb(const absl::Status& batch_status);
+
+  std::vector<PlannedRow> rows_;
+  Work work_;
+};
+
+}  // namespace draftd
