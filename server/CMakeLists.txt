@@ -1,0 +1,25 @@
+add_library(draftd_engine STATIC
+  engine/batcher.cc
+  engine/client.cc
+  engine/client_table.cc
+  engine/draft_options.cc
+  engine/engine.cc
+  engine/history.cc
+  engine/indexer.cc
+  engine/replica.cc
+  engine/replicator.cc
+  engine/request.cc
+  engine/step.cc
+  engine/step_builder.cc
+  engine/step_plan.cc)
+target_link_libraries(draftd_engine PUBLIC draftd_kernels)
+
+add_library(draftd_rpc STATIC
+  rpc/drafter_service.cc
+  rpc/server.cc
+  rpc/wire.cc)
+target_link_libraries(draftd_rpc PUBLIC draftd_engine draftd_proto)
+
+add_executable(draftd flags.cc main.cc)
+target_link_libraries(draftd PRIVATE draftd_rpc deps::spdlog CLI11::CLI11)
+install(TARGETS draftd)

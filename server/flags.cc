@@ -1,0 +1,76 @@
+#include "server/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <limits>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+
+namespace draftd {
+namespace {
+
+void AddDefaults(CLI::App& group, DraftOptions& options) {
+  static const std::map<std::string, Policy> kPolicies = {{"ngram", Policy::kNgram},
+                                                          {"automaton", Policy::kAutomaton}};
+  group
+      .add_option_function<std::string>(
+          "--policy", [&](const std::string& name) { options.policy = kPolicies.at(name); },
+          "How drafts are made")
+      ->check(CLI::IsMember(kPolicies))
+      ->default_str("automaton");
+  group.add_option("--max-draft", options.max_draft, "The most tokens in a draft");
+  group.add_option("--min-ngram", options.min_ngram, "The shortest match to draft from");
+  group.add_option("--max-ngram", options.max_ngram, "The longest match to look for; 0 for any");
+}
+
+void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
+  const CLI::AsSizeValue size(/*kb_is_1000=*/false);
+  group.add_option("--memory", limits.memory_bytes, "The budget for all tokens and indexes")
+      ->transform(size)
+      ->default_str("4GiB");
+  group.add_option("--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
+      ->transform(size)
+      ->check(CLI::Range(1, std::numeric_limits<int32_t>::max()))
+      ->default_str("64MiB");
+  group.add_option("--max-request-tokens", limits.request_tokens, "In one history");
+  group.add_option("--max-step-rows", limits.step_rows, "In each section of a step");
+  group.add_option("--max-client-requests", limits.client_requests, "Open at once, per client");
+  group.add_option("--max-clients", limits.clients, "Holding a lease at once");
+  group
+      .add_option_function<int32_t>(
+          "--lease-seconds", [&](int32_t seconds) { limits.lease = std::chrono::seconds(seconds); },
+          "How long a silent client keeps its requests")
+      ->default_str(std::to_string(limits.lease.count()));
+}
+
+// The same message as a caller would get, and the flags as they are typed.
+void CheckDefaults(const DraftOptions& options) {
+  const absl::Status status = CheckDraftOptions(options);
+  if (status.ok()) return;
+  throw CLI::ValidationError(absl::StrCat("--max-draft ", options.max_draft, " --min-ngram ",
+                                          options.min_ngram, " --max-ngram ", options.max_ngram),
+                             std::string(status.message()));
+}
+
+}  // namespace
+
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
+  CLI::App app("A drafting daemon for speculative decoding.", "draftd");
+  app.set_version_flag("--version", DRAFTD_VERSION);
+  app.option_defaults()->always_capture_default();
+  app.add_option("--listen", flags.server.listen, "unix:PATH or HOST:PORT");
+  app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
+  app.add_option("--index-threads", flags.engine.index_threads, "Threads that index long prompts");
+  AddDefaults(*app.add_option_group("Defaults", "For requests that do not choose"),
+              flags.server.defaults);
+  AddLimits(*app.add_option_group("Limits"), flags.engine.limits, flags.server);
+  app.callback([&] { CheckDefaults(flags.server.defaults); });
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error);
+  }
+  return std::nullopt;
+}
+
+}  // namespace draftd

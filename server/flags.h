@@ -1,0 +1,21 @@
+// The daemon's command line.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/engine/engine.h"
+#include "server/rpc/server_options.h"
+
+namespace draftd {
+
+struct Flags {
+  std::string device = "auto";
+  EngineOptions engine;
+  rpc::ServerOptions server;
+};
+
+// Returns an exit code if the process should end now, having printed the help or the error.
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
+
+}  // namespace draftd

@@ -1,0 +1,153 @@
+#include "server/rpc/wire.h"
+
+#include <string>
+
+namespace draftd::rpc {
+namespace {
+
+// These enums cross by value.
+static_assert(static_cast<int>(Source::kNone) == v1::SOURCE_NONE &&
+              static_cast<int>(Source::kNotReady) == v1::SOURCE_NOT_READY &&
+              static_cast<int>(Source::kHint) == v1::SOURCE_HINT &&
+              static_cast<int>(Source::kPrompt) == v1::SOURCE_PROMPT &&
+              static_cast<int>(Source::kOutput) == v1::SOURCE_OUTPUT);
+static_assert(static_cast<int>(Policy::kNgram) == v1::POLICY_NGRAM &&
+              static_cast<int>(Policy::kAutomaton) == v1::POLICY_AUTOMATON);
+static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &&
+              static_cast<int>(Section::kForks) == v1::RowError::SECTION_FORKS &&
+              static_cast<int>(Section::kTruncates) == v1::RowError::SECTION_TRUNCATES &&
+              static_cast<int>(Section::kAppends) == v1::RowError::SECTION_APPENDS &&
+              static_cast<int>(Section::kDrafts) == v1::RowError::SECTION_DRAFTS &&
+              static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES);
+
+template <typename T>
+std::span<const T> Column(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
+template <typename T>
+void SetColumn(const std::vector<T>& values, google::protobuf::RepeatedField<T>* field) {
+  field->Assign(values.begin(), values.end());
+}
+
+DraftOptions FromWire(const v1::DraftOptions& wire, DraftOptions options) {
+  if (wire.policy() != v1::POLICY_UNSPECIFIED) {
+    options.policy =
+        v1::Policy_IsValid(wire.policy()) ? static_cast<Policy>(wire.policy()) : Policy::kUnknown;
+  }
+  if (wire.has_max_draft()) options.max_draft = wire.max_draft();
+  if (wire.has_min_ngram()) options.min_ngram = wire.min_ngram();
+  if (wire.has_max_ngram()) options.max_ngram = wire.max_ngram();
+  options.split_prompt = wire.split_prompt();
+  return options;
+}
+
+Open FromWire(const v1::Open& wire, const DraftOptions& defaults) {
+  return {.id = wire.id(),
+          .tokens = Column(wire.tokens()),
+          .output_length = wire.output_length(),
+          .options = FromWire(wire.options(), defaults),
+          .vocab_size = wire.vocab_size() == 0 ? kMaxVocabSize : wire.vocab_size(),
+          .hint = Column(wire.hint()),
+          .stop_tokens = Column(wire.stop_tokens()),
+          .banned_tokens = Column(wire.banned_tokens()),
+          .replace = wire.replace()};
+}
+
+StepInput::Drafts FromWire(const v1::Drafts& wire) {
+  return {.ids = Column(wire.ids()),
+          .max_draft = Column(wire.max_draft()),
+          .tokens_left = Column(wire.tokens_left()),
+          .provisional_counts = Column(wire.provisional_counts()),
+          .provisional_tokens = Column(wire.provisional_tokens()),
+          .threshold = wire.has_threshold() ? std::optional(wire.threshold()) : std::nullopt};
+}
+
+}  // namespace
+
+StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
+                   std::vector<Open>& opens) {
+  opens.clear();
+  for (const v1::Open& open : request.opens()) opens.push_back(FromWire(open, defaults));
+  const v1::Appends& appends = request.appends();
+  return {.client_id = request.client_id(),
+          .sequence = request.sequence(),
+          .opens = opens,
+          .forks = {Column(request.forks().ids()), Column(request.forks().parent_ids())},
+          .truncates = {Column(request.truncates().ids()), Column(request.truncates().lengths())},
+          .appends = {Column(appends.ids()), Column(appends.offsets()), Column(appends.counts()),
+                      Column(appends.tokens())},
+          .drafts = FromWire(request.drafts()),
+          .closes = Column(request.closes()),
+          .wait = request.wait(),
+          .last = request.last()};
+}
+
+void ToWire(const absl::Status& status, v1::Error& wire) {
+  wire.set_code(static_cast<int32_t>(status.code()));
+  wire.set_message(std::string(status.message()));
+}
+
+void ToWire(const StepOutput& output, v1::StepReply& wire) {
+  for (const ItemError& error : output.errors) {
+    v1::RowError& row = *wire.add_errors();
+    row.set_section(static_cast<v1::RowError::Section>(error.section));
+    row.set_row(error.row);
+    row.set_id(error.id);
+    ToWire(error.status, *row.mutable_error());
+    if (error.length) row.set_length(*error.length);
+  }
+  v1::DraftResults& drafts = *wire.mutable_drafts();
+  SetColumn(output.counts, drafts.mutable_counts());
+  SetColumn(output.match_lengths, drafts.mutable_match_lengths());
+  SetColumn(output.tokens, drafts.mutable_tokens());
+  drafts.mutable_sources()->Reserve(static_cast<int>(output.sources.size()));
+  for (const Source source : output.sources) drafts.add_sources(static_cast<int32_t>(source));
+}
+
+void ToWire(const DraftOptions& options, v1::DraftOptions& wire) {
+  wire.set_policy(static_cast<v1::Policy>(options.policy));
+  wire.set_max_draft(options.max_draft);
+  wire.set_min_ngram(options.min_ngram);
+  wire.set_max_ngram(options.max_ngram);
+}
+
+void ToWire(const Limits& limits, v1::Limits& wire) {
+  wire.set_memory_bytes(limits.memory_bytes);
+  wire.set_max_request_tokens(limits.request_tokens);
+  wire.set_max_step_rows(limits.step_rows);
+  wire.set_max_client_requests(limits.client_requests);
+  wire.set_max_clients(limits.clients);
+  wire.set_lease_seconds(static_cast<int32_t>(limits.lease.count()));
+  wire.set_max_draft(kMaxDraftTokens);
+  wire.set_max_ngram(kMaxMatchLength);
+  wire.set_max_forbidden_tokens(kMaxForbiddenTokens);
+}
+
+void ToWire(const EngineTotals& totals, v1::InspectReply& wire) {
+  wire.set_used_bytes(totals.used_bytes);
+  wire.set_steps(totals.steps);
+  wire.set_batches(totals.batches);
+  wire.set_drafted_tokens(totals.drafted_tokens);
+  for (const ClientInfo& info : totals.clients) {
+    v1::InspectReply::Client& client = *wire.add_clients();
+    client.set_id(info.id);
+    client.set_requests(info.requests);
+    client.set_tokens(info.tokens);
+    client.set_bytes(info.bytes);
+  }
+}
+
+void ToWire(const RequestInfo& info, v1::InspectReply::Request& wire) {
+  wire.set_id(info.id);
+  wire.set_policy(static_cast<v1::Policy>(info.policy));
+  wire.set_length(info.length);
+  wire.set_prompt_length(info.prompt_length);
+  wire.set_indexed_length(info.indexed_length);
+  wire.set_last_match_length(info.last_match_length);
+  wire.set_last_source(static_cast<v1::Source>(info.last_source));
+  wire.set_host_bytes(info.host_bytes);
+  wire.set_device_bytes(info.backend_bytes);
+}
+
+}  // namespace draftd::rpc
