@@ -1,0 +1,57 @@
+// draftctl's commands. Each prints its result to standard output, or returns the cause of failure.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace draftd::ctl {
+
+struct GlobalFlags {
+  std::string server;
+  double timeout_seconds = 60;
+  bool json = false;
+};
+
+// What is not given is left to the daemon.
+struct DraftFlags {
+  std::string policy;
+  std::optional<int32_t> max_draft;
+  std::optional<int32_t> min_ngram;
+  std::optional<int32_t> max_ngram;
+  bool split_prompt = false;
+  uint32_t vocab_size = 0;
+  std::string stop_tokens;
+  std::string banned_tokens;
+};
+
+struct DraftCommand {
+  DraftFlags draft;
+  std::string tokens;
+  std::optional<std::string> tokens_file;
+  int32_t output_length = 0;
+  std::string hint;
+  std::string provisional;
+  std::optional<int32_t> tokens_left;
+};
+
+struct ReplayCommand {
+  DraftFlags draft;
+  std::string trace;
+  int concurrency = 1;
+  std::optional<int32_t> threshold;
+};
+
+struct InspectCommand {
+  std::string client;
+  std::optional<uint64_t> request;
+};
+
+absl::Status Health(const GlobalFlags& global);
+absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
+absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
+absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
+
+}  // namespace draftd::ctl

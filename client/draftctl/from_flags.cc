@@ -1,0 +1,42 @@
+#include "client/draftctl/from_flags.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
+#include "tools/trace/token_files.h"
+
+namespace draftd::ctl {
+
+client::Connection Connect(const GlobalFlags& global) {
+  return client::Connection(global.server,
+                            std::chrono::ceil<std::chrono::milliseconds>(
+                                std::chrono::duration<double>(global.timeout_seconds)));
+}
+
+absl::StatusOr<v1::Open> OpenSettings(const DraftFlags& flags) {
+  v1::Open open;
+  v1::DraftOptions& options = *open.mutable_options();
+  if (v1::Policy policy{};
+      v1::Policy_Parse("POLICY_" + absl::AsciiStrToUpper(flags.policy), &policy)) {
+    options.set_policy(policy);
+  }
+  if (flags.max_draft) options.set_max_draft(*flags.max_draft);
+  if (flags.min_ngram) options.set_min_ngram(*flags.min_ngram);
+  if (flags.max_ngram) options.set_max_ngram(*flags.max_ngram);
+  options.set_split_prompt(flags.split_prompt);
+  open.set_vocab_size(flags.vocab_size);
+  DRAFTD_RETURN_IF_ERROR(SetTokens("--stop", flags.stop_tokens, open.mutable_stop_tokens()));
+  DRAFTD_RETURN_IF_ERROR(SetTokens("--ban", flags.banned_tokens, open.mutable_banned_tokens()));
+  return open;
+}
+
+absl::Status SetTokens(const char* flag, const std::string& text,
+                       google::protobuf::RepeatedField<int32_t>* field) {
+  const auto tokens = trace::ParseTokens(text);
+  if (!tokens.ok())
+    return absl::InvalidArgumentError(absl::StrCat(flag, ": ", tokens.status().message()));
+  field->Assign(tokens->begin(), tokens->end());
+  return absl::OkStatus();
+}
+
+}  // namespace draftd::ctl

@@ -1,0 +1,55 @@
+#include "absl/strings/str_cat.h"
+#include "client/draftctl/from_flags.h"
+#include "client/draftctl/report.h"
+#include "client/src/unary_call.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+
+namespace draftd::ctl {
+namespace {
+
+namespace health = grpc::health::v1;
+
+Report LimitsReport(const v1::Limits& limits) {
+  return {{"memory_bytes", limits.memory_bytes()},
+          {"max_message_bytes", limits.max_message_bytes()},
+          {"max_request_tokens", limits.max_request_tokens()},
+          {"max_step_rows", limits.max_step_rows()},
+          {"max_client_requests", limits.max_client_requests()},
+          {"max_clients", limits.max_clients()},
+          {"lease_seconds", limits.lease_seconds()},
+          {"max_draft", limits.max_draft()},
+          {"max_ngram", limits.max_ngram()},
+          {"max_forbidden_tokens", limits.max_forbidden_tokens()}};
+}
+
+Report DefaultsReport(const v1::DraftOptions& defaults) {
+  return {{"policy", Name(defaults.policy())},
+          {"max_draft", defaults.max_draft()},
+          {"min_ngram", defaults.min_ngram()},
+          {"max_ngram", defaults.max_ngram()}};
+}
+
+}  // namespace
+
+absl::Status Health(const GlobalFlags& global) {
+  const client::Connection connection = Connect(global);
+  DRAFTD_ASSIGN_OR_RETURN(
+      const auto check,
+      client::UnaryCall(connection, &health::Health::Stub::Check, health::HealthCheckRequest()));
+  const std::string& status = health::HealthCheckResponse::ServingStatus_Name(check.status());
+  if (check.status() != health::HealthCheckResponse::SERVING) {
+    return absl::FailedPreconditionError("the daemon reports " + status);
+  }
+  DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
+  Print({{"status", status},
+         {"version", info.version()},
+         {"instance_id", absl::StrCat(absl::Hex(info.instance_id(), absl::kZeroPad16))},
+         {"device", info.device()},
+         {"device_reason", info.device_reason()},
+         {"defaults", DefaultsReport(info.defaults())},
+         {"limits", LimitsReport(info.limits())}},
+        global.json);
+  return absl::OkStatus();
+}
+
+}  // namespace draftd::ctl

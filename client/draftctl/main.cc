@@ -1,0 +1,112 @@
+// draftctl's command line.
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <functional>
+#include <iostream>
+#include <limits>
+
+#include "absl/strings/escaping.h"
+#include "client/draftctl/commands.h"
+#include "draftd/connection.h"
+
+namespace draftd::ctl {
+namespace {
+
+constexpr int32_t kMaxInt = std::numeric_limits<int32_t>::max();
+
+void AddDraftFlags(CLI::App& app, DraftFlags& flags) {
+  app.add_option("--policy", flags.policy, "How drafts are made")
+      ->check(CLI::IsMember({"ngram", "automaton"}));
+  app.add_option("--max-draft", flags.max_draft, "The most tokens in a draft");
+  app.add_option("--min-ngram", flags.min_ngram, "The shortest match to draft from");
+  app.add_option("--max-ngram", flags.max_ngram, "The longest match to look for; 0 for any");
+  app.add_flag("--split-prompt", flags.split_prompt, "ngram: search prompt and output separately");
+  app.add_option("--stop", flags.stop_tokens, "Stop tokens");
+  app.add_option("--ban", flags.banned_tokens, "Tokens never to draft");
+  app.add_option("--vocab-size", flags.vocab_size, "Refuse ids of this size or more")
+      ->check(CLI::Range(1U, 1U << 31));
+}
+
+void AddFlags(CLI::App& app, DraftCommand& command) {
+  CLI::App& history = *app.add_option_group("History");
+  history.add_option("--tokens", command.tokens, "Ids apart by commas");
+  history.add_option("--tokens-file", command.tokens_file, "Ids apart by commas or white space");
+  history.require_option(1);
+  app.add_option("--output-length", command.output_length, "How many of the last ids are output");
+  app.add_option("--hint", command.hint, "Ids to copy from that are not in the history");
+  app.add_option("--provisional", command.provisional, "Ids that another drafter has proposed");
+  app.add_option("--tokens-left", command.tokens_left, "Tokens that may still be generated");
+  AddDraftFlags(app, command.draft);
+}
+
+void AddFlags(CLI::App& app, ReplayCommand& command) {
+  app.add_option("trace", command.trace, "A JSON Lines file of prompts and responses")->required();
+  app.add_option("--concurrency", command.concurrency, "Requests running at once")
+      ->check(CLI::Range(1, kMaxInt))
+      ->capture_default_str();
+  app.add_option("--threshold", command.threshold, "The most tokens to verify in one step");
+  AddDraftFlags(app, command.draft);
+}
+
+void AddFlags(CLI::App& app, InspectCommand& command) {
+  CLI::Option* client = app.add_option("client", command.client, "List this client's requests");
+  app.add_option("request", command.request, "Only this one")->needs(client);
+}
+
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", DRAFTD_VERSION);
+    app_.require_subcommand(1)->fallthrough();
+    app_.add_option("--server", global_.server, "unix:PATH or HOST:PORT")
+        ->envname("DRAFTD_SERVER")
+        ->capture_default_str();
+    app_.add_option("--timeout", global_.timeout_seconds, "Seconds to wait for each call")
+        ->check(CLI::Range(0.001, 86400.0))
+        ->capture_default_str();
+    app_.add_flag("--json", global_.json, "Print one JSON object");
+
+    app_.add_subcommand("health", "Check the daemon, and show its device and limits")
+        ->callback([this] { status_ = Health(global_); });
+    AddCommand(app_, "draft", "Draft once, for the tokens given", Draft);
+    AddCommand(app_, "replay", "Count the steps that a recorded workload takes", Replay);
+    AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error);
+    }
+    if (status_.ok() && !std::cout.flush())
+      status_ = absl::DataLossError("cannot write the output");
+    if (status_.ok()) return EXIT_SUCCESS;
+    std::cerr << "draftctl: ";
+    if (absl::IsUnavailable(status_) || absl::IsDeadlineExceeded(status_)) {
+      std::cerr << "no answer from a daemon at " << absl::Utf8SafeCHexEscape(global_.server)
+                << ": ";
+    }
+    std::cerr << status_.message() << '\n';
+    return EXIT_FAILURE;
+  }
+
+ private:
+  template <typename Command>
+  void AddCommand(CLI::App& parent, const char* name, const char* description,
+                  absl::Status (*run)(const GlobalFlags&, const Command&)) {
+    auto command = std::make_shared<Command>();
+    CLI::App& app = *parent.add_subcommand(name, description);
+    AddFlags(app, *command);
+    app.callback([this, run, command] { status_ = run(global_, *command); });
+  }
+
+  CLI::App app_{"Talks to a draftd daemon.", "draftctl"};
+  GlobalFlags global_{.server = client::kDefaultAddress};
+  absl::Status status_;
+};
+
+}  // namespace
+}  // namespace draftd::ctl
+
+int main(int argc, char** argv) { return draftd::ctl::Program().Run(argc, argv); }

@@ -1,0 +1,42 @@
+// A channel to a daemon, and the calls that are not steps.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "draftd/v1/draftd.pb.h"
+
+namespace grpc {
+class Channel;
+}  // namespace grpc
+
+namespace draftd::client {
+
+// Where a daemon listens unless it is told otherwise.
+inline constexpr char kDefaultAddress[] = "127.0.0.1:7433";
+
+// Thread-safe, and cheap to copy: copies share the channel. It connects at the first call, and
+// again after a break. While no daemon is there, calls fail at once with UNAVAILABLE.
+class Connection {
+ public:
+  // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`.
+  explicit Connection(const std::string& address,
+                      std::chrono::milliseconds timeout = std::chrono::seconds(10));
+
+  absl::StatusOr<v1::GetInfoReply> GetInfo() const;
+  absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
+  absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
+
+  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+
+ private:
+  std::shared_ptr<grpc::Channel> channel_;
+  std::chrono::milliseconds timeout_;
+};
+
+}  // namespace draftd::client

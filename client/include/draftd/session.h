@@ -1,0 +1,42 @@
+// One client of a daemon: its id, its sequence numbers and its stream of steps.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "draftd/connection.h"
+#include "draftd/step.h"
+
+namespace draftd::client {
+
+class StepStream;
+
+// Not thread-safe. It starts no thread: each step is sent and awaited by the caller.
+class Session {
+ public:
+  // The client id is `name` and a random suffix, so that no two sessions share requests.
+  Session(Connection connection, const std::string& name);
+  // Closes the session's requests if the daemon answers promptly. Otherwise their lease does.
+  ~Session();
+
+  // Sends the step, and waits at most `timeout` for the reply. Rows that failed are listed in the
+  // reply, and are not an error here.
+  //
+  // After DEADLINE_EXCEEDED or UNAVAILABLE the step may or may not have been applied, but it cannot
+  // be applied after a later one. The session remains usable: send the same appends again. If
+  // the reply's instance_id has changed, the daemon has restarted and no request is open.
+  absl::Status Send(Step& step, Reply& reply, std::chrono::microseconds timeout);
+
+  const std::string& client_id() const { return client_id_; }
+
+ private:
+  Connection connection_;
+  std::string client_id_;
+  uint64_t sequence_ = 0;
+  std::unique_ptr<StepStream> stream_;  // Null before the first step and after a failure.
+};
+
+}  // namespace draftd::client

@@ -1,0 +1,72 @@
+// Writing a step and reading its reply, row by row. draftd.proto gives the meaning of each part.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "draftd/v1/draftd.pb.h"
+
+namespace draftd::client {
+
+// What a row of drafts may set beyond the request's options.
+struct DraftRow {
+  int32_t max_draft = 0;
+  int32_t tokens_left = std::numeric_limits<int32_t>::max();
+  std::span<const int32_t> provisional;
+};
+
+// The calls may come in any order: the daemon applies opens, forks, truncates, appends, drafts and
+// closes, in that order.
+class Step {
+ public:
+  // The rest of the request's settings go in the message returned.
+  v1::Open& Open(uint64_t id, std::span<const int32_t> prompt);
+  void Fork(uint64_t id, uint64_t parent_id);
+  void Truncate(uint64_t id, int32_t length);
+  void Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens);
+  // Use one of these two forms for all the rows of a step.
+  void Draft(uint64_t id);
+  void Draft(uint64_t id, const DraftRow& row);
+  void Close(uint64_t id);
+
+  void Clear() { message_.Clear(); }
+  // For the step's other fields, and for filling whole columns at once.
+  v1::StepRequest& message() { return message_; }
+
+ private:
+  v1::StepRequest message_;
+};
+
+// Borrows from its Reply.
+struct Draft {
+  std::span<const int32_t> tokens;
+  int32_t match_length = 0;
+  v1::Source source = v1::SOURCE_NONE;
+};
+
+class Reply {
+ public:
+  Reply() = default;
+  Reply(Reply&&) = default;
+  Reply& operator=(Reply&&) = default;
+
+  // One for each row of drafts in the step, in order.
+  const std::vector<Draft>& drafts() const { return drafts_; }
+  // The first row that failed, if any did. All of them are in message().errors().
+  absl::Status FirstError() const;
+  const v1::StepReply& message() const { return message_; }
+
+ private:
+  friend class Session;
+
+  // Returns the step's refusal, if any. Fills drafts_, unless the columns do not fit `rows`.
+  absl::Status Unpack(int rows);
+
+  v1::StepReply message_;
+  std::vector<Draft> drafts_;
+};
+
+}  // namespace draftd::client

@@ -1,0 +1,82 @@
+#include "draftd/step.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace draftd::client {
+namespace {
+
+absl::Status FromWire(const v1::Error& error) {
+  return {static_cast<absl::StatusCode>(error.code()), error.message()};
+}
+
+bool ColumnsFit(const v1::DraftResults& results, int rows) {
+  const auto& counts = results.counts();
+  return counts.size() == rows && results.match_lengths_size() == rows &&
+         results.sources_size() == rows &&
+         std::all_of(counts.begin(), counts.end(), [](int32_t count) { return count >= 0; }) &&
+         std::accumulate(counts.begin(), counts.end(), int64_t{0}) == results.tokens_size();
+}
+
+}  // namespace
+
+v1::Open& Step::Open(uint64_t id, std::span<const int32_t> prompt) {
+  v1::Open& open = *message_.add_opens();
+  open.set_id(id);
+  open.mutable_tokens()->Assign(prompt.begin(), prompt.end());
+  return open;
+}
+
+void Step::Fork(uint64_t id, uint64_t parent_id) {
+  message_.mutable_forks()->add_ids(id);
+  message_.mutable_forks()->add_parent_ids(parent_id);
+}
+
+void Step::Truncate(uint64_t id, int32_t length) {
+  message_.mutable_truncates()->add_ids(id);
+  message_.mutable_truncates()->add_lengths(length);
+}
+
+void Step::Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens) {
+  v1::Appends& appends = *message_.mutable_appends();
+  appends.add_ids(id);
+  appends.add_offsets(offset);
+  appends.add_counts(static_cast<int32_t>(tokens.size()));
+  appends.mutable_tokens()->Add(tokens.begin(), tokens.end());
+}
+
+void Step::Draft(uint64_t id) { message_.mutable_drafts()->add_ids(id); }
+
+void Step::Draft(uint64_t id, const DraftRow& row) {
+  v1::Drafts& drafts = *message_.mutable_drafts();
+  drafts.add_ids(id);
+  drafts.add_max_draft(row.max_draft);
+  drafts.add_tokens_left(row.tokens_left);
+  drafts.add_provisional_counts(static_cast<int32_t>(row.provisional.size()));
+  drafts.mutable_provisional_tokens()->Add(row.provisional.begin(), row.provisional.end());
+}
+
+void Step::Close(uint64_t id) { message_.add_closes(id); }
+
+absl::Status Reply::FirstError() const {
+  return message_.errors().empty() ? absl::OkStatus() : FromWire(message_.errors(0).error());
+}
+
+absl::Status Reply::Unpack(int rows) {
+  if (message_.has_refusal()) return FromWire(message_.refusal());
+  const v1::DraftResults& results = message_.drafts();
+  if (!ColumnsFit(results, rows)) {
+    return absl::InternalError("the columns of the daemon's reply do not fit the step");
+  }
+  size_t begin = 0;
+  for (int row = 0; row < rows; ++row) {
+    const auto count = static_cast<size_t>(results.counts(row));
+    drafts_.push_back({.tokens = {results.tokens().data() + begin, count},
+                       .match_length = results.match_lengths(row),
+                       .source = static_cast<v1::Source>(results.sources(row))});
+    begin += count;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace draftd::client
