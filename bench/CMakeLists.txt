@@ -1,0 +1,5 @@
+add_executable(bench_kernels kernels.cc step_timer.cc)
+target_link_libraries(bench_kernels PRIVATE draftd_engine draftd_trace CLI11::CLI11)
+if(DRAFTD_WITH_CUDA)
+  target_sources(bench_kernels PRIVATE cuda_timer.cu)
+endif()

@@ -1,0 +1,171 @@
+// Times the kernels of one decode step, driven by the real engine on recorded text.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <iostream>
+#include <map>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "bench/step_timer.h"
+#include "server/engine/engine.h"
+#include "server/engine/step_builder.h"
+#include "tools/trace/token_files.h"
+
+namespace draftd::bench {
+namespace {
+
+constexpr char kClient[] = "bench";
+constexpr int32_t kDraftTokens = 8;
+constexpr int kWarmUpSteps = 20;
+
+struct Flags {
+  std::vector<std::string> traces;
+  std::string device = "cuda";
+  std::vector<std::string> policies = {"ngram", "automaton"};
+  std::vector<int> contexts = {32768};
+  std::vector<int> batches = {256};
+  int steps = 1000;
+};
+
+const std::map<std::string, DraftOptions> kPolicies = {
+    {"ngram", {.policy = Policy::kNgram, .max_ngram = 5}},
+    {"automaton", {.policy = Policy::kAutomaton}},
+};
+
+// The traces' conversations, end to end, read as a ring.
+class Text {
+ public:
+  static absl::StatusOr<Text> Read(const std::vector<std::string>& paths) {
+    Text text;
+    for (const std::string& path : paths) {
+      DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
+      // A turn takes the place of the turn that it continues.
+      std::vector<trace::Tokens> conversations;
+      for (const trace::Recording& recording : trace) {
+        auto found = std::ranges::find_if(conversations, [&](const trace::Tokens& earlier) {
+          return std::ranges::mismatch(earlier, recording.prompt).in1 == earlier.end();
+        });
+        trace::Tokens& tokens =
+            found == conversations.end() ? conversations.emplace_back() : *found;
+        tokens = recording.prompt;
+        tokens.insert(tokens.end(), recording.response.begin(), recording.response.end());
+      }
+      for (const auto& tokens : conversations) {
+        text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
+      }
+    }
+    return text;
+  }
+
+  // Each of `rows` requests reads from a place of its own.
+  trace::Tokens Slice(int row, int rows, size_t offset, size_t count) const {
+    const size_t begin = tokens_.size() / rows * row + offset;
+    trace::Tokens slice(count);
+    for (size_t i = 0; i < count; ++i) slice[i] = tokens_[(begin + i) % tokens_.size()];
+    return slice;
+  }
+
+ private:
+  trace::Tokens tokens_;
+};
+
+absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device) {
+  if (device == "cpu") return MakeTimedCpuBackend();
+#ifdef DRAFTD_WITH_CUDA
+  return MakeTimedCudaBackend();
+#else
+  return ChooseBackend(device).status();
+#endif
+}
+
+absl::Status Send(Engine& engine, const StepInput& step, StepOutput& output) {
+  DRAFTD_RETURN_IF_ERROR(engine.Step(step, output));
+  return output.errors.empty() ? absl::OkStatus() : output.errors.front().status;
+}
+
+absl::Status Measure(const Flags& flags, const Text& text, const std::string& policy, int context,
+                     int batch) {
+  DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device));
+  DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(timed.backend),
+                                                            {.limits = {.memory_bytes = SIZE_MAX},
+                                                             .index_threads = 8}));
+  StepOutput output;
+  StepBuilder opens;
+  for (int row = 0; row < batch; ++row) {
+    opens.Open({.id = static_cast<RequestId>(row),
+                .tokens = text.Slice(row, batch, 0, context),
+                .options = kPolicies.at(policy)});
+  }
+  StepInput step = opens.Build(kClient);
+  step.wait = true;
+  DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
+  const double bytes_per_token = static_cast<double>(engine->Totals().used_bytes) / context / batch;
+
+  std::mt19937 random(1);
+  std::vector<int32_t> lengths(batch, context);
+  std::vector<double> micros;
+  int64_t not_ready = 0;
+  for (int number = -kWarmUpSteps; number < flags.steps; ++number) {
+    StepBuilder builder;
+    for (int row = 0; row < batch; ++row) {
+      const int count = std::uniform_int_distribution(3, 5)(random);
+      builder.Append(row, lengths[row], text.Slice(row, batch, lengths[row], count));
+      builder.Draft(row, {kDraftTokens});
+      lengths[row] += count;
+    }
+    step = builder.Build(kClient);
+    if (policy == "ngram") step.drafts.threshold = batch * kDraftTokens / 2;
+    DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
+    if (number < 0) continue;
+    DRAFTD_ASSIGN_OR_RETURN(micros.emplace_back(), timed.last_batch_micros());
+    not_ready += std::ranges::count(output.sources, Source::kNotReady);
+  }
+
+  std::ranges::sort(micros);
+  std::cout << absl::StrFormat("%-10s %8d %6d %8.1f %8.1f %12.1f %10d  %s\n", policy, context,
+                               batch, micros[micros.size() / 2], micros[micros.size() * 99 / 100],
+                               bytes_per_token, not_ready, engine->device())
+            << std::flush;
+  return absl::OkStatus();
+}
+
+absl::Status Run(const Flags& flags) {
+  DRAFTD_ASSIGN_OR_RETURN(const Text text, Text::Read(flags.traces));
+  std::cout << "policy      context  batch   p50 us   p99 us  bytes/token  not ready  device\n";
+  for (const std::string& policy : flags.policies) {
+    for (const int context : flags.contexts) {
+      for (const int batch : flags.batches) {
+        DRAFTD_RETURN_IF_ERROR(Measure(flags, text, policy, context, batch));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace draftd::bench
+
+int main(int argc, char** argv) {
+  draftd::bench::Flags flags;
+  CLI::App app("Times the kernels of one decode step. Lists are apart by commas.");
+  app.option_defaults()->always_capture_default();
+  app.add_option("traces", flags.traces, "Trace files to take text from")->required();
+  app.add_option("--device", flags.device)->check(CLI::IsMember({"cpu", "cuda"}));
+  app.add_option("--policy", flags.policies)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(draftd::bench::kPolicies));
+  app.add_option("--context", flags.contexts)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::PositiveNumber);
+  app.add_option("--batch", flags.batches)
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::PositiveNumber);
+  app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
+  CLI11_PARSE(app, argc, argv);
+  const absl::Status status = draftd::bench::Run(flags);
+  if (!status.ok()) std::cerr << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,53 @@
+# Shared by the scripts, which source it. Moves to the root of the repository.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# The toolkit's installer leaves nvcc off the PATH.
+PATH=$PATH:/usr/local/cuda/bin
+
+build_packages=(
+  cmake g++ ninja-build pkg-config
+  grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev
+  protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  libcli11-dev libspdlog-dev nlohmann-json3-dev
+  libgmock-dev libgtest-dev
+)
+
+# Installs those of the named Debian packages that are missing.
+install_packages() {
+  local package missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure DIRECTORY [CMAKE OPTION...]
+configure() {
+  install_packages "${build_packages[@]}"
+  local directory=$1 generator=()
+  shift
+  [[ -e $directory/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -S . -B "$directory" "${generator[@]}" --log-level=WARNING "$@" >&2
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+  local directory=$1
+  shift
+  cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
+}
+
+# Puts the Python tools on the PATH, from an environment under build/.
+use_python_tools() {
+  install_packages python3 python3-venv
+  [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
+  build/venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
+  PATH=$PWD/build/venv/bin:$PATH
+}

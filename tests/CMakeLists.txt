@@ -1,0 +1,24 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_library(draftd_test_support STATIC support/reference.cc)
+target_link_libraries(draftd_test_support PUBLIC draftd_base GTest::gmock GTest::gtest_main)
+
+function(add_test_program name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} draftd_test_support)
+  # Tests are long to optimise and short to run. The code under test keeps its own flags.
+  target_compile_options(${name} PRIVATE -O1)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 600)
+endfunction()
+
+add_test_program(kernels_test
+  SOURCES kernels/automaton_test.cc kernels/device_test.cc kernels/scan_test.cc
+  LIBRARIES draftd_kernels)
+add_test_program(engine_test
+  SOURCES engine/batcher_test.cc engine/lifecycle_test.cc engine/limits_test.cc
+          engine/random_test.cc engine/rules_test.cc
+  LIBRARIES draftd_engine)
+add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
+add_test_program(rpc_test SOURCES rpc/daemon_test.cc LIBRARIES draftd_rpc draftd_client)

@@ -1,0 +1,52 @@
+import signal
+
+import pytest
+from conftest import run, started
+
+
+def test_auto_says_which_device_it_chose_and_why(daemon):
+    health = daemon.json("health")
+    assert health["status"] == "SERVING"
+    assert f"device {health['device']}, because {health['device_reason']}" in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("flags", "causes"),
+    [
+        (["--device", "cuda:99"], ["no usable CUDA GPU"]),
+        (["--device", "tpu"], ["tpu", "auto, cpu, cuda"]),
+        (["--min-ngram", 5, "--max-ngram", 3], ["--min-ngram 5", "--max-ngram 3"]),
+        (["--max-request-tokens", 0], ["max_request_tokens is 0"]),
+        (["--memory", "lots"], ["--memory"]),
+        (["--listen", "localhost"], ["HOST:PORT"]),
+        (["--listen", "127.0.0.1:99999"], ["HOST:PORT"]),
+        (["--listen", "unix:/no/such/folder/socket"], ["cannot listen", "No such file"]),
+    ],
+)
+def test_bad_flags_stop_start_up_and_are_named(flags, causes):
+    result = run("draftd", *flags)
+    assert result.returncode > 0
+    for cause in causes:
+        assert cause in result.stderr
+
+
+def test_flags_set_the_defaults_and_limits():
+    flags = ["--policy", "ngram", "--max-draft", "2", "--memory", "3MiB", "--lease-seconds", "7"]
+    with started(*flags) as daemon:
+        limits = daemon.json("health")["limits"]
+        assert (limits["memory_bytes"], limits["lease_seconds"]) == (3 << 20, 7)
+        assert daemon.json("draft", "--tokens", "1,2,3,4,1")["tokens"] == [2, 3]
+
+
+def test_serves_tcp_and_does_not_share_its_port():
+    with started(listen="127.0.0.1:0") as daemon:
+        assert daemon.json("draft", "--tokens", "1,2,1")["tokens"][0] == 2
+        assert "cannot listen" in run("draftd", "--listen", daemon.address).stderr
+
+
+def test_sigterm_ends_it_cleanly_and_no_token_was_logged(daemon):
+    daemon.json("draft", "--tokens", "987654321,2,987654321")
+    daemon.error("draft", "--tokens", "987654321", "--vocab-size", 5)
+    daemon.process.send_signal(signal.SIGTERM)
+    assert daemon.process.wait(timeout=30) == 0
+    assert "987654321" not in daemon.process.stderr.read()

@@ -1,0 +1,85 @@
+#include "server/engine/batcher.h"
+
+#include <future>
+#include <thread>
+
+#include "server/engine/step_builder.h"
+#include "tests/support/engine_test.h"
+
+namespace draftd::test {
+namespace {
+
+// The CPU back end, with a hook that runs before each batch and can fail it.
+class HookedBackend final : public Backend {
+ public:
+  explicit HookedBackend(std::function<absl::Status(size_t steps)> hook) : hook_(std::move(hook)) {}
+  std::string name() const override { return "hooked"; }
+  Memory& memory() override { return cpu_->memory(); }
+  absl::Status Run(std::span<Work* const> steps) override {
+    DRAFTD_RETURN_IF_ERROR(hook_(steps.size()));
+    return cpu_->Run(steps);
+  }
+
+ private:
+  std::function<absl::Status(size_t)> hook_;
+  std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
+};
+
+// Queues steps with these payloads behind a batch that is held, and returns the batches' sizes.
+std::vector<size_t> BatchSizes(const std::vector<size_t>& payloads) {
+  std::vector<size_t> sizes;
+  std::promise<void> started;
+  std::promise<void> release;
+  HookedBackend backend([&](size_t steps) {
+    sizes.push_back(steps);
+    if (sizes.size() == 1) {
+      started.set_value();
+      release.get_future().wait();
+    }
+    return absl::OkStatus();
+  });
+  Batcher batcher(backend);
+  std::vector<std::jthread> callers;
+  const auto call = [&](size_t payload) {
+    callers.emplace_back([&batcher, payload] {
+      Work work;
+      work.payload.resize(payload);
+      EXPECT_OK(batcher.Run(work));
+    });
+    while (batcher.queue_length() < callers.size()) std::this_thread::yield();
+  };
+  call(0);
+  started.get_future().wait();
+  for (const size_t payload : payloads) call(payload);
+  release.set_value();
+  callers.clear();
+  return sizes;
+}
+
+TEST(BatcherTest, TakesEveryoneWhoIsWaiting) {
+  EXPECT_EQ(BatchSizes({10, 10, 10, 10}), (std::vector<size_t>{1, 4}));
+}
+
+TEST(BatcherTest, HeavyStepDoesNotJoinLightOnes) {
+  EXPECT_EQ(BatchSizes({10, 10, 1 << 20, 10}), (std::vector<size_t>{1, 2, 1, 1}));
+}
+
+TEST(BatcherTest, FailedBatchLosesItsDraftsAndNoTokens) {
+  absl::Status fault = absl::InternalError("the device failed");
+  const auto engine =
+      Engine::Create(std::make_unique<HookedBackend>([&](size_t) { return fault; }), {}).value();
+  StepOutput output;
+  ASSERT_OK(engine->Step(
+      StepBuilder().Open(Reopen(1, kLoop, Policy::kAutomaton)).Draft(1, {3}).Build("engine"),
+      output));
+  ASSERT_EQ(output.errors.size(), 1);
+  EXPECT_EQ(output.errors[0].status, fault);
+  EXPECT_EQ(output.tokens, Tokens{});
+
+  fault = absl::OkStatus();
+  ASSERT_OK(engine->Step(StepBuilder().Draft(1, {3}).Build("engine"), output));
+  EXPECT_EQ(output.tokens, (Tokens{13, 14, 15}));
+}
+
+}  // namespace
+}  // namespace draftd::test

@@ -1,0 +1,169 @@
+// The client library against the server, over gRPC.
+#include "tests/support/daemon_test.h"
+
+#include <grpcpp/generic/generic_stub.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "client/src/unary_call.h"
+#include "draftd/v1/draftd.grpc.pb.h"
+
+namespace draftd::test {
+namespace {
+
+using absl::StatusCode;
+using ::testing::ElementsAre;
+
+TEST_F(DaemonTest, EverySectionAndOptionCrossesTheWire) {
+  client::Session session(connection_, "test");
+  v1::Open& open = step_.Open(UINT64_MAX, kLoop);
+  open.add_stop_tokens(16);
+  open.mutable_options()->set_policy(v1::POLICY_NGRAM);
+  step_.Fork(2, UINT64_MAX);
+  step_.Fork(3, UINT64_MAX);
+  step_.Truncate(2, 6);
+  step_.Append(2, 6, Tokens{12});
+  step_.Draft(UINT64_MAX, {.max_draft = 8, .provisional = Tokens{13}});
+  step_.Draft(2, {.max_draft = 8, .tokens_left = 2});
+  step_.Draft(3, {.max_draft = 8});
+  step_.message().mutable_drafts()->set_threshold(9);
+  step_.Close(3);
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  ASSERT_OK(reply_.FirstError());
+  EXPECT_THAT(reply_.drafts()[0].tokens, ElementsAre(14, 15));
+  EXPECT_EQ(reply_.drafts()[0].match_length, 3);
+  EXPECT_EQ(reply_.drafts()[0].source, v1::SOURCE_PROMPT);
+  EXPECT_THAT(reply_.drafts()[1].tokens, ElementsAre(13));
+  EXPECT_THAT(reply_.drafts()[2].tokens, ElementsAre(13, 14));
+
+  EXPECT_EQ(connection_.ReadHistory(session.client_id(), 2).value(),
+            (Tokens{11, 12, 13, 14, 15, 16, 12}));
+  EXPECT_THAT(connection_.ReadHistory(session.client_id(), 3).status(),
+              StatusIs(StatusCode::kNotFound, "request 3"));
+  v1::InspectRequest inspect;
+  inspect.set_client_id(session.client_id());
+  const v1::InspectReply found = connection_.Inspect(inspect).value();
+  ASSERT_EQ(found.requests_size(), 2);
+  EXPECT_EQ(found.requests(0).length(), 7);
+  EXPECT_EQ(found.requests(0).last_match_length(), 1);
+  EXPECT_EQ(found.clients(0).bytes(), found.used_bytes());
+}
+
+TEST_F(DaemonTest, UnaryCallTakesTheDaemonsDefaults) {
+  step_.Open(1, kLoop);
+  step_.Draft(1);
+  step_.message().set_client_id("unary");
+  const auto reply =
+      client::UnaryCall(connection_, &v1::Drafter::Stub::Step, step_.message()).value();
+  EXPECT_THAT(reply.drafts().tokens(), ElementsAre(13, 14, 15));
+  const v1::GetInfoReply info = connection_.GetInfo().value();
+  EXPECT_EQ(reply.instance_id(), info.instance_id());
+  EXPECT_EQ(info.defaults().max_draft(), 3);
+  EXPECT_GE(info.limits().max_request_tokens(), 1 << 20);
+}
+
+TEST_F(DaemonTest, StreamOutlivesRefusedStepsAndRows) {
+  client::Session session(connection_, "test");
+  step_.Open(1, kLoop);
+  step_.message().mutable_appends()->add_ids(1);
+  EXPECT_THAT(session.Send(step_, reply_, kPatience),
+              StatusIs(StatusCode::kInvalidArgument, "unequal"));
+
+  step_.Clear();
+  step_.Open(1, kLoop);
+  step_.Open(2, kLoop).mutable_options()->set_policy(static_cast<v1::Policy>(99));
+  step_.Append(1, 12, Tokens{13});
+  step_.Draft(1);
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  EXPECT_THAT(reply_.FirstError(), StatusIs(StatusCode::kInvalidArgument, "policy"));
+  ASSERT_EQ(reply_.message().errors_size(), 2);
+  EXPECT_EQ(reply_.message().errors(1).section(), v1::RowError::SECTION_APPENDS);
+  EXPECT_EQ(reply_.message().errors(1).length(), 8);
+  EXPECT_THAT(reply_.drafts()[0].tokens, ElementsAre(13, 14, 15));
+}
+
+TEST_F(DaemonTest, OversizedMessageIsRefusedAndTheSessionGoesOn) {
+  options_.max_message_bytes = 1000;
+  Restart();
+  client::Session session(connection_, "test");
+  step_.Open(1, Tokens(1000, 1));
+  EXPECT_THAT(session.Send(step_, reply_, kPatience),
+              StatusIs(StatusCode::kResourceExhausted, "1000"));
+  step_.Clear();
+  EXPECT_OK(session.Send(step_, reply_, kPatience));
+}
+
+TEST_F(DaemonTest, RestartShowsInTheInstanceIdAndRequestsAreGone) {
+  client::Session session(connection_, "test");
+  step_.Open(1, kLoop);
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  const uint64_t first_instance = reply_.message().instance_id();
+
+  Stop();
+  step_.Clear();
+  step_.Draft(1);
+  EXPECT_EQ(session.Send(step_, reply_, kPatience).code(), StatusCode::kUnavailable);
+  Restart();
+  ASSERT_TRUE(
+      connection_.channel()->WaitForConnected(std::chrono::system_clock::now() + kPatience));
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  EXPECT_NE(reply_.message().instance_id(), first_instance);
+  EXPECT_THAT(reply_.FirstError(), StatusIs(StatusCode::kNotFound, "request 1"));
+
+  step_.Open(1, kLoop);
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  EXPECT_THAT(reply_.drafts()[0].tokens, ElementsAre(13, 14, 15));
+}
+
+TEST_F(DaemonTest, SilentDaemonCostsOneTimeout) {
+  Stop();
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  options_.listen.copy(address.sun_path, sizeof(address.sun_path) - 1, std::strlen("unix:"));
+  const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+  ASSERT_EQ(bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
+  ASSERT_EQ(listen(listener, 1), 0);
+  client::Session session(connection_, "test");
+  EXPECT_EQ(session.Send(step_, reply_, std::chrono::milliseconds(20)).code(),
+            StatusCode::kDeadlineExceeded);
+  close(listener);
+  unlink(address.sun_path);
+}
+
+TEST_F(DaemonTest, EndOfASessionClosesItsRequests) {
+  {
+    client::Session session(connection_, "test");
+    step_.Open(1, kLoop);
+    ASSERT_OK(session.Send(step_, reply_, kPatience));
+    EXPECT_GT(engine_->Totals().used_bytes, 0);
+  }
+  server_ = nullptr;
+  EXPECT_EQ(engine_->Totals().used_bytes, 0);
+}
+
+TEST_F(DaemonTest, ReflectionListsTheServices) {
+  grpc::GenericStub stub(connection_.channel());
+  grpc::ClientContext context;
+  grpc::CompletionQueue queue;
+  const auto await = [&] {
+    void* tag = nullptr;
+    bool ok = false;
+    return queue.Next(&tag, &ok) && ok;
+  };
+  const auto call = stub.PrepareCall(
+      &context, "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", &queue);
+  call->StartCall(this);
+  ASSERT_TRUE(await());
+  const grpc::Slice list_services("\x3a\x01*");
+  call->Write(grpc::ByteBuffer(&list_services, 1), this);
+  ASSERT_TRUE(await());
+  grpc::ByteBuffer buffer;
+  call->Read(&buffer, this);
+  ASSERT_TRUE(await());
+  grpc::Slice reply;
+  ASSERT_TRUE(buffer.DumpToSingleSlice(&reply).ok());
+  EXPECT_THAT(std::string(reply.begin(), reply.end()), ::testing::HasSubstr("draftd.v1.Drafter"));
+  context.TryCancel();
+}
+
+}  // namespace
+}  // namespace draftd::test
