@@ -31,7 +31,9 @@ def count_by_brute_force(path, max_ngram):
         done = 1
         while done < len(response):
             draft = longest_leftmost(prompt + response[:done], max_ngram, 8)
-            done += len(os.path.commonprefix([draft, response[done:]])) + 1
+            done += 1 + max(
+                n for n in range(len(draft) + 1) if draft[:n] == response[done : done + n]
+            )
             counts["steps"] += 1
             counts["drafted"] += len(draft)
     return counts
