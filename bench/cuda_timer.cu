@@ -33,12 +33,14 @@ struct EventProbe final : KernelProbe {
 
 }  // namespace
 
-absl::StatusOr<TimedBackend> MakeTimedCudaBackend() {
+absl::StatusOr<TimedBackend> MakeTimedCudaBackend(Timed timed) {
   auto probe = std::make_shared<EventProbe>();
   DRAFTD_ASSIGN_OR_RETURN(probe->flush, AllocateDevice(kFlushBytes));
   DRAFTD_ASSIGN_OR_RETURN(probe->start, MakeEvent(cudaEventDefault));
   DRAFTD_ASSIGN_OR_RETURN(probe->stop, MakeEvent(cudaEventDefault));
-  DRAFTD_ASSIGN_OR_RETURN(auto backend, MakeCudaBackend({.probe = probe.get()}));
+  CudaOptions options;
+  (timed == Timed::kBatches ? options.batch_probe : options.build_probe) = probe.get();
+  DRAFTD_ASSIGN_OR_RETURN(auto backend, MakeCudaBackend(options));
   return TimedBackend{std::move(backend), [probe] { return probe->Micros(); }};
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/step_timer.h"
+#include "kernels/blend/history_index.h"
 #include "server/engine/engine.h"
 #include "server/engine/step_builder.h"
 #include "tools/trace/token_files.h"
@@ -21,15 +22,18 @@ constexpr int kWarmUpSteps = 20;
 struct Flags {
   std::vector<std::string> traces;
   std::string device = "cuda";
-  std::vector<std::string> policies = {"ngram", "automaton"};
+  std::vector<std::string> policies = {"ngram", "automaton", "blend", "index"};
   std::vector<int> contexts = {32768};
   std::vector<int> batches = {256};
   int steps = 1000;
+  size_t corpus_tokens = 16 << 20;
 };
 
 const std::map<std::string, DraftOptions> kPolicies = {
     {"ngram", {.policy = Policy::kNgram, .max_ngram = 5}},
     {"automaton", {.policy = Policy::kAutomaton}},
+    {"blend", {.policy = Policy::kBlend}},
+    {"index", {}},  // Not a step: blend indexing one prompt.
 };
 
 // The traces' conversations, end to end, read as a ring.
@@ -69,10 +73,10 @@ class Text {
   trace::Tokens tokens_;
 };
 
-absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device) {
-  if (device == "cpu") return MakeTimedCpuBackend();
+absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device, Timed timed) {
+  if (device == "cpu") return MakeTimedCpuBackend(timed);
 #ifdef DRAFTD_WITH_CUDA
-  return MakeTimedCudaBackend();
+  return MakeTimedCudaBackend(timed);
 #else
   return ChooseBackend(device).status();
 #endif
@@ -83,28 +87,75 @@ absl::Status Send(Engine& engine, const StepInput& step, StepOutput& output) {
   return output.errors.empty() ? absl::OkStatus() : output.errors.front().status;
 }
 
-absl::Status Measure(const Flags& flags, const Text& text, const std::string& policy, int context,
-                     int batch) {
-  DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device));
+// The text again and again, with one token in eight changed each time, so that it holds many
+// partial matches and none of the requests' futures whole.
+absl::Status LoadCorpus(Engine& engine, const Text& text, size_t tokens) {
+  constexpr size_t kDocumentTokens = 4095;
+  DRAFTD_ASSIGN_OR_RETURN(const auto load, engine.corpora().BeginLoad({kClient}));
+  std::mt19937 random(2);
+  for (size_t done = 0; done < tokens; done += kDocumentTokens) {
+    trace::Tokens document = text.Slice(0, 1, done, kDocumentTokens);
+    for (Token& token : document) {
+      if (random() % 8 == 0) token = document[random() % document.size()];
+    }
+    DRAFTD_RETURN_IF_ERROR(load->Add({.tokens = document}, kMaxVocabSize));
+  }
+  return load->Commit().status();
+}
+
+struct Result {
+  std::vector<double> micros;
+  double bytes_per_token = 0;
+  int64_t not_ready = 0;
+  std::string device;
+};
+
+absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int context,
+                                    int prompts) {
+  DRAFTD_ASSIGN_OR_RETURN(const TimedBackend timed,
+                          MakeTimedBackend(flags.device, Timed::kIndexBuilds));
+  MemoryBudget budget(SIZE_MAX);
+  const Heap heap = {&timed.backend->memory(), &budget};
+  Result result = {.device = timed.backend->name()};
+  for (int row = -1; row < prompts; ++row) {
+    const trace::Tokens prompt = text.Slice(std::max(row, 0), prompts, 0, context);
+    DRAFTD_ASSIGN_OR_RETURN(const auto tokens, Buffer<Token>::Upload(heap, prompt, prompt.size()));
+    DRAFTD_ASSIGN_OR_RETURN(
+        const auto index, blend::HistoryIndex::Build(*timed.backend, heap, tokens.data(), context));
+    result.bytes_per_token = static_cast<double>(index->bytes()) / context;
+    if (row < 0) continue;
+    DRAFTD_ASSIGN_OR_RETURN(result.micros.emplace_back(), timed.last_micros());
+  }
+  return result;
+}
+
+absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const std::string& policy,
+                                    int context, int batch) {
+  DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device, Timed::kBatches));
   DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(timed.backend),
                                                             {.limits = {.memory_bytes = SIZE_MAX},
                                                              .index_threads = 8}));
+  const bool shares = policy == "blend" && flags.corpus_tokens > 0;
+  if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*engine, text, flags.corpus_tokens));
   StepOutput output;
   StepBuilder opens;
   for (int row = 0; row < batch; ++row) {
     opens.Open({.id = static_cast<RequestId>(row),
                 .tokens = text.Slice(row, batch, 0, context),
-                .options = kPolicies.at(policy)});
+                .options = kPolicies.at(policy),
+                .corpus = {shares ? kClient : ""},
+                .publish = shares ? Publish::kRunning : Publish::kNever});
   }
   StepInput step = opens.Build(kClient);
   step.wait = true;
   DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
-  const double bytes_per_token = static_cast<double>(engine->Totals().used_bytes) / context / batch;
+  const double tokens =
+      static_cast<double>(context) * batch + static_cast<double>(shares ? flags.corpus_tokens : 0);
+  Result result = {.bytes_per_token = static_cast<double>(engine->Totals().used_bytes) / tokens,
+                   .device = engine->device()};
 
   std::mt19937 random(1);
   std::vector<int32_t> lengths(batch, context);
-  std::vector<double> micros;
-  int64_t not_ready = 0;
   for (int number = -kWarmUpSteps; number < flags.steps; ++number) {
     StepBuilder builder;
     for (int row = 0; row < batch; ++row) {
@@ -117,16 +168,11 @@ absl::Status Measure(const Flags& flags, const Text& text, const std::string& po
     if (policy == "ngram") step.drafts.threshold = batch * kDraftTokens / 2;
     DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
     if (number < 0) continue;
-    DRAFTD_ASSIGN_OR_RETURN(micros.emplace_back(), timed.last_batch_micros());
-    not_ready += std::ranges::count(output.sources, Source::kNotReady);
+    DRAFTD_ASSIGN_OR_RETURN(result.micros.emplace_back(), timed.last_micros());
+    result.not_ready += std::ranges::count(output.sources, Source::kNotReady);
   }
 
-  std::ranges::sort(micros);
-  std::cout << absl::StrFormat("%-10s %8d %6d %8.1f %8.1f %12.1f %10d  %s\n", policy, context,
-                               batch, micros[micros.size() / 2], micros[micros.size() * 99 / 100],
-                               bytes_per_token, not_ready, engine->device())
-            << std::flush;
-  return absl::OkStatus();
+  return result;
 }
 
 absl::Status Run(const Flags& flags) {
@@ -135,7 +181,16 @@ absl::Status Run(const Flags& flags) {
   for (const std::string& policy : flags.policies) {
     for (const int context : flags.contexts) {
       for (const int batch : flags.batches) {
-        DRAFTD_RETURN_IF_ERROR(Measure(flags, text, policy, context, batch));
+        DRAFTD_ASSIGN_OR_RETURN(
+            Result result, policy == "index" ? MeasureIndex(flags, text, context, batch)
+                                             : MeasureSteps(flags, text, policy, context, batch));
+        std::vector<double>& micros = result.micros;
+        std::ranges::sort(micros);
+        std::cout << absl::StrFormat("%-10s %8d %6d %8.1f %8.1f %12.1f %10d  %s\n", policy, context,
+                                     batch, micros[micros.size() / 2],
+                                     micros[micros.size() * 99 / 100], result.bytes_per_token,
+                                     result.not_ready, result.device)
+                  << std::flush;
       }
     }
   }
@@ -164,6 +219,7 @@ int main(int argc, char** argv) {
       ->allow_extra_args(false)
       ->check(CLI::PositiveNumber);
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
+  app.add_option("--corpus-tokens", flags.corpus_tokens, "For blend, whose requests also feed it");
   CLI11_PARSE(app, argc, argv);
   const absl::Status status = draftd::bench::Run(flags);
   if (!status.ok()) std::cerr << status.message() << '\n';

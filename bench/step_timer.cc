@@ -2,32 +2,46 @@
 
 #include <chrono>
 
+#include "kernels/device/cpu_backend.h"
+
 namespace draftd::bench {
 namespace {
 
 class ClockedBackend final : public Backend {
  public:
+  explicit ClockedBackend(Timed timed) : timed_(timed) {}
   std::string name() const override { return cpu_->name(); }
   Memory& memory() override { return cpu_->memory(); }
 
   absl::Status Run(std::span<Work* const> steps) override {
+    return Clock(Timed::kBatches, [&] { return cpu_->Run(steps); });
+  }
+  absl::Status BuildIndex(const blend::SourceView& source) override {
+    return Clock(Timed::kIndexBuilds, [&] { return cpu_->BuildIndex(source); });
+  }
+
+  double micros() const { return micros_; }
+
+ private:
+  template <typename Function>
+  absl::Status Clock(Timed kind, Function function) {
+    if (kind != timed_) return function();
     const auto start = std::chrono::steady_clock::now();
-    absl::Status status = cpu_->Run(steps);
-    elapsed_ = std::chrono::steady_clock::now() - start;
+    absl::Status status = function();
+    micros_ =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
     return status;
   }
 
-  double micros() const { return elapsed_.count(); }
-
- private:
   const std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
-  std::chrono::duration<double, std::micro> elapsed_{};
+  const Timed timed_;
+  double micros_ = 0;
 };
 
 }  // namespace
 
-TimedBackend MakeTimedCpuBackend() {
-  auto backend = std::make_unique<ClockedBackend>();
+TimedBackend MakeTimedCpuBackend(Timed timed) {
+  auto backend = std::make_unique<ClockedBackend>(timed);
   const ClockedBackend* clock = backend.get();
   return {std::move(backend), [clock] { return clock->micros(); }};
 }

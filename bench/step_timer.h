@@ -8,17 +8,19 @@
 
 namespace draftd::bench {
 
+enum class Timed { kBatches, kIndexBuilds };
+
 struct TimedBackend {
   std::unique_ptr<Backend> backend;
-  // The microseconds that the last batch's kernels took.
-  std::function<absl::StatusOr<double>()> last_batch_micros;
+  // The microseconds that the kernels of the last batch, or index build, took.
+  std::function<absl::StatusOr<double>()> last_micros;
 };
 
 // By the host's clock, with the caches as the last step left them.
-TimedBackend MakeTimedCpuBackend();
+TimedBackend MakeTimedCpuBackend(Timed timed);
 
 // Between CUDA events, with L2 flushed first. The copies to and from the host are left out. Exists
 // if DRAFTD_WITH_CUDA is set.
-absl::StatusOr<TimedBackend> MakeTimedCudaBackend();
+absl::StatusOr<TimedBackend> MakeTimedCudaBackend(Timed timed);
 
 }  // namespace draftd::bench

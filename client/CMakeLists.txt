@@ -1,5 +1,6 @@
 add_library(draftd_client STATIC
   src/connection.cc
+  src/corpus_load.cc
   src/session.cc
   src/step.cc
   src/step_stream.cc)
@@ -10,6 +11,7 @@ target_compile_features(draftd_client PUBLIC cxx_std_20)
 set_target_properties(draftd_client PROPERTIES EXPORT_NAME client)
 
 add_executable(draftctl
+  draftctl/corpus.cc
   draftctl/draft.cc
   draftctl/from_flags.cc
   draftctl/health.cc

@@ -1,7 +1,12 @@
 add_library(draftd_engine STATIC
   engine/batcher.cc
+  engine/blend_state.cc
   engine/client.cc
   engine/client_table.cc
+  engine/corpus/corpus.cc
+  engine/corpus/link.cc
+  engine/corpus/log.cc
+  engine/corpus/store.cc
   engine/draft_options.cc
   engine/engine.cc
   engine/history.cc
@@ -15,6 +20,7 @@ add_library(draftd_engine STATIC
 target_link_libraries(draftd_engine PUBLIC draftd_kernels)
 
 add_library(draftd_rpc STATIC
+  rpc/corpora_service.cc
   rpc/drafter_service.cc
   rpc/server.cc
   rpc/wire.cc)

@@ -10,24 +10,33 @@ namespace draftd {
 namespace {
 
 void AddDefaults(CLI::App& group, DraftOptions& options) {
-  static const std::map<std::string, Policy> kPolicies = {{"ngram", Policy::kNgram},
-                                                          {"automaton", Policy::kAutomaton}};
+  static const std::map<std::string, Policy> kPolicies = {
+      {"ngram", Policy::kNgram}, {"automaton", Policy::kAutomaton}, {"blend", Policy::kBlend}};
   group
       .add_option_function<std::string>(
           "--policy", [&](const std::string& name) { options.policy = kPolicies.at(name); },
           "How drafts are made")
       ->check(CLI::IsMember(kPolicies))
-      ->default_str("automaton");
+      ->default_str("blend");
   group.add_option("--max-draft", options.max_draft, "The most tokens in a draft");
   group.add_option("--min-ngram", options.min_ngram, "The shortest match to draft from");
   group.add_option("--max-ngram", options.max_ngram, "The longest match to look for; 0 for any");
+  group.add_option("--draft-cost", options.draft_cost,
+                   "Of verifying a token, as a fraction of a step");
+}
+
+void AddSeconds(CLI::App& group, const char* name, std::chrono::seconds& value, const char* help) {
+  group
+      .add_option_function<int32_t>(
+          name, [&value](int32_t seconds) { value = std::chrono::seconds(seconds); }, help)
+      ->default_str(std::to_string(value.count()));
 }
 
 void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
   const CLI::AsSizeValue size(/*kb_is_1000=*/false);
   group.add_option("--memory", limits.memory_bytes, "The budget for all tokens and indexes")
       ->transform(size)
-      ->default_str("4GiB");
+      ->default_str("8GiB");
   group.add_option("--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
       ->transform(size)
       ->check(CLI::Range(1, std::numeric_limits<int32_t>::max()))
@@ -36,20 +45,25 @@ void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
   group.add_option("--max-step-rows", limits.step_rows, "In each section of a step");
   group.add_option("--max-client-requests", limits.client_requests, "Open at once, per client");
   group.add_option("--max-clients", limits.clients, "Holding a lease at once");
+  AddSeconds(group, "--lease-seconds", limits.lease, "How long a silent client keeps its requests");
   group
-      .add_option_function<int32_t>(
-          "--lease-seconds", [&](int32_t seconds) { limits.lease = std::chrono::seconds(seconds); },
-          "How long a silent client keeps its requests")
-      ->default_str(std::to_string(limits.lease.count()));
+      .add_option("--max-corpus-bytes", limits.corpus_bytes,
+                  "In one corpus; its oldest text goes first")
+      ->transform(size)
+      ->default_str("3GiB");
+  group.add_option("--max-corpora", limits.corpora, "At once");
+  AddSeconds(group, "--corpus-idle-seconds", limits.corpus_idle,
+             "Until an unused corpus that was never loaded into is dropped; 0 for never");
 }
 
 // The same message as a caller would get, and the flags as they are typed.
 void CheckDefaults(const DraftOptions& options) {
   const absl::Status status = CheckDraftOptions(options);
   if (status.ok()) return;
-  throw CLI::ValidationError(absl::StrCat("--max-draft ", options.max_draft, " --min-ngram ",
-                                          options.min_ngram, " --max-ngram ", options.max_ngram),
-                             std::string(status.message()));
+  throw CLI::ValidationError(
+      absl::StrCat("--max-draft ", options.max_draft, " --min-ngram ", options.min_ngram,
+                   " --max-ngram ", options.max_ngram, " --draft-cost ", options.draft_cost),
+      std::string(status.message()));
 }
 
 }  // namespace
@@ -60,6 +74,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.option_defaults()->always_capture_default();
   app.add_option("--listen", flags.server.listen, "unix:PATH or HOST:PORT");
   app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
+  app.add_option("--weights", flags.weights,
+                 "For blend, from draftd-train, in place of the built-in ones");
   app.add_option("--index-threads", flags.engine.index_threads, "Threads that index long prompts");
   AddDefaults(*app.add_option_group("Defaults", "For requests that do not choose"),
               flags.server.defaults);

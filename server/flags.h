@@ -11,6 +11,7 @@ namespace draftd {
 
 struct Flags {
   std::string device = "auto";
+  std::string weights;  // A path; empty for the built-in ones.
   EngineOptions engine;
   rpc::ServerOptions server;
 };

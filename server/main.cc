@@ -26,7 +26,10 @@ sigset_t BlockStopSignals() {
 
 absl::Status Serve(Flags flags) {
   const sigset_t stop_signals = BlockStopSignals();
-  DRAFTD_ASSIGN_OR_RETURN(BackendChoice choice, ChooseBackend(flags.device));
+  DRAFTD_ASSIGN_OR_RETURN(const blend::Weights weights, flags.weights.empty()
+                                                            ? blend::DefaultWeights()
+                                                            : blend::ReadWeights(flags.weights));
+  DRAFTD_ASSIGN_OR_RETURN(BackendChoice choice, ChooseBackend(flags.device, weights));
   spdlog::info("device {}, because {}", choice.backend->name(), choice.reason);
   flags.server.device_reason = choice.reason;
   flags.engine.hash_seed = static_cast<uint32_t>(RandomId());
@@ -34,6 +37,8 @@ absl::Status Serve(Flags flags) {
                           Engine::Create(std::move(choice.backend), flags.engine));
   const PeriodicThread reaper(std::chrono::seconds(1), [&] {
     if (const size_t count = engine->ExpireLeases()) spdlog::info("leases expired: {}", count);
+    if (const size_t count = engine->ExpireCorpora())
+      spdlog::info("idle corpora dropped: {}", count);
   });
   DRAFTD_ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*engine, flags.server));
   spdlog::info("draftd {} listening on {}", DRAFTD_VERSION, server->address());

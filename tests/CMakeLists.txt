@@ -14,10 +14,12 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(kernels_test
-  SOURCES kernels/automaton_test.cc kernels/device_test.cc kernels/scan_test.cc
+  SOURCES kernels/automaton_test.cc kernels/blend_test.cc kernels/device_test.cc
+          kernels/scan_test.cc
   LIBRARIES draftd_kernels)
 add_test_program(engine_test
-  SOURCES engine/batcher_test.cc engine/lifecycle_test.cc engine/limits_test.cc
+  SOURCES engine/batcher_test.cc engine/blend_random_test.cc engine/blend_test.cc
+          engine/corpus_test.cc engine/lifecycle_test.cc engine/limits_test.cc
           engine/random_test.cc engine/rules_test.cc
   LIBRARIES draftd_engine)
 add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)

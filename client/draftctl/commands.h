@@ -15,6 +15,11 @@ struct GlobalFlags {
   bool json = false;
 };
 
+struct VocabularyFlags {
+  uint32_t size = 0;
+  std::string tokenizer_id;
+};
+
 // What is not given is left to the daemon.
 struct DraftFlags {
   std::string policy;
@@ -22,7 +27,10 @@ struct DraftFlags {
   std::optional<int32_t> min_ngram;
   std::optional<int32_t> max_ngram;
   bool split_prompt = false;
-  uint32_t vocab_size = 0;
+  bool tree = false;
+  std::optional<float> draft_cost;
+  std::string corpus;
+  VocabularyFlags vocabulary;
   std::string stop_tokens;
   std::string banned_tokens;
 };
@@ -41,7 +49,9 @@ struct ReplayCommand {
   DraftFlags draft;
   std::string trace;
   int concurrency = 1;
+  std::string publish = "running";
   std::optional<int32_t> threshold;
+  std::optional<int32_t> token_budget;
 };
 
 struct InspectCommand {
@@ -49,9 +59,22 @@ struct InspectCommand {
   std::optional<uint64_t> request;
 };
 
+struct AddCorpusCommand {
+  std::string name;
+  std::string file;
+  VocabularyFlags vocabulary;
+};
+
+struct DropCorpusCommand {
+  std::string name;
+};
+
 absl::Status Health(const GlobalFlags& global);
 absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
+absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
+absl::Status ListCorpora(const GlobalFlags& global);
+absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command);
 
 }  // namespace draftd::ctl

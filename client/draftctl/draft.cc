@@ -43,10 +43,14 @@ absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
   DRAFTD_RETURN_IF_ERROR(reply.FirstError());
 
   const client::Draft& draft = reply.drafts().front();
-  Print({{"tokens", draft.tokens},
-         {"match_length", draft.match_length},
-         {"source", Name(draft.source)}},
-        global.json);
+  Report report = {{"tokens", draft.tokens},
+                   {"match_length", draft.match_length},
+                   {"source", Name(draft.source)}};
+  if (!draft.parents.empty() || draft.tokens.empty()) {
+    report["parents"] = draft.parents;
+    report["probabilities"] = draft.probabilities;
+  }
+  Print(report, global.json);
   return absl::OkStatus();
 }
 

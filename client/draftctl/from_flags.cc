@@ -24,7 +24,11 @@ absl::StatusOr<v1::Open> OpenSettings(const DraftFlags& flags) {
   if (flags.min_ngram) options.set_min_ngram(*flags.min_ngram);
   if (flags.max_ngram) options.set_max_ngram(*flags.max_ngram);
   options.set_split_prompt(flags.split_prompt);
-  open.set_vocab_size(flags.vocab_size);
+  options.set_tree(flags.tree);
+  if (flags.draft_cost) options.set_draft_cost(*flags.draft_cost);
+  open.set_corpus(flags.corpus);
+  open.set_vocab_size(flags.vocabulary.size);
+  open.set_tokenizer_id(flags.vocabulary.tokenizer_id);
   DRAFTD_RETURN_IF_ERROR(SetTokens("--stop", flags.stop_tokens, open.mutable_stop_tokens()));
   DRAFTD_RETURN_IF_ERROR(SetTokens("--ban", flags.banned_tokens, open.mutable_banned_tokens()));
   return open;

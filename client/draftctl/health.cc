@@ -19,14 +19,18 @@ Report LimitsReport(const v1::Limits& limits) {
           {"lease_seconds", limits.lease_seconds()},
           {"max_draft", limits.max_draft()},
           {"max_ngram", limits.max_ngram()},
-          {"max_forbidden_tokens", limits.max_forbidden_tokens()}};
+          {"max_forbidden_tokens", limits.max_forbidden_tokens()},
+          {"max_corpus_bytes", limits.max_corpus_bytes()},
+          {"max_corpora", limits.max_corpora()},
+          {"corpus_idle_seconds", limits.corpus_idle_seconds()}};
 }
 
 Report DefaultsReport(const v1::DraftOptions& defaults) {
   return {{"policy", Name(defaults.policy())},
           {"max_draft", defaults.max_draft()},
           {"min_ngram", defaults.min_ngram()},
-          {"max_ngram", defaults.max_ngram()}};
+          {"max_ngram", defaults.max_ngram()},
+          {"draft_cost", defaults.draft_cost()}};
 }
 
 }  // namespace

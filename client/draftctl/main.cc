@@ -14,17 +14,27 @@ namespace {
 
 constexpr int32_t kMaxInt = std::numeric_limits<int32_t>::max();
 
+void AddVocabularyFlags(CLI::App& app, VocabularyFlags& flags) {
+  app.add_option("--vocab-size", flags.size, "Refuse ids of this size or more")
+      ->check(CLI::Range(1U, 1U << 31));
+  app.add_option("--tokenizer-id", flags.tokenizer_id,
+                 "The fingerprint that ties a corpus to a tokenizer");
+}
+
 void AddDraftFlags(CLI::App& app, DraftFlags& flags) {
   app.add_option("--policy", flags.policy, "How drafts are made")
-      ->check(CLI::IsMember({"ngram", "automaton"}));
+      ->check(CLI::IsMember({"ngram", "automaton", "blend"}));
   app.add_option("--max-draft", flags.max_draft, "The most tokens in a draft");
   app.add_option("--min-ngram", flags.min_ngram, "The shortest match to draft from");
   app.add_option("--max-ngram", flags.max_ngram, "The longest match to look for; 0 for any");
   app.add_flag("--split-prompt", flags.split_prompt, "ngram: search prompt and output separately");
   app.add_option("--stop", flags.stop_tokens, "Stop tokens");
   app.add_option("--ban", flags.banned_tokens, "Tokens never to draft");
-  app.add_option("--vocab-size", flags.vocab_size, "Refuse ids of this size or more")
-      ->check(CLI::Range(1U, 1U << 31));
+  app.add_option("--corpus", flags.corpus, "blend: draft from this corpus too");
+  app.add_flag("--tree", flags.tree, "blend: draft a tree, not a chain");
+  app.add_option("--draft-cost", flags.draft_cost,
+                 "blend: of verifying a token, as a fraction of a step");
+  AddVocabularyFlags(app, flags.vocabulary);
 }
 
 void AddFlags(CLI::App& app, DraftCommand& command) {
@@ -45,12 +55,27 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
       ->check(CLI::Range(1, kMaxInt))
       ->capture_default_str();
   app.add_option("--threshold", command.threshold, "The most tokens to verify in one step");
+  app.add_option("--token-budget", command.token_budget,
+                 "blend: the most draft tokens in one step");
+  app.add_option("--publish", command.publish, "When responses go into the corpus")
+      ->check(CLI::IsMember({"running", "close", "never"}))
+      ->capture_default_str();
   AddDraftFlags(app, command.draft);
 }
 
 void AddFlags(CLI::App& app, InspectCommand& command) {
   CLI::Option* client = app.add_option("client", command.client, "List this client's requests");
   app.add_option("request", command.request, "Only this one")->needs(client);
+}
+
+void AddFlags(CLI::App& app, AddCorpusCommand& command) {
+  app.add_option("name", command.name)->required();
+  app.add_option("file", command.file, R"(A trace, or lines of {"tokens": [...]})")->required();
+  AddVocabularyFlags(app, command.vocabulary);
+}
+
+void AddFlags(CLI::App& app, DropCorpusCommand& command) {
+  app.add_option("name", command.name)->required();
 }
 
 class Program {
@@ -71,6 +96,12 @@ class Program {
     AddCommand(app_, "draft", "Draft once, for the tokens given", Draft);
     AddCommand(app_, "replay", "Count the steps that a recorded workload takes", Replay);
     AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
+    CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);
+    AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);
+    corpus.add_subcommand("list", "List the corpora")->callback([this] {
+      status_ = ListCorpora(global_);
+    });
+    AddCommand(corpus, "drop", "Drop a corpus", DropCorpus);
   }
 
   int Run(int argc, char** argv) {

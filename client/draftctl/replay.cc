@@ -1,5 +1,6 @@
 #include "tools/trace/replay.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
@@ -7,6 +8,7 @@
 #include "client/draftctl/progress_line.h"
 #include "client/draftctl/report.h"
 #include "draftd/session.h"
+#include "tools/trace/draft_log.h"
 
 namespace draftd::ctl {
 namespace {
@@ -21,6 +23,8 @@ void FillStep(const ReplayCommand& command, const v1::Open& settings, const Trac
   for (const size_t id : next.drafts) step.Draft(id);
   for (const size_t id : next.closes) step.Close(id);
   if (command.threshold) step.message().mutable_drafts()->set_threshold(*command.threshold);
+  if (command.token_budget)
+    step.message().mutable_drafts()->set_token_budget(*command.token_budget);
   step.message().set_wait(true);
 }
 
@@ -34,7 +38,8 @@ absl::Status CheckRows(const ReplayCommand& command, const Trace& trace,
 }
 
 absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const ReplayCommand& command,
-                                         const v1::Open& settings, const Trace& trace) {
+                                         const v1::Open& settings, const Trace& trace,
+                                         trace::DraftLog& log) {
   const client::Connection connection = Connect(global);
   client::Session session(connection, "replay");
   trace::Replay replay(trace, command.concurrency);
@@ -46,7 +51,9 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
     DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
     DRAFTD_RETURN_IF_ERROR(CheckRows(command, trace, reply));
     for (size_t row = 0; row < next->drafts.size(); ++row) {
-      replay.Verify(next->drafts[row], reply.drafts()[row].tokens, {});
+      const client::Draft& draft = reply.drafts()[row];
+      log.Add(draft.tokens, draft.parents, draft.probabilities,
+              replay.Verify(next->drafts[row], draft.tokens, draft.parents));
     }
     progress.Update([&] {
       return absl::StrFormat("%d of %d requests, %.3f tokens per step", replay.counts().requests,
@@ -56,21 +63,47 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
   return replay.counts();
 }
 
+Report CalibrationReport(const trace::DraftLog& log) {
+  Report bins = Report::array();
+  for (size_t i = 0; i < log.calibration().size(); ++i) {
+    const trace::DraftLog::Bin& bin = log.calibration()[i];
+    if (bin.drafted == 0) continue;
+    const auto drafted = static_cast<double>(bin.drafted);
+    bins.push_back({{"tenth", i},
+                    {"drafted", bin.drafted},
+                    {"mean_probability", bin.probability_sum / drafted},
+                    {"accepted_share", static_cast<double>(bin.accepted) / drafted}});
+  }
+  return bins;
+}
+
 }  // namespace
 
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
-  DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(command.draft));
+  DRAFTD_ASSIGN_OR_RETURN(v1::Open settings, OpenSettings(command.draft));
+  if (v1::Publish publish{};
+      !command.draft.corpus.empty() &&
+      v1::Publish_Parse("PUBLISH_" + absl::AsciiStrToUpper(command.publish), &publish)) {
+    settings.set_publish(publish);
+  }
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
+  trace::DraftLog log;
   const auto start = std::chrono::steady_clock::now();
-  DRAFTD_ASSIGN_OR_RETURN(const trace::ReplayCounts counts, Play(global, command, settings, trace));
+  DRAFTD_ASSIGN_OR_RETURN(const trace::ReplayCounts counts,
+                          Play(global, command, settings, trace, log));
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  Print({{"requests", counts.requests},
-         {"tokens", counts.tokens},
-         {"steps", counts.steps},
-         {"drafted", counts.drafted},
-         {"tokens_per_step", counts.tokens_per_step()},
-         {"seconds", elapsed.count()}},
-        global.json);
+  Report report = {{"requests", counts.requests},
+                   {"tokens", counts.tokens},
+                   {"steps", counts.steps},
+                   {"drafted", counts.drafted},
+                   {"tokens_per_step", counts.tokens_per_step()},
+                   {"seconds", elapsed.count()}};
+  if (command.draft.draft_cost) report["speed_up"] = counts.SpeedUp(*command.draft.draft_cost);
+  if (global.json) {
+    report["digest"] = absl::StrFormat("%016x", log.digest());
+    report["calibration"] = CalibrationReport(log);
+  }
+  Print(report, global.json);
   return absl::OkStatus();
 }
 

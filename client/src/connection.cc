@@ -45,4 +45,14 @@ absl::StatusOr<std::vector<int32_t>> Connection::ReadHistory(const std::string& 
   return std::vector<int32_t>(reply.tokens().begin(), reply.tokens().end());
 }
 
+absl::StatusOr<v1::ListReply> Connection::ListCorpora() const {
+  return UnaryCall(*this, &v1::Corpora::Stub::List, v1::ListRequest());
+}
+
+absl::Status Connection::DropCorpus(const std::string& name) const {
+  v1::DropRequest request;
+  request.set_name(name);
+  return UnaryCall(*this, &v1::Corpora::Stub::Drop, request).status();
+}
+
 }  // namespace draftd::client

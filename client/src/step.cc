@@ -10,10 +10,17 @@ absl::Status FromWire(const v1::Error& error) {
   return {static_cast<absl::StatusCode>(error.code()), error.message()};
 }
 
+template <typename T>
+std::span<const T> Slice(const google::protobuf::RepeatedField<T>& column, size_t begin,
+                         size_t count) {
+  return column.empty() ? std::span<const T>() : std::span(column.data() + begin, count);
+}
+
 bool ColumnsFit(const v1::DraftResults& results, int rows) {
   const auto& counts = results.counts();
-  return counts.size() == rows && results.match_lengths_size() == rows &&
-         results.sources_size() == rows &&
+  return (results.parents().empty() || results.parents_size() == results.tokens_size()) &&
+         results.probabilities_size() == results.parents_size() && counts.size() == rows &&
+         results.match_lengths_size() == rows && results.sources_size() == rows &&
          std::all_of(counts.begin(), counts.end(), [](int32_t count) { return count >= 0; }) &&
          std::accumulate(counts.begin(), counts.end(), int64_t{0}) == results.tokens_size();
 }
@@ -71,7 +78,9 @@ absl::Status Reply::Unpack(int rows) {
   size_t begin = 0;
   for (int row = 0; row < rows; ++row) {
     const auto count = static_cast<size_t>(results.counts(row));
-    drafts_.push_back({.tokens = {results.tokens().data() + begin, count},
+    drafts_.push_back({.tokens = Slice(results.tokens(), begin, count),
+                       .parents = Slice(results.parents(), begin, count),
+                       .probabilities = Slice(results.probabilities(), begin, count),
                        .match_length = results.match_lengths(row),
                        .source = static_cast<v1::Source>(results.sources(row))});
     begin += count;

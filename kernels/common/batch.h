@@ -4,12 +4,13 @@
 #include <cstdint>
 
 #include "kernels/automaton/layout.h"
+#include "kernels/blend/layout.h"
 #include "kernels/common/token.h"
 
 namespace draftd {
 
 // The index that a row brings up to date.
-enum class IndexKind : uint8_t { kNone, kAutomaton };
+enum class IndexKind : uint8_t { kNone, kAutomaton, kBlend };
 
 // What makes a row's draft.
 enum class Drafter : uint8_t {
@@ -17,6 +18,7 @@ enum class Drafter : uint8_t {
   kScan,       // The longest, leftmost match.
   kSplitScan,  // The same, with prompt and output as separate texts.
   kAutomaton,
+  kBlend,
 };
 
 // Where a draft's first token was copied from.
@@ -26,12 +28,13 @@ enum class Source : int32_t {
   kHint,
   kPrompt,
   kOutput,
+  kCorpus,
 };
 
 // One request's part in a batch. Its text is [hint, separator] prompt, output.
 struct Row {
-  // In the back end's memory, 16-byte aligned, with room for context_length() tokens. Null in a
-  // row that only holds a place.
+  // In the back end's memory, 16-byte aligned, with room for context_length() tokens in whole
+  // 16-byte words. Null in a row that only holds a place.
   Token* text = nullptr;
   int32_t stored = 0;       // Tokens that `text` has already.
   int32_t length = 0;       // Tokens that it has after this batch.
@@ -52,6 +55,7 @@ struct Row {
   IndexKind index = IndexKind::kNone;
   Drafter drafter = Drafter::kNone;
   automaton::View automaton;
+  blend::RowState blend;
 
   DRAFTD_HD int32_t context_length() const { return length + provisional; }
 };
@@ -69,6 +73,7 @@ struct BatchView {
   Outcome* outcomes;
   const Token* payload;
   Token* drafts;
+  blend::Node* nodes;  // One beside each of the drafts. Only blend fills them.
   int32_t row_count;
 };
 

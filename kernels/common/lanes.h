@@ -18,9 +18,29 @@ struct SingleLane {
   static DRAFTD_HD int index() { return 0; }
   // Makes every lane's earlier writes visible to all lanes.
   static DRAFTD_HD void Sync() {}
-  // The least or greatest of all lanes' values.
+  // The least, the greatest, the sum and the bitwise or of all lanes' values.
   static DRAFTD_HD uint32_t Least(uint32_t value) { return value; }
   static DRAFTD_HD uint32_t Greatest(uint32_t value) { return value; }
+  static DRAFTD_HD uint32_t Sum(uint32_t value) { return value; }
+  static DRAFTD_HD uint32_t Union(uint32_t value) { return value; }
+  // In a loop over kWarpSize items, which all lanes are in: whether value(item) is an earlier
+  // item's.
+  template <typename Value>
+  static DRAFTD_HD bool RepeatsEarlier(int item, Value value) {
+    uint32_t repeats = 0;
+    for (int i = 0; i < item; ++i) repeats |= static_cast<uint32_t>(value(i) == value(item));
+    return repeats != 0;
+  }
+};
+
+// A Team is kGroups groups of Lanes, which may follow different paths between barriers. It also
+// serves as one wide set of lanes, without the reductions.
+struct SoloTeam : SingleLane {
+  using Lanes = SingleLane;
+  static constexpr int kGroups = 1;
+  static DRAFTD_HD int group() { return 0; }
+  // Whether the caller's group is the one that does this task.
+  static DRAFTD_HD bool Takes(int /*task*/) { return true; }
 };
 
 #ifdef __CUDACC__
@@ -34,6 +54,23 @@ struct WarpLanes {
   static __device__ uint32_t Greatest(uint32_t value) {
     return __reduce_max_sync(kWholeWarp, value);
   }
+  static __device__ uint32_t Sum(uint32_t value) { return __reduce_add_sync(kWholeWarp, value); }
+  static __device__ uint32_t Union(uint32_t value) { return __reduce_or_sync(kWholeWarp, value); }
+  template <typename Value>
+  static __device__ bool RepeatsEarlier(int item, Value value) {
+    return (__match_any_sync(kWholeWarp, value(item)) & ((1U << item) - 1)) != 0;
+  }
+};
+
+template <int kWarps>
+struct BlockTeam {
+  using Lanes = WarpLanes;
+  static constexpr int kGroups = kWarps;
+  static constexpr int kCount = kWarps * kWarpSize;
+  static __device__ int index() { return threadIdx.x; }
+  static __device__ int group() { return threadIdx.x / kWarpSize; }
+  static __device__ bool Takes(int task) { return group() == task; }
+  static __device__ void Sync() { __syncthreads(); }
 };
 #endif
 

@@ -1,6 +1,10 @@
 // What lets one function body compile for both the host and the device.
 #pragma once
 
+#include <bit>
+#include <cstdint>
+#include <utility>
+
 #ifdef __CUDACC__
 #define DRAFTD_HD __host__ __device__ __forceinline__
 #else
@@ -43,6 +47,25 @@ template <typename T>
 DRAFTD_HD constexpr T RoundUp(T value, T multiple) {
   return CeilDiv(value, multiple) * multiple;
 }
+
+#ifdef __CUDA_ARCH__
+DRAFTD_HD uint32_t PopCount(uint32_t bits) { return __popc(bits); }
+DRAFTD_HD int CountLeadingZeros(uint32_t bits) { return __clz(static_cast<int>(bits)); }
+DRAFTD_HD int CountTrailingZeros(uint32_t bits) { return CountLeadingZeros(__brev(bits)); }
+DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) { return atomicAdd(&place, value); }
+DRAFTD_HD uint32_t AtomicMax(uint32_t& place, uint32_t value) { return atomicMax(&place, value); }
+#else
+DRAFTD_HD uint32_t PopCount(uint32_t bits) { return std::popcount(bits); }
+DRAFTD_HD int CountLeadingZeros(uint32_t bits) { return std::countl_zero(bits); }
+DRAFTD_HD int CountTrailingZeros(uint32_t bits) { return std::countr_zero(bits); }
+// These return the old value. They are atomic among a kernel's threads, and the CPU has only one.
+DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) {
+  return std::exchange(place, place + value);
+}
+DRAFTD_HD uint32_t AtomicMax(uint32_t& place, uint32_t value) {
+  return std::exchange(place, Max(place, value));
+}
+#endif
 
 DRAFTD_HD void Prefetch(const void* address) {
 #ifdef __CUDA_ARCH__

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "kernels/blend/weights.h"
 #include "kernels/device/memory.h"
 #include "kernels/device/work.h"
 
@@ -26,9 +27,11 @@ class Backend {
   // Runs the steps as one batch and waits for it. No text may be in two rows. One call at a time.
   // After an error the rows' texts and indexes are in no known state.
   virtual absl::Status Run(std::span<Work* const> steps) = 0;
-};
 
-std::unique_ptr<Backend> MakeCpuBackend();
+  // Fills blend's index for a source that has not wrapped round, and waits for that. Thread-safe;
+  // it runs beside the batches. The source's memory must have come from Memory::Upload.
+  virtual absl::Status BuildIndex(const blend::SourceView& source) = 0;
+};
 
 struct BackendChoice {
   std::unique_ptr<Backend> backend;
@@ -37,6 +40,7 @@ struct BackendChoice {
 
 // Takes "cpu", "cuda", "cuda:N", or "auto": GPU 0 if it works, and the CPU if not. Naming a GPU
 // that cannot be used is FAILED_PRECONDITION.
-absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device);
+absl::StatusOr<BackendChoice> ChooseBackend(
+    absl::string_view device, const blend::Weights& weights = blend::DefaultWeights());
 
 }  // namespace draftd

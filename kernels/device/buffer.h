@@ -18,11 +18,18 @@ namespace draftd {
 struct Heap {
   Memory* memory;
   MemoryBudget* budget;
+  MemoryBudget::Purpose purpose = MemoryBudget::Purpose::kLiveWork;
+
+  absl::StatusOr<MemoryBudget::Charge> Take(size_t bytes) const {
+    return budget->Take(bytes, purpose);
+  }
 };
 
 // The capacity for an array that needs `count` elements now. A quarter more keeps both the copying
-// and the unused tail small.
-constexpr size_t WithHeadroom(size_t count) { return count + std::max<size_t>(count / 4, 256); }
+// and the unused tail small. It is a multiple of 4, for the kernels' 16-byte loads of tokens.
+constexpr size_t WithHeadroom(size_t count) {
+  return (count + std::max<size_t>(count / 4, 256)) / 4 * 4;
+}
 
 // Move-only. Elements start uninitialised, and the host may touch them only if the memory is its
 // own. A failed call changes nothing. Memory's rules on running batches apply.
@@ -35,9 +42,13 @@ class Buffer {
 
   // Makes room for `count` elements, with headroom if it has to grow. Keeps the contents.
   absl::Status Reserve(size_t count) {
+    return count <= capacity() ? absl::OkStatus() : ReserveExactly(WithHeadroom(count));
+  }
+
+  absl::Status ReserveExactly(size_t count) {
     if (count <= capacity()) return absl::OkStatus();
-    const size_t grown_bytes = WithHeadroom(count) * sizeof(T);
-    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.budget->Take(grown_bytes - bytes()));
+    const size_t grown_bytes = count * sizeof(T);
+    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.Take(grown_bytes - bytes()));
     DRAFTD_ASSIGN_OR_RETURN(void* grown, heap_.memory->Grow(data(), bytes(), grown_bytes));
     static_cast<void>(block_.release());  // Grow has freed it.
     block_.reset(static_cast<T*>(grown));
@@ -71,7 +82,7 @@ class Buffer {
   static absl::StatusOr<Buffer> Make(Heap heap, size_t bytes, Allocate allocate) {
     Buffer buffer(heap);
     if (bytes == 0) return buffer;
-    DRAFTD_ASSIGN_OR_RETURN(buffer.charge_, heap.budget->Take(bytes));
+    DRAFTD_ASSIGN_OR_RETURN(buffer.charge_, heap.Take(bytes));
     DRAFTD_ASSIGN_OR_RETURN(void* block, allocate(bytes));
     buffer.block_.reset(static_cast<T*>(block));
     return buffer;

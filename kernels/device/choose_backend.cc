@@ -2,15 +2,16 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "kernels/device/backend.h"
+#include "kernels/device/cpu_backend.h"
 #include "kernels/device/cuda_backend.h"
 
 namespace draftd {
 namespace {
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenGpu([[maybe_unused]] int ordinal) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenGpu([[maybe_unused]] int ordinal,
+                                                 [[maybe_unused]] const blend::Weights& weights) {
 #ifdef DRAFTD_WITH_CUDA
-  return MakeCudaBackend({.ordinal = ordinal});
+  return MakeCudaBackend({.ordinal = ordinal}, weights);
 #else
   return absl::FailedPreconditionError("this build was made without the CUDA toolkit");
 #endif
@@ -18,8 +19,9 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenGpu([[maybe_unused]] int ordinal) {
 
 }  // namespace
 
-absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device) {
-  if (device == "cpu") return BackendChoice{MakeCpuBackend(), "it was asked for"};
+absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device,
+                                            const blend::Weights& weights) {
+  if (device == "cpu") return BackendChoice{MakeCpuBackend(weights), "it was asked for"};
 
   int ordinal = 0;
   absl::string_view number = device;
@@ -30,13 +32,13 @@ absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device) {
         absl::StrCat("device \"", absl::CHexEscape(device), "\" is not auto, cpu, cuda or cuda:N"));
   }
 
-  auto gpu = OpenGpu(ordinal);
+  auto gpu = OpenGpu(ordinal, weights);
   if (gpu.ok()) {
     return BackendChoice{*std::move(gpu),
                          device == "auto" ? "a GPU is present" : "it was asked for"};
   }
   const std::string cause = absl::StrCat("no usable CUDA GPU: ", gpu.status().message());
-  if (device == "auto") return BackendChoice{MakeCpuBackend(), cause};
+  if (device == "auto") return BackendChoice{MakeCpuBackend(weights), cause};
   return absl::FailedPreconditionError(absl::StrCat("device ", device, ": ", cause));
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/blend/step_cuda.cuh"
 #include "kernels/device/cuda_batch.cuh"
 #include "kernels/device/cuda_memory.cuh"
 
@@ -13,35 +14,53 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const CudaOptions& options, const cudaDeviceProp& properties, CudaStream stream,
-              std::unique_ptr<CudaMemory> memory)
+              std::unique_ptr<CudaMemory> memory, DeviceBytes weights)
       : options_(options),
         name_(absl::StrCat("cuda:", options.ordinal, " (", properties.name, ")")),
         stream_(std::move(stream)),
         queue_{stream_.get(), properties.major >= 9},
-        memory_(std::move(memory)) {}
+        memory_(std::move(memory)),
+        weights_(std::move(weights)) {}
 
   std::string name() const override { return name_; }
   Memory& memory() override { return *memory_; }
 
   absl::Status Run(std::span<Work* const> steps) override {
     DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
-    KernelProbe* probe = options_.probe;
     DRAFTD_RETURN_IF_ERROR(batch_.Upload(steps, queue_.stream));
-    if (probe != nullptr) DRAFTD_RETURN_IF_ERROR(probe->BeforeKernels(queue_.stream));
-    DRAFTD_RETURN_IF_ERROR(batch_.LaunchKernels(queue_));
-    if (probe != nullptr) DRAFTD_RETURN_IF_ERROR(probe->AfterKernels(queue_.stream));
+    const auto* weights = reinterpret_cast<const blend::Weights*>(weights_.get());
+    DRAFTD_RETURN_IF_ERROR(Probed(options_.batch_probe, queue_.stream,
+                                  [&] { return batch_.LaunchKernels(queue_, weights); }));
     DRAFTD_RETURN_IF_ERROR(batch_.Download(queue_.stream));
     DRAFTD_CUDA_TRY(cudaStreamSynchronize(queue_.stream));
     batch_.Scatter(steps);
     return absl::OkStatus();
   }
 
+  absl::Status BuildIndex(const blend::SourceView& source) override {
+    DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
+    const cudaStream_t stream = memory_->side_stream();
+    DRAFTD_RETURN_IF_ERROR(Probed(options_.build_probe, stream,
+                                  [&] { return blend::LaunchBuildIndex({stream}, source); }));
+    DRAFTD_CUDA_TRY(cudaStreamSynchronize(stream));
+    return absl::OkStatus();
+  }
+
  private:
+  template <typename LaunchKernels>
+  static absl::Status Probed(KernelProbe* probe, cudaStream_t stream, LaunchKernels launch) {
+    if (probe == nullptr) return launch();
+    DRAFTD_RETURN_IF_ERROR(probe->BeforeKernels(stream));
+    DRAFTD_RETURN_IF_ERROR(launch());
+    return probe->AfterKernels(stream);
+  }
+
   const CudaOptions options_;
   const std::string name_;
   const CudaStream stream_;
   const LaunchQueue queue_;
   const std::unique_ptr<CudaMemory> memory_;
+  const DeviceBytes weights_;
   CudaBatch batch_;
 };
 
@@ -57,7 +76,8 @@ absl::Status TryLaunch(Backend& backend) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& options) {
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& options,
+                                                         const blend::Weights& weights) {
   int count = 0;
   DRAFTD_CUDA_TRY(cudaGetDeviceCount(&count));
   if (options.ordinal >= count) {
@@ -73,8 +93,11 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& opti
   DRAFTD_CUDA_TRY(cudaSetDevice(options.ordinal));
   DRAFTD_ASSIGN_OR_RETURN(CudaStream stream, MakeStream(StreamPriority::kHighest));
   DRAFTD_ASSIGN_OR_RETURN(auto memory, CudaMemory::Create(options.ordinal, stream.get()));
-  std::unique_ptr<Backend> backend =
-      std::make_unique<CudaBackend>(options, properties, std::move(stream), std::move(memory));
+  DRAFTD_ASSIGN_OR_RETURN(DeviceBytes device_weights, AllocateDevice(sizeof(weights)));
+  DRAFTD_CUDA_TRY(cudaMemcpyAsync(device_weights.get(), &weights, sizeof(weights),
+                                  cudaMemcpyHostToDevice, stream.get()));
+  std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(
+      options, properties, std::move(stream), std::move(memory), std::move(device_weights));
   DRAFTD_RETURN_IF_ERROR(TryLaunch(*backend));
   return backend;
 }

@@ -10,7 +10,8 @@ struct CUstream_st;
 
 namespace draftd {
 
-// Lets a benchmark put its own work on the stream, just around a batch's kernels.
+// Lets a benchmark put its own work on the stream, just around the kernels of a batch or of an
+// index build.
 class KernelProbe {
  public:
   virtual ~KernelProbe() = default;
@@ -20,10 +21,13 @@ class KernelProbe {
 
 struct CudaOptions {
   int ordinal = 0;
-  KernelProbe* probe = nullptr;  // Not owned.
+  // Not owned.
+  KernelProbe* batch_probe = nullptr;
+  KernelProbe* build_probe = nullptr;
 };
 
 // Fails if there is no driver, no such GPU, or one older than compute capability 8.0.
-absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& options);
+absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(
+    const CudaOptions& options, const blend::Weights& weights = blend::DefaultWeights());
 
 }  // namespace draftd

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "kernels/automaton/step_cuda.cuh"
+#include "kernels/blend/step_cuda.cuh"
+#include "kernels/budget/likeliest_cuda.cuh"
 #include "kernels/budget/threshold_cuda.cuh"
 
 namespace draftd {
@@ -11,26 +13,30 @@ void CudaBatch::Offsets::Skip(const Work& work) {
   row += static_cast<int32_t>(work.rows.size());
   payload += static_cast<int32_t>(work.payload.size());
   draft += static_cast<int32_t>(work.drafts.size());
+  feed += static_cast<int32_t>(work.feeds.size());
 }
 
 absl::Status CudaBatch::Upload(std::span<Work* const> steps, cudaStream_t stream) {
-  const Offsets sizes = Survey(steps);
-  row_count_ = sizes.row;
+  sizes_ = Survey(steps);
   staging_.Reset();
-  rows_ = staging_.Add<Row>(sizes.row);
-  payload_ = staging_.Add<Token>(sizes.payload);
+  rows_ = staging_.Add<Row>(sizes_.row);
+  payload_ = staging_.Add<Token>(sizes_.payload);
   staged_tiles_ = staging_.Add<ngram::Tile>(tiles_.size());
-  scores_ = staging_.Add<ngram::Score>(any_scan_ ? sizes.row : 0);
+  scores_ = staging_.Add<ngram::Score>(any_scan_ ? sizes_.row : 0);
   staged_thresholds_ = staging_.Add<budget::Quota>(thresholds_.size());
-  outcomes_ = staging_.Add<Outcome>(sizes.row);
-  drafts_ = staging_.Add<Token>(sizes.draft);
+  staged_budgets_ = staging_.Add<budget::Quota>(budgets_.size());
+  feeds_ = staging_.Add<blend::Feed>(sizes_.feed);
+  outcomes_ = staging_.Add<Outcome>(sizes_.row);
+  drafts_ = staging_.Add<Token>(sizes_.draft);
+  nodes_ = staging_.Add<blend::Node>(any_blend_ ? sizes_.draft : 0);
   DRAFTD_RETURN_IF_ERROR(staging_.Allocate());
   Gather(steps);
   return staging_.CopyUpTo(drafts_.offset, stream);
 }
 
 CudaBatch::Offsets CudaBatch::Survey(std::span<Work* const> steps) {
-  any_automaton_ = any_scan_ = false;
+  any_automaton_ = any_scan_ = any_blend_ = false;
+  budgets_.clear();
   tiles_.clear();
   thresholds_.clear();
   Offsets at;
@@ -38,9 +44,11 @@ CudaBatch::Offsets CudaBatch::Survey(std::span<Work* const> steps) {
     int32_t index = at.row;
     for (const Row& row : work->rows) {
       any_automaton_ |= row.index == IndexKind::kAutomaton;
+      any_blend_ |= row.index == IndexKind::kBlend;
       any_scan_ |= ngram::IsScanRow(row);
       ngram::AppendTiles(row, index++, tiles_);
     }
+    if (work->likeliest_tokens) budgets_.push_back({at.row, index, *work->likeliest_tokens});
     if (work->threshold_tokens) thresholds_.push_back({at.row, index, *work->threshold_tokens});
     at.Skip(*work);
   }
@@ -56,23 +64,31 @@ void CudaBatch::Gather(std::span<Work* const> steps) {
       return row;
     });
     std::ranges::copy(work->payload, staging_.host(payload_) + at.payload);
+    std::ranges::copy(work->feeds, staging_.host(feeds_) + at.feed);
     std::ranges::copy(work->outcomes, staging_.host(outcomes_) + at.row);
     at.Skip(*work);
   }
   std::ranges::copy(tiles_, staging_.host(staged_tiles_));
+  std::ranges::copy(budgets_, staging_.host(staged_budgets_));
   std::ranges::copy(thresholds_, staging_.host(staged_thresholds_));
-  if (any_scan_) std::fill_n(staging_.host(scores_), row_count_, 0);
+  if (any_scan_) std::fill_n(staging_.host(scores_), sizes_.row, 0);
 }
 
-absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue) const {
-  const BatchView batch = {staging_.device(rows_), staging_.device(outcomes_),
-                           staging_.device(payload_), staging_.device(drafts_), row_count_};
+absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue,
+                                      const blend::Weights* weights) const {
+  const BatchView batch = {staging_.device(rows_),    staging_.device(outcomes_),
+                           staging_.device(payload_), staging_.device(drafts_),
+                           staging_.device(nodes_),   sizes_.row};
   if (any_automaton_) DRAFTD_RETURN_IF_ERROR(automaton::LaunchStep(queue, batch));
   if (any_scan_) {
     DRAFTD_RETURN_IF_ERROR(
         ngram::LaunchScan(queue, {batch, staging_.device(staged_tiles_),
                                   static_cast<int32_t>(tiles_.size()), staging_.device(scores_)}));
   }
+  if (any_blend_) DRAFTD_RETURN_IF_ERROR(blend::LaunchStep(queue, batch, weights));
+  DRAFTD_RETURN_IF_ERROR(blend::LaunchFeeds(queue, staging_.device(feeds_), sizes_.feed));
+  DRAFTD_RETURN_IF_ERROR(budget::LaunchKeepLikeliest(queue, batch, staging_.device(staged_budgets_),
+                                                     static_cast<int32_t>(budgets_.size())));
   return budget::LaunchThreshold(queue, batch, staging_.device(staged_thresholds_),
                                  static_cast<int32_t>(thresholds_.size()));
 }
@@ -86,6 +102,8 @@ void CudaBatch::Scatter(std::span<Work* const> steps) const {
   for (Work* work : steps) {
     std::copy_n(staging_.host(outcomes_) + at.row, work->outcomes.size(), work->outcomes.begin());
     std::copy_n(staging_.host(drafts_) + at.draft, work->drafts.size(), work->drafts.begin());
+    if (any_blend_)
+      std::copy_n(staging_.host(nodes_) + at.draft, work->nodes.size(), work->nodes.begin());
     at.Skip(*work);
   }
 }

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "kernels/blend/scorer.h"
 #include "kernels/budget/threshold.h"
 #include "kernels/common/launch.cuh"
 #include "kernels/device/staging.cuh"
@@ -18,7 +19,7 @@ class CudaBatch {
   // Merges the steps and starts their copy to the device.
   absl::Status Upload(std::span<Work* const> steps, cudaStream_t stream);
   // Launches only the kernels that some row needs.
-  absl::Status LaunchKernels(const LaunchQueue& queue) const;
+  absl::Status LaunchKernels(const LaunchQueue& queue, const blend::Weights* weights) const;
   absl::Status Download(cudaStream_t stream) const;
   // Hands each step its results. The stream must have finished.
   void Scatter(std::span<Work* const> steps) const;
@@ -30,15 +31,18 @@ class CudaBatch {
     int32_t row = 0;
     int32_t payload = 0;
     int32_t draft = 0;
+    int32_t feed = 0;
   };
 
   Offsets Survey(std::span<Work* const> steps);
   void Gather(std::span<Work* const> steps);
 
-  int32_t row_count_ = 0;
+  Offsets sizes_;
   bool any_automaton_ = false;
   bool any_scan_ = false;
+  bool any_blend_ = false;
   std::vector<ngram::Tile> tiles_;
+  std::vector<budget::Quota> budgets_;
   std::vector<budget::Quota> thresholds_;
 
   Staging staging_;
@@ -47,8 +51,11 @@ class CudaBatch {
   Staging::Array<ngram::Tile> staged_tiles_ = {};
   Staging::Array<ngram::Score> scores_ = {};
   Staging::Array<budget::Quota> staged_thresholds_ = {};
+  Staging::Array<budget::Quota> staged_budgets_ = {};
+  Staging::Array<blend::Feed> feeds_ = {};
   Staging::Array<Outcome> outcomes_ = {};
   Staging::Array<Token> drafts_ = {};
+  Staging::Array<blend::Node> nodes_ = {};
 };
 
 }  // namespace draftd

@@ -18,6 +18,9 @@ class CudaMemory final : public Memory {
   absl::StatusOr<void*> Upload(std::span<const std::byte> contents, size_t bytes) override;
   void Free(void* block) override;
 
+  // Where uploads run, at a lower priority than the batches.
+  cudaStream_t side_stream() const { return side_stream_.get(); }
+
  private:
   CudaMemory(int ordinal, cudaStream_t batch_stream, CudaStream side_stream, CudaPool pool);
 

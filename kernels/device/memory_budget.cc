@@ -23,14 +23,17 @@ void MemoryBudget::Charge::Release() {
 }
 
 absl::StatusOr<MemoryBudget::Charge> MemoryBudget::Take(size_t bytes, Purpose purpose) {
-  const size_t limit =
-      purpose == Purpose::kNewWork ? limit_bytes_ - limit_bytes_ / 8 : limit_bytes_;
+  // By purpose: the eighths of the budget that it must leave free, and its name.
+  constexpr std::pair<size_t, const char*> kPurposes[] = {
+      {0, ""}, {1, " open to new requests"}, {2, " open to corpora"}};
+  const auto [eighths, name] = kPurposes[static_cast<int>(purpose)];
+  const size_t limit = limit_bytes_ - limit_bytes_ / 8 * eighths;
   size_t used = used_bytes();
   do {
     if (bytes > limit || used > limit - bytes) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "the memory budget has no room for ", bytes, " more bytes: ", used, " are in use, of ",
-          limit, purpose == Purpose::kNewWork ? " open to new work" : ""));
+      return absl::ResourceExhaustedError(absl::StrCat("the memory budget has no room for ", bytes,
+                                                       " more bytes: ", used, " are in use, of ",
+                                                       limit, name));
     }
   } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
   return Charge(this, bytes);

@@ -35,7 +35,8 @@ class MemoryBudget {
 
   // New work is refused while an eighth of the budget is still free, so that live requests can
   // grow.
-  enum class Purpose { kNewWork, kLiveWork };
+  // Corpora stop growing while a quarter is free, so that they never shut requests out.
+  enum class Purpose { kLiveWork, kNewWork, kCorpus };
 
   explicit MemoryBudget(size_t limit_bytes) : limit_bytes_(limit_bytes) {}
 

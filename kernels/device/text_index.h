@@ -19,6 +19,8 @@ class TextIndex {
   // How many tokens of the text it covers.
   virtual int32_t indexed() const = 0;
   virtual size_t bytes() const = 0;
+  // Whether it would work better if it were built again for its present text.
+  virtual bool outgrown() const { return false; }
 
   // Makes room for a batch to extend it to `length` tokens.
   virtual absl::Status Reserve(int32_t length) = 0;

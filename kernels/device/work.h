@@ -17,19 +17,27 @@ struct Work {
     outcomes.clear();
     payload.clear();
     drafts.clear();
+    nodes.clear();
+    feeds.clear();
+    likeliest_tokens.reset();
     threshold_tokens.reset();
   }
 
   BatchView view() {
-    return {rows.data(), outcomes.data(), payload.data(), drafts.data(),
-            static_cast<int32_t>(rows.size())};
+    return {rows.data(),   outcomes.data(), payload.data(),
+            drafts.data(), nodes.data(),    static_cast<int32_t>(rows.size())};
   }
 
   std::vector<Row> rows;
   std::vector<Outcome> outcomes;  // One per row.
   std::vector<Token> payload;
   std::vector<Token> drafts;
-  // The most draft tokens in all rows together, given out in row order.
+  std::vector<blend::Node> nodes;  // As many as drafts, or none if no row is blend's.
+  // Applied after all the drafts of the batch, whichever step they are in.
+  std::vector<blend::Feed> feeds;
+  // The most tokens in all blend drafts together, given to the likeliest.
+  std::optional<int32_t> likeliest_tokens;
+  // After that, the most draft tokens in all rows together, given out in row order.
   std::optional<int32_t> threshold_tokens;
 };
 

@@ -8,25 +8,61 @@ namespace {
 // In units of about one token stored. A step that exceeds it runs alone.
 constexpr int64_t kBatchCost = 1 << 18;
 
+// Corpus lines that a batch may store, beyond one for each of its rows.
+constexpr size_t kFeedLines = 128;
+
 int64_t CostOf(const Work& work) {
   constexpr int64_t kRowCost = 32;
+  constexpr int64_t kQueryCost = 8;
   constexpr int64_t kScannedTokensPerUnit = 64;
   auto cost = static_cast<int64_t>(work.payload.size());
   for (const Row& row : work.rows) {
     cost += kRowCost + (ngram::DraftsByScan(row) ? row.length / kScannedTokensPerUnit : 0);
+    if (row.drafter == Drafter::kBlend) cost += kQueryCost * row.max_draft;
   }
   return cost;
 }
 
 }  // namespace
 
-absl::Status Batcher::Run(Work& work) {
-  Waiter waiter{.work = &work, .cost = CostOf(work)};
-  if (AwaitTurn(waiter)) {
-    batches_.fetch_add(1, std::memory_order_relaxed);
-    Finish(backend_.Run(batch_));
-  }
+absl::Status Batcher::Run(Work& work, std::span<const CorpusUse> uses) {
+  Waiter waiter{.work = &work, .uses = uses, .cost = CostOf(work)};
+  if (AwaitTurn(waiter)) Finish(RunBatch());
   return waiter.status;
+}
+
+absl::Status Batcher::Flush(const std::shared_ptr<Corpus>& corpus) {
+  const CorpusUse uses[] = {{corpus}};
+  Work work;
+  for (const uint64_t end = corpus->end(); !corpus->Shows(end);) {
+    DRAFTD_RETURN_IF_ERROR(corpus->AwaitBuild());
+    DRAFTD_RETURN_IF_ERROR(Run(work, uses));
+  }
+  return absl::OkStatus();
+}
+
+// Corpora are bound here, by one thread and in row order, so that all rows see the same text.
+absl::Status Batcher::RunBatch() {
+  corpus_batch_.number = batches_.fetch_add(1, std::memory_order_relaxed) + 1;
+  corpus_batch_.feed_allowance = kFeedLines;
+  corpus_batch_.work.Clear();
+  steps_.clear();
+  for (const Waiter* member : members_) {
+    steps_.push_back(member->work);
+    corpus_batch_.feed_allowance += member->work->rows.size();
+    for (const CorpusUse& use : member->uses) {
+      const blend::SourceView view = use.corpus->Bind(corpus_batch_);
+      if (use.row != CorpusUse::kNoRow) member->work->rows[use.row].blend.corpus = view;
+    }
+  }
+  steps_.push_back(&corpus_batch_.work);
+  absl::Status status = backend_.Run(steps_);
+  corpus_batch_.rings.clear();
+  if (status.ok() || corpus_batch_.work.feeds.empty()) return status;
+  for (const Waiter* member : members_) {
+    for (const CorpusUse& use : member->uses) use.corpus->Discard();
+  }
+  return status;
 }
 
 size_t Batcher::queue_length() const {
@@ -39,19 +75,19 @@ bool Batcher::AwaitTurn(Waiter& waiter) {
   queue_.push_back(&waiter);
   while (!waiter.done && queue_.front() != &waiter) waiter.wake.Wait(mutex_);
   if (waiter.done) return false;
-  batch_.clear();
+  members_.clear();
   int64_t cost = 0;
   for (const Waiter* next : queue_) {
     cost += next->cost;
-    if (cost > kBatchCost && !batch_.empty()) break;
-    batch_.push_back(next->work);
+    if (cost > kBatchCost && !members_.empty()) break;
+    members_.push_back(next);
   }
   return true;
 }
 
 void Batcher::Finish(const absl::Status& status) {
   const MutexLock lock(mutex_);
-  const auto end = queue_.begin() + std::ssize(batch_);
+  const auto end = queue_.begin() + std::ssize(members_);
   // The next batch starts first: it is the longer wait.
   if (end != queue_.end()) (*end)->wake.NotifyOne();
   for (auto waiter = queue_.begin(); waiter != end; ++waiter) {

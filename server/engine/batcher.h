@@ -3,12 +3,23 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <vector>
 
 #include "base/mutex.h"
 #include "kernels/device/backend.h"
+#include "server/engine/corpus/corpus.h"
 
 namespace draftd {
+
+// A corpus that a step drafts from or has published to.
+struct CorpusUse {
+  static constexpr int32_t kNoRow = -1;
+
+  std::shared_ptr<Corpus> corpus;
+  int32_t row = kNoRow;  // The row that drafts from it.
+};
 
 // Thread-safe. There is no timer and no thread: the caller at the head of the queue runs one batch
 // for itself and whoever is waiting behind it, so a lone client never pays for a hand-off.
@@ -17,7 +28,11 @@ class Batcher {
   explicit Batcher(Backend& backend) : backend_(backend) {}
 
   // Returns when `work` has its results. An error is the back end's, and hits the whole batch.
-  absl::Status Run(Work& work);
+  absl::Status Run(Work& work, std::span<const CorpusUse> uses = {});
+
+  // Returns when later batches will see all that the corpus holds now. It takes as many turns as
+  // that needs, so other clients' steps go on between them.
+  absl::Status Flush(const std::shared_ptr<Corpus>& corpus);
 
   uint64_t batches() const { return batches_.load(std::memory_order_relaxed); }
   // The callers inside Run.
@@ -26,21 +41,26 @@ class Batcher {
  private:
   struct Waiter {
     Work* work;
+    std::span<const CorpusUse> uses;
     int64_t cost;
     bool done = false;
     absl::Status status;
     CondVar wake;
   };
 
-  // Waits for the waiter's turn and fills batch_; or returns false if another ran its work.
+  // Waits for the waiter's turn and fills members_; or returns false if another ran its work.
   bool AwaitTurn(Waiter& waiter);
+  absl::Status RunBatch();
   void Finish(const absl::Status& status);
 
   Backend& backend_;
   std::atomic<uint64_t> batches_ = 0;
   mutable Mutex mutex_;
   std::vector<Waiter*> queue_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Work*> batch_;  // Belongs to the caller at the head of the queue.
+  // These belong to the caller at the head of the queue.
+  std::vector<const Waiter*> members_;
+  std::vector<Work*> steps_;
+  CorpusBatch corpus_batch_;
 };
 
 }  // namespace draftd

@@ -77,6 +77,11 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
   for (Entry* entry : changed_) {
     if (entry->planned_in != step_count_) plan_.AddRow(entry->request, {});
   }
+  for (const RequestId id : step.closes) {
+    if (const auto found = requests_.find(id); found != requests_.end())
+      plan_.Publish(found->second.request, /*closing=*/true);
+  }
+  for (Entry* entry : changed_) plan_.Publish(entry->request, /*closing=*/false);
 
   plan_.Run(resources_.batcher, step);
   plan_.WriteDrafts(drafts.ids.size(), output);

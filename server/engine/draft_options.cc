@@ -21,7 +21,20 @@ absl::Status CheckDraftOptions(const DraftOptions& options) {
   if (options.split_prompt && options.policy != Policy::kNgram) {
     return absl::InvalidArgumentError("split_prompt needs the ngram policy");
   }
-  return absl::OkStatus();
+  if (options.tree && options.policy != Policy::kBlend) {
+    return absl::InvalidArgumentError("tree needs the blend policy");
+  }
+  return CheckDraftCost(options.draft_cost);
+}
+
+absl::Status CheckDraftCost(float draft_cost) {
+  if (draft_cost >= 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("draft_cost is ", draft_cost, ", and must be 0 or more"));
+}
+
+absl::Status CheckVocabSize(int64_t vocab_size) {
+  return CheckRange("vocab_size", vocab_size, 1, kMaxVocabSize);
 }
 
 absl::Status CheckTokens(std::span<const Token> tokens, int64_t vocab_size, const char* what) {

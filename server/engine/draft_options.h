@@ -9,7 +9,10 @@
 
 namespace draftd {
 
-enum class Policy { kUnknown, kNgram, kAutomaton };
+enum class Policy { kUnknown, kNgram, kAutomaton, kBlend };
+
+// When a request adds its output to its corpus.
+enum class Publish { kNever, kRunning, kClose, kUnknown };
 
 // The most stop and banned tokens of one request, together.
 inline constexpr int32_t kMaxForbiddenTokens = 1024;
@@ -19,15 +22,20 @@ inline constexpr int64_t kMaxVocabSize = int64_t{1} << 31;
 
 // proto/draftd/v1/draftd.proto gives the meaning of each field.
 struct DraftOptions {
-  Policy policy = Policy::kAutomaton;
+  Policy policy = Policy::kBlend;
   int32_t max_draft = 8;
   int32_t min_ngram = 1;
   int32_t max_ngram = 0;  // 0: the longest that the policy can find.
   bool split_prompt = false;
+  bool tree = false;
+  float draft_cost = 0;
 };
 
 // INVALID_ARGUMENT, naming the fields at fault and their values.
 absl::Status CheckDraftOptions(const DraftOptions& options);
+
+absl::Status CheckDraftCost(float draft_cost);
+absl::Status CheckVocabSize(int64_t vocab_size);
 
 // INVALID_ARGUMENT if a token is outside [0, vocab_size). The message gives the place, and never
 // the token, since errors end up in logs.

@@ -18,6 +18,11 @@ absl::Status CheckOptions(const EngineOptions& options) {
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_client_requests", limits.client_requests, 1, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_clients", limits.clients, 1, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("lease_seconds", limits.lease.count(), 1, kAny));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_corpora", limits.corpora, 0, kAny));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("corpus_idle_seconds", limits.corpus_idle.count(), 0, kAny));
+  // At most 2^30 tokens, which leaves positions as much again to rise before a rebuild.
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_corpus_bytes", static_cast<int64_t>(limits.corpus_bytes),
+                                    32 << 10, kCorpusBytesPerToken << 30));
   return CheckRange("index_threads", options.index_threads, 1, 256);
 }
 
@@ -30,7 +35,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> 
 }
 
 Engine::Engine(std::unique_ptr<Backend> backend, const EngineOptions& options)
-    : resources_(std::move(backend), options.limits, options.hash_seed, options.index_threads),
+    : clock_(options.clock),
+      resources_(std::move(backend), options.limits, options.hash_seed, options.index_threads),
       clients_(resources_, options.clock) {}
 
 absl::Status Engine::Step(const StepInput& step, StepOutput& output) {

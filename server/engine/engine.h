@@ -59,12 +59,17 @@ class Engine {
   // The owner calls it now and then.
   size_t ExpireLeases() { return clients_.ExpireLeases(); }
 
+  // The same for corpora that have been idle too long.
+  size_t ExpireCorpora() { return corpora().ExpireIdle(clock_()); }
+
+  CorpusStore& corpora() { return resources_.corpora; }
   const Limits& limits() const { return resources_.limits; }
   std::string device() const { return resources_.backend->name(); }
 
  private:
   Engine(std::unique_ptr<Backend> backend, const EngineOptions& options);
 
+  const Clock clock_;
   Resources resources_;
   ClientTable clients_;
   std::atomic<uint64_t> steps_ = 0;

@@ -13,12 +13,15 @@ inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr int32_t kMaxRequestTokens = 4'000'000;
 
 struct Limits {
-  size_t memory_bytes = size_t{4} << 30;
+  size_t memory_bytes = size_t{8} << 30;
   int32_t request_tokens = 1 << 21;  // In a history, and again in a hint.
   int32_t step_rows = 16384;         // In each section of a step.
   int32_t client_requests = 65536;
   int32_t clients = 4096;
   std::chrono::seconds lease{60};
+  size_t corpus_bytes = size_t{3} << 30;  // Of each one.
+  int32_t corpora = 65536;
+  std::chrono::seconds corpus_idle{0};  // 0: for ever.
 };
 
 }  // namespace draftd

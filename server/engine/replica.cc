@@ -1,11 +1,13 @@
 #include "server/engine/replica.h"
 
 #include "kernels/automaton/automaton.h"
+#include "kernels/blend/history_index.h"
 
 namespace draftd {
 namespace {
 
 std::unique_ptr<TextIndex> EmptyIndex(const ReplicaSpec& spec) {
+  if (spec.policy == Policy::kBlend) return std::make_unique<blend::HistoryIndex>(spec.heap);
   if (spec.policy != Policy::kAutomaton) return nullptr;
   return std::make_unique<automaton::Automaton>(spec.heap, spec.hash_seed);
 }
@@ -15,7 +17,8 @@ std::unique_ptr<TextIndex> EmptyIndex(const ReplicaSpec& spec) {
 int32_t ReplicaSpec::batch_tokens() const { return policy == Policy::kAutomaton ? 64 : 1024; }
 
 size_t ReplicaSpec::EstimateBytes(size_t text_length) const {
-  return WithHeadroom(text_length) * (policy == Policy::kAutomaton ? 48 : sizeof(Token));
+  const size_t index_bytes = policy == Policy::kAutomaton ? 44 : policy == Policy::kBlend ? 14 : 0;
+  return WithHeadroom(text_length) * (sizeof(Token) + index_bytes);
 }
 
 Replica::Replica(const ReplicaSpec& spec)
@@ -29,6 +32,10 @@ absl::StatusOr<Replica> Replica::Build(const ReplicaSpec& spec, std::span<const 
   if (spec.policy == Policy::kAutomaton) {
     DRAFTD_ASSIGN_OR_RETURN(replica.index_,
                             automaton::Automaton::Build(spec.heap, spec.hash_seed, text));
+  } else if (spec.policy == Policy::kBlend) {
+    DRAFTD_ASSIGN_OR_RETURN(
+        replica.index_, blend::HistoryIndex::Build(*spec.backend, spec.heap, replica.text_.data(),
+                                                   replica.stored_));
   }
   return replica;
 }

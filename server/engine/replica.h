@@ -20,6 +20,7 @@ struct ReplicaSpec {
   size_t EstimateBytes(size_t text_length) const;
 
   Policy policy;
+  Backend* backend;
   Heap heap;
   uint32_t hash_seed;
 };
@@ -35,6 +36,7 @@ class Replica {
 
   // How many tokens are both stored and indexed.
   int32_t synced() const { return index_ ? index_->indexed() : stored_; }
+  bool outgrown() const { return index_ && index_->outgrown(); }
   size_t bytes() const { return text_.bytes() + (index_ ? index_->bytes() : 0); }
 
   // An index cannot forget tokens, so it starts again from nothing.

@@ -21,18 +21,26 @@ absl::StatusOr<Replicator> Replicator::Clone() const {
 }
 
 absl::StatusOr<bool> Replicator::Prepare(const History& history, int32_t& allowance) {
-  if (build_) {
-    if (!build_->done()) return false;
-    DRAFTD_RETURN_IF_ERROR(TakeBuild());
+  const int32_t max_lag = std::max(kDecodeLag, std::min(spec_.batch_tokens(), allowance));
+  // A build that the text has left far behind must not displace a replica that has kept up.
+  const bool built = build_ && build_->done();
+  if (built && history.text_length() - build_length_ > max_lag) {
+    build_ = nullptr;
+  } else if (built) {
+    const absl::Status taken = TakeBuild();
+    // Lack of memory is reported below, if it leaves the request with no replica.
+    if (!absl::IsResourceExhausted(taken)) DRAFTD_RETURN_IF_ERROR(taken);
   }
   const int32_t lag = history.text_length() - replica_.synced();
-  if (lag <= kDecodeLag) return true;
-  if (lag <= std::min(spec_.batch_tokens(), allowance)) {
-    allowance -= lag;
-    return true;
+  if (lag > max_lag) {
+    if (build_) return false;
+    Discard();
+    DRAFTD_RETURN_IF_ERROR(StartBuild(history));
+    return false;
   }
-  DRAFTD_RETURN_IF_ERROR(StartBuild(history));
-  return false;
+  if (lag > kDecodeLag) allowance -= lag;
+  if (!build_ && replica_.outgrown()) StartBuild(history).IgnoreError();
+  return true;
 }
 
 void Replicator::AwaitBuild() {
@@ -45,7 +53,6 @@ void Replicator::Truncate(int32_t text_length) {
 }
 
 absl::Status Replicator::StartBuild(const History& history) {
-  Discard();
   const std::span<const Token> text = history.text();
   struct Input {
     MemoryBudget::Charge reservation;
@@ -66,14 +73,14 @@ absl::Status Replicator::StartBuild(const History& history) {
 
 absl::Status Replicator::TakeBuild() {
   const auto build = std::exchange(build_, nullptr);
-  absl::StatusOr<Replica>& built = build->result();
-  if (!built.ok()) {
-    if (absl::IsResourceExhausted(built.status())) estimate_factor_ *= 2;
-    return built.status();
-  }
-  estimate_factor_ = 1;
+  absl::StatusOr<Replica>& shared = build->result();
   // Forks share a build. The last of them to come gets the original.
-  DRAFTD_ASSIGN_OR_RETURN(replica_, build.use_count() == 1 ? std::move(built) : built->Clone());
+  absl::StatusOr<Replica> built = !shared.ok()             ? shared.status()
+                                  : build.use_count() == 1 ? std::move(shared)
+                                                           : shared->Clone();
+  if (absl::IsResourceExhausted(built.status())) estimate_factor_ *= 2;
+  DRAFTD_ASSIGN_OR_RETURN(replica_, std::move(built));
+  estimate_factor_ = 1;
   return absl::OkStatus();
 }
 

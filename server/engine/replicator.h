@@ -10,7 +10,8 @@
 namespace draftd {
 
 // A short lag is left to the next batch. For a long one (a prompt, a truncated index) a new replica
-// is built on the indexer from a copy of the text, and takes over when it is done. Not thread-safe.
+// is built on the indexer from a copy of the text, and takes over when it is done. An outgrown
+// index is replaced the same way, and serves until then. Not thread-safe.
 class Replicator {
  public:
   Replicator(const ReplicaSpec& spec, Indexer& indexer)
@@ -24,6 +25,7 @@ class Replicator {
   // After an error it can be called again.
   absl::StatusOr<bool> Prepare(const History& history, int32_t& allowance);
 
+  bool building() const { return build_ != nullptr; }
   // Returns when Prepare has no build to wait for.
   void AwaitBuild();
 

@@ -10,7 +10,7 @@ namespace draftd {
 namespace {
 
 ReplicaSpec SpecFor(Resources& resources, Policy policy) {
-  return {policy, resources.backend_heap(), resources.hash_seed};
+  return {policy, resources.backend.get(), resources.backend_heap(), resources.hash_seed};
 }
 
 absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
@@ -19,9 +19,22 @@ absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
       absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
 }
 
+absl::Status CheckSharing(const Open& open) {
+  if (open.publish == Publish::kUnknown)
+    return absl::InvalidArgumentError("this daemon does not know that value of publish");
+  if (open.corpus.name.empty()) {
+    return open.publish == Publish::kNever ? absl::OkStatus()
+                                           : absl::InvalidArgumentError("publish needs a corpus");
+  }
+  return open.options.policy == Policy::kBlend
+             ? absl::OkStatus()
+             : absl::InvalidArgumentError("a corpus needs the blend policy");
+}
+
 absl::Status CheckOpen(const Open& open, const Limits& limits) {
   DRAFTD_RETURN_IF_ERROR(CheckDraftOptions(open.options));
-  DRAFTD_RETURN_IF_ERROR(CheckRange("vocab_size", open.vocab_size, 1, kMaxVocabSize));
+  DRAFTD_RETURN_IF_ERROR(CheckVocabSize(open.vocab_size));
+  DRAFTD_RETURN_IF_ERROR(CheckSharing(open));
   DRAFTD_RETURN_IF_ERROR(CheckLength("the history", open.tokens.size(), limits.request_tokens));
   DRAFTD_RETURN_IF_ERROR(CheckLength("the hint", open.hint.size(), limits.request_tokens));
   DRAFTD_RETURN_IF_ERROR(CheckLength("stop_tokens and banned_tokens together",
@@ -70,6 +83,9 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
                   std::move(history),
                   Replicator(SpecFor(resources, open.options.policy), resources.indexer));
   request.admission_ = std::move(admission);
+  if (open.options.policy == Policy::kBlend) {
+    DRAFTD_ASSIGN_OR_RETURN(request.blend_, BlendState::Create(resources, open));
+  }
   return request;
 }
 
@@ -86,6 +102,9 @@ absl::StatusOr<Request> Request::Fork() {
   Request fork(*resources_, options_, vocab_size_, forbidden_, std::move(history),
                std::move(replicator));
   fork.admission_ = std::move(admission);
+  if (blend_) {
+    DRAFTD_ASSIGN_OR_RETURN(fork.blend_, blend_->Fork(history_.length()));
+  }
   return fork;
 }
 
@@ -112,6 +131,7 @@ absl::Status Request::Truncate(int32_t length) {
     return absl::OutOfRangeError(absl::StrCat("cannot truncate to ", length, ": the history has ",
                                               history_.length(), " tokens"));
   }
+  if (blend_ && length < history_.length()) blend_->Truncate(length);
   history_.Truncate(length);
   replicator_.Truncate(history_.text_length());
   return absl::OkStatus();
@@ -128,12 +148,15 @@ absl::StatusOr<DraftCall> Request::PlanDraft(const StepInput::Drafts& drafts, si
   }
   DRAFTD_RETURN_IF_ERROR(CheckLength("the provisional draft", provisional.size(), kMaxDraftTokens));
   DRAFTD_RETURN_IF_ERROR(CheckTokens(provisional, vocab_size_, "provisional_tokens"));
-  return DraftCall{std::max(0, room - static_cast<int32_t>(provisional.size())), provisional};
+  const float cost = drafts.draft_cost.empty() ? options_.draft_cost : drafts.draft_cost[row];
+  DRAFTD_RETURN_IF_ERROR(CheckDraftCost(cost));
+  return DraftCall{std::max(0, room - static_cast<int32_t>(provisional.size())), provisional, cost};
 }
 
 Drafter Request::DrafterFor(const DraftCall& call) const {
   if (call.max_draft == 0 || history_.length() + call.provisional.size() == 0)
     return Drafter::kNone;
+  if (blend_) return Drafter::kBlend;
   if (options_.split_prompt) return Drafter::kSplitScan;
   // An automaton cannot take tokens back, so it is never shown provisional ones.
   const bool scan = options_.policy == Policy::kNgram || !call.provisional.empty();
@@ -158,22 +181,46 @@ absl::Status Request::FillRow(const DraftCall& call, int32_t& allowance, Work& w
              .max_draft = call.max_draft,
              .min_match = options_.min_ngram,
              .max_match = options_.max_ngram,
-             .drafter = DrafterFor(call)};
+             .drafter = DrafterFor(call),
+             .blend = {.max_token = static_cast<Token>(vocab_size_ - 1), .tree = options_.tree}};
   DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, work.outcomes.back()));
+  if (row.drafter == Drafter::kBlend) {
+    DRAFTD_RETURN_IF_ERROR(blend_->Bind(history_, call.provisional, call.draft_cost, row));
+  }
   for (const auto part : {history_.text().subspan(row.stored), call.provisional,
                           std::span<const Token>(forbidden_)}) {
     work.payload.insert(work.payload.end(), part.begin(), part.end());
   }
   work.drafts.resize(work.drafts.size() + call.max_draft);
+  if (blend_ || !work.nodes.empty()) work.nodes.resize(work.drafts.size());
   work.rows.back() = row;
   return absl::OkStatus();
 }
 
-void Request::Absorb(const Row& row, const Outcome& outcome) {
+void Request::Absorb(const Work& work, size_t index) {
+  const Row& row = work.rows[index];
+  const Outcome& outcome = work.outcomes[index];
   if (row.text != nullptr) replicator_.replica().Absorb(row, outcome);
   if (row.drafter == Drafter::kNone) return;
   last_match_length_ = outcome.match_length;
   last_source_ = outcome.source;
+  if (!blend_) return;
+  blend_->Absorb(std::span(work.drafts).subspan(row.draft_begin, outcome.draft_length),
+                 std::span(work.nodes).subspan(row.draft_begin, outcome.draft_length));
+}
+
+void Request::Discard() {
+  replicator_.Discard();
+  if (blend_) blend_->Discard();
+}
+
+std::shared_ptr<Corpus> Request::corpus() {
+  return blend_ && blend_->link() != nullptr ? blend_->link()->corpus() : nullptr;
+}
+
+std::shared_ptr<Corpus> Request::PublishDue(bool closing) {
+  if (!blend_ || blend_->link() == nullptr) return nullptr;
+  return blend_->link()->PublishDue(history_.tokens(), closing);
 }
 
 RequestInfo Request::info() const {
@@ -184,7 +231,7 @@ RequestInfo Request::info() const {
           .last_match_length = last_match_length_,
           .last_source = last_source_,
           .host_bytes = history_.bytes(),
-          .backend_bytes = replicator_.replica().bytes()};
+          .backend_bytes = replicator_.replica().bytes() + (blend_ ? blend_->bytes() : 0)};
 }
 
 }  // namespace draftd

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/device/work.h"
+#include "server/engine/blend_state.h"
 #include "server/engine/history.h"
 #include "server/engine/replicator.h"
 #include "server/engine/resources.h"
@@ -17,6 +18,7 @@ namespace draftd {
 struct DraftCall {
   int32_t max_draft = 0;  // Provisional tokens apart.
   std::span<const Token> provisional;
+  float draft_cost = 0;
 };
 
 struct RequestInfo {
@@ -49,12 +51,21 @@ class Request {
   // Fills the last row of `work`, which brings the replica up to date and drafts. While the replica
   // is being built, the row stays empty and its outcome says so. See Replicator for `allowance`.
   absl::Status FillRow(const DraftCall& call, int32_t& allowance, Work& work);
-  // Takes in the row's outcome.
-  void Absorb(const Row& row, const Outcome& outcome);
+  // Takes in what the batch did with that row.
+  void Absorb(const Work& work, size_t index);
+  // Forgets all that a failed batch may have touched.
+  void Discard();
 
-  // Whether the replica has caught up with the history.
-  bool synced() const { return replicator_.replica().synced() == history_.text_length(); }
-  Replicator& replicator() { return replicator_; }
+  // The corpus to draft from, if any.
+  std::shared_ptr<Corpus> corpus();
+  // Gives its corpus the output that is due. Returns the corpus, if there was any.
+  std::shared_ptr<Corpus> PublishDue(bool closing);
+
+  // Whether the replica has caught up with the history, and no other is being built.
+  bool settled() const {
+    return !replicator_.building() && replicator_.replica().synced() == history_.text_length();
+  }
+  void AwaitBuild() { replicator_.AwaitBuild(); }
   const History& history() const { return history_; }
   // All but the id.
   RequestInfo info() const;
@@ -74,6 +85,7 @@ class Request {
   std::vector<Token> forbidden_;  // Sorted.
   History history_;
   Replicator replicator_;
+  std::unique_ptr<BlendState> blend_;  // Null under the other policies.
   // Holds the replica's place in the budget until the first FillRow.
   MemoryBudget::Charge admission_;
   int32_t last_match_length_ = 0;

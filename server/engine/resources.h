@@ -8,6 +8,7 @@
 #include "kernels/device/backend.h"
 #include "kernels/device/buffer.h"
 #include "server/engine/batcher.h"
+#include "server/engine/corpus/store.h"
 #include "server/engine/indexer.h"
 #include "server/engine/limits.h"
 
@@ -22,7 +23,13 @@ struct Resources {
         backend(std::move(backend)),
         budget(limits.memory_bytes),
         batcher(*this->backend),
-        indexer(index_threads) {}
+        indexer(index_threads),
+        corpora({.backend = this->backend.get(),
+                 .indexer = &indexer,
+                 .host = {&HostMemory(), &budget, MemoryBudget::Purpose::kCorpus},
+                 .device = {&this->backend->memory(), &budget, MemoryBudget::Purpose::kCorpus},
+                 .max_lines = limits.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens},
+                limits, batcher) {}
 
   Heap host_heap() { return {&HostMemory(), &budget}; }
   Heap backend_heap() { return {&backend->memory(), &budget}; }
@@ -33,6 +40,7 @@ struct Resources {
   MemoryBudget budget;
   Batcher batcher;
   Indexer indexer;
+  CorpusStore corpora;
 };
 
 }  // namespace draftd

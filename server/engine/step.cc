@@ -52,8 +52,11 @@ absl::Status CheckDrafts(const StepInput::Drafts& drafts) {
       CheckOptionalColumn("drafts.provisional_counts", drafts.provisional_counts.size(), rows));
   DRAFTD_RETURN_IF_ERROR(CheckCounts("drafts.provisional_counts", drafts.provisional_counts,
                                      drafts.provisional_tokens.size()));
-  return CheckRange("drafts.threshold", drafts.threshold.value_or(0), 0,
-                    std::numeric_limits<int32_t>::max());
+  DRAFTD_RETURN_IF_ERROR(CheckOptionalColumn("drafts.draft_cost", drafts.draft_cost.size(), rows));
+  constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("drafts.token_budget", drafts.token_budget.value_or(0), 0, kAny));
+  return CheckRange("drafts.threshold", drafts.threshold.value_or(0), 0, kAny);
 }
 
 }  // namespace
@@ -64,6 +67,8 @@ void StepOutput::Clear() {
   match_lengths.clear();
   sources.clear();
   tokens.clear();
+  parents.clear();
+  probabilities.clear();
 }
 
 absl::Status CheckStep(const StepInput& step, const Limits& limits) {

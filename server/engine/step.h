@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "kernels/common/batch.h"
+#include "server/engine/corpus/store.h"
 #include "server/engine/draft_options.h"
 #include "server/engine/limits.h"
 
@@ -27,6 +28,8 @@ struct Open {
   std::span<const Token> stop_tokens;
   std::span<const Token> banned_tokens;
   bool replace = false;
+  CorpusKey corpus;  // With no name, the request shares nothing.
+  Publish publish = Publish::kNever;
 };
 
 // Borrows everything from the caller.
@@ -52,6 +55,8 @@ struct StepInput {
     std::span<const int32_t> provisional_counts;
     std::span<const Token> provisional_tokens;
     std::optional<int32_t> threshold;
+    std::span<const float> draft_cost;
+    std::optional<int32_t> token_budget;
   };
 
   absl::string_view client_id;
@@ -87,6 +92,9 @@ struct StepOutput {
   std::vector<Source> sources;
   // All drafts, end to end.
   std::vector<Token> tokens;
+  // One per token if any row is blend's, and otherwise none.
+  std::vector<int32_t> parents;
+  std::vector<float> probabilities;
 };
 
 // Checks what makes a step meaningless as a whole: its name, the shapes of its columns, its size.

@@ -7,7 +7,7 @@ StepBuilder& StepBuilder::Open(draftd::Open open) {
     *tokens = *open_tokens_.emplace_back(
         std::make_shared<std::vector<Token>>(tokens->begin(), tokens->end()));
   }
-  opens_.push_back(open);
+  opens_.push_back(std::move(open));
   return *this;
 }
 

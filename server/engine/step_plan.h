@@ -22,8 +22,12 @@ class StepPlan {
   // A row of drafts that has been refused already.
   void AddRefusedRow(absl::Status status) { rows_.push_back({nullptr, {}, std::move(status)}); }
 
+  // Has the batch store what the request has to publish.
+  void Publish(Request& request, bool closing);
+
   // Runs the rows as part of one batch. With step.wait it runs them again until no replica is
-  // behind; drafting has no side effects, so only the last round counts.
+  // behind; drafting has no side effects, so only the last round counts. It then also waits until
+  // what was published can be drafted from.
   void Run(Batcher& batcher, const StepInput& step);
 
   // Why a row has no draft, if it failed.
@@ -38,12 +42,15 @@ class StepPlan {
     absl::Status status;
   };
 
+  void AwaitBuilds();
   // Returns whether any row has work for the back end.
   bool FillWork(const StepInput& step);
   // Returns whether any replica is still behind.
   bool Absorb(const absl::Status& batch_status);
 
   std::vector<PlannedRow> rows_;
+  std::vector<std::shared_ptr<Corpus>> published_;
+  std::vector<CorpusUse> uses_;
   Work work_;
 };
 

@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "server/rpc/corpora_service.h"
 #include "server/rpc/drafter_service.h"
 
 namespace draftd::rpc {
@@ -35,7 +36,8 @@ absl::Status CheckAddress(const std::string& address) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Engine& engine, const ServerOptions& options) : drafter_(engine, options) {}
+  GrpcServer(Engine& engine, const ServerOptions& options)
+      : drafter_(engine, options), corpora_(engine.corpora()) {}
 
   ~GrpcServer() override {
     if (!server_) return;
@@ -53,12 +55,16 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(options.max_message_bytes);
     builder.RegisterService(&drafter_);
+    builder.RegisterService(&corpora_);
     server_ = builder.BuildAndStart();
     if (!server_) {
       return absl::UnavailableError(
           absl::StrCat("cannot listen on ", absl::CHexEscape(options.listen)));
     }
-    server_->GetHealthCheckService()->SetServingStatus(v1::Drafter::service_full_name(), true);
+    for (const char* service :
+         {v1::Drafter::service_full_name(), v1::Corpora::service_full_name()}) {
+      server_->GetHealthCheckService()->SetServingStatus(service, true);
+    }
     address_ = IsUnix(options.listen)
                    ? options.listen
                    : absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), port);
@@ -69,6 +75,7 @@ class GrpcServer final : public Server {
 
  private:
   DrafterService drafter_;
+  CorporaService corpora_;
   std::string address_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -10,9 +10,14 @@ static_assert(static_cast<int>(Source::kNone) == v1::SOURCE_NONE &&
               static_cast<int>(Source::kNotReady) == v1::SOURCE_NOT_READY &&
               static_cast<int>(Source::kHint) == v1::SOURCE_HINT &&
               static_cast<int>(Source::kPrompt) == v1::SOURCE_PROMPT &&
-              static_cast<int>(Source::kOutput) == v1::SOURCE_OUTPUT);
+              static_cast<int>(Source::kOutput) == v1::SOURCE_OUTPUT &&
+              static_cast<int>(Source::kCorpus) == v1::SOURCE_CORPUS);
 static_assert(static_cast<int>(Policy::kNgram) == v1::POLICY_NGRAM &&
-              static_cast<int>(Policy::kAutomaton) == v1::POLICY_AUTOMATON);
+              static_cast<int>(Policy::kAutomaton) == v1::POLICY_AUTOMATON &&
+              static_cast<int>(Policy::kBlend) == v1::POLICY_BLEND);
+static_assert(static_cast<int>(Publish::kNever) == v1::PUBLISH_NEVER &&
+              static_cast<int>(Publish::kRunning) == v1::PUBLISH_RUNNING &&
+              static_cast<int>(Publish::kClose) == v1::PUBLISH_CLOSE);
 static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &&
               static_cast<int>(Section::kForks) == v1::RowError::SECTION_FORKS &&
               static_cast<int>(Section::kTruncates) == v1::RowError::SECTION_TRUNCATES &&
@@ -39,6 +44,8 @@ DraftOptions FromWire(const v1::DraftOptions& wire, DraftOptions options) {
   if (wire.has_min_ngram()) options.min_ngram = wire.min_ngram();
   if (wire.has_max_ngram()) options.max_ngram = wire.max_ngram();
   options.split_prompt = wire.split_prompt();
+  options.tree = wire.tree();
+  if (wire.has_draft_cost()) options.draft_cost = wire.draft_cost();
   return options;
 }
 
@@ -47,20 +54,26 @@ Open FromWire(const v1::Open& wire, const DraftOptions& defaults) {
           .tokens = Column(wire.tokens()),
           .output_length = wire.output_length(),
           .options = FromWire(wire.options(), defaults),
-          .vocab_size = wire.vocab_size() == 0 ? kMaxVocabSize : wire.vocab_size(),
+          .vocab_size = VocabSizeFromWire(wire.vocab_size()),
           .hint = Column(wire.hint()),
           .stop_tokens = Column(wire.stop_tokens()),
           .banned_tokens = Column(wire.banned_tokens()),
-          .replace = wire.replace()};
+          .replace = wire.replace(),
+          .corpus = {wire.corpus(), wire.tokenizer_id()},
+          .publish = v1::Publish_IsValid(wire.publish()) ? static_cast<Publish>(wire.publish())
+                                                         : Publish::kUnknown};
 }
 
 StepInput::Drafts FromWire(const v1::Drafts& wire) {
-  return {.ids = Column(wire.ids()),
-          .max_draft = Column(wire.max_draft()),
-          .tokens_left = Column(wire.tokens_left()),
-          .provisional_counts = Column(wire.provisional_counts()),
-          .provisional_tokens = Column(wire.provisional_tokens()),
-          .threshold = wire.has_threshold() ? std::optional(wire.threshold()) : std::nullopt};
+  return {
+      .ids = Column(wire.ids()),
+      .max_draft = Column(wire.max_draft()),
+      .tokens_left = Column(wire.tokens_left()),
+      .provisional_counts = Column(wire.provisional_counts()),
+      .provisional_tokens = Column(wire.provisional_tokens()),
+      .threshold = wire.has_threshold() ? std::optional(wire.threshold()) : std::nullopt,
+      .draft_cost = Column(wire.draft_cost()),
+      .token_budget = wire.has_token_budget() ? std::optional(wire.token_budget()) : std::nullopt};
 }
 
 }  // namespace
@@ -83,6 +96,21 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
           .last = request.last()};
 }
 
+Passage FromWire(const v1::Document& document) {
+  return {Column(document.context()), Column(document.tokens())};
+}
+
+int64_t VocabSizeFromWire(uint32_t vocab_size) {
+  return vocab_size == 0 ? kMaxVocabSize : vocab_size;
+}
+
+void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire) {
+  wire.set_name(info.name);
+  wire.set_tokenizer_id(info.tokenizer_id);
+  wire.set_tokens(info.tokens);
+  wire.set_bytes(info.bytes);
+}
+
 void ToWire(const absl::Status& status, v1::Error& wire) {
   wire.set_code(static_cast<int32_t>(status.code()));
   wire.set_message(std::string(status.message()));
@@ -101,6 +129,8 @@ void ToWire(const StepOutput& output, v1::StepReply& wire) {
   SetColumn(output.counts, drafts.mutable_counts());
   SetColumn(output.match_lengths, drafts.mutable_match_lengths());
   SetColumn(output.tokens, drafts.mutable_tokens());
+  SetColumn(output.parents, drafts.mutable_parents());
+  SetColumn(output.probabilities, drafts.mutable_probabilities());
   drafts.mutable_sources()->Reserve(static_cast<int>(output.sources.size()));
   for (const Source source : output.sources) drafts.add_sources(static_cast<int32_t>(source));
 }
@@ -110,6 +140,7 @@ void ToWire(const DraftOptions& options, v1::DraftOptions& wire) {
   wire.set_max_draft(options.max_draft);
   wire.set_min_ngram(options.min_ngram);
   wire.set_max_ngram(options.max_ngram);
+  wire.set_draft_cost(options.draft_cost);
 }
 
 void ToWire(const Limits& limits, v1::Limits& wire) {
@@ -122,6 +153,9 @@ void ToWire(const Limits& limits, v1::Limits& wire) {
   wire.set_max_draft(kMaxDraftTokens);
   wire.set_max_ngram(kMaxMatchLength);
   wire.set_max_forbidden_tokens(kMaxForbiddenTokens);
+  wire.set_max_corpus_bytes(limits.corpus_bytes);
+  wire.set_max_corpora(limits.corpora);
+  wire.set_corpus_idle_seconds(static_cast<int32_t>(limits.corpus_idle.count()));
 }
 
 void ToWire(const EngineTotals& totals, v1::InspectReply& wire) {

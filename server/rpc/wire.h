@@ -14,6 +14,11 @@ namespace draftd::rpc {
 StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
                    std::vector<Open>& opens);
 
+// Borrows from `document`.
+Passage FromWire(const v1::Document& document);
+int64_t VocabSizeFromWire(uint32_t vocab_size);
+
+void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire);
 void ToWire(const absl::Status& status, v1::Error& wire);
 void ToWire(const StepOutput& output, v1::StepReply& wire);
 void ToWire(const DraftOptions& options, v1::DraftOptions& wire);

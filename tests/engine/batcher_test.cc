@@ -3,21 +3,26 @@
 #include <future>
 #include <thread>
 
+#include "kernels/device/cpu_backend.h"
 #include "server/engine/step_builder.h"
 #include "tests/support/engine_test.h"
 
 namespace draftd::test {
 namespace {
 
-// The CPU back end, with a hook that runs before each batch and can fail it.
+// The CPU back end, with a hook that runs before each batch and can fail it. It is given the number
+// of steps, less the one that holds the batch's corpus lines.
 class HookedBackend final : public Backend {
  public:
   explicit HookedBackend(std::function<absl::Status(size_t steps)> hook) : hook_(std::move(hook)) {}
   std::string name() const override { return "hooked"; }
   Memory& memory() override { return cpu_->memory(); }
   absl::Status Run(std::span<Work* const> steps) override {
-    DRAFTD_RETURN_IF_ERROR(hook_(steps.size()));
+    DRAFTD_RETURN_IF_ERROR(hook_(steps.size() - 1));
     return cpu_->Run(steps);
+  }
+  absl::Status BuildIndex(const blend::SourceView& source) override {
+    return cpu_->BuildIndex(source);
   }
 
  private:

@@ -54,6 +54,7 @@ TEST_P(LimitsTest, BadOpenNamesItsCauseAndLeavesTheOldRequest) {
       {{.options = {.max_ngram = kMaxMatchLength + 1}}, "max_ngram is 65"},
       {{.options = {.min_ngram = 5, .max_ngram = 3}}, "min_ngram 5 is above max_ngram 3"},
       {{.options = {.split_prompt = true}}, "split_prompt"},
+      {{.options = {.policy = Policy::kNgram, .tree = true}}, "tree"},
       {{.tokens = negative}, "tokens[0]"},
       {{.tokens = kLoop, .output_length = 9}, "output_length is 9"},
       {{.vocab_size = kMaxVocabSize + 1}, "vocab_size"},

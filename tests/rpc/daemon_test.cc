@@ -49,6 +49,23 @@ TEST_F(DaemonTest, EverySectionAndOptionCrossesTheWire) {
   EXPECT_EQ(found.clients(0).bytes(), found.used_bytes());
 }
 
+TEST_F(DaemonTest, BlendsColumnsCrossTheWireBesideAnExactRow) {
+  client::Session session(connection_, "test");
+  step_.Open(1, kLoop);
+  for (const uint64_t id : {2, 3})
+    step_.Open(id, kLoop).mutable_options()->set_policy(v1::POLICY_BLEND);
+  for (const uint64_t id : {1, 2, 3}) step_.Draft(id);
+  v1::Drafts& drafts = *step_.message().mutable_drafts();
+  for (const float cost : {1.0F, 1.0F, 0.0F}) drafts.add_draft_cost(cost);
+  drafts.set_token_budget(2);
+  ASSERT_OK(session.Send(step_, reply_, kPatience));
+  EXPECT_THAT(reply_.drafts()[0].parents, ElementsAre(-1, 0, 1));
+  EXPECT_THAT(reply_.drafts()[0].probabilities, ElementsAre(0, 0, 0));
+  EXPECT_THAT(reply_.drafts()[1].tokens, ElementsAre());
+  EXPECT_THAT(reply_.drafts()[2].tokens, ElementsAre(13, 14));
+  EXPECT_GT(reply_.drafts()[2].probabilities[1], 0);
+}
+
 TEST_F(DaemonTest, UnaryCallTakesTheDaemonsDefaults) {
   step_.Open(1, kLoop);
   step_.Draft(1);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "draftd/session.h"
+#include "kernels/device/cpu_backend.h"
 #include "server/rpc/server.h"
 #include "tests/support/engine_test.h"
 

@@ -12,9 +12,10 @@ using Text = std::span<const int32_t>;
 // The leftmost occurrence of `pattern` that has a token after it; returns that token's place.
 std::optional<size_t> FindFollower(Text haystack, Text pattern) {
   if (haystack.empty()) return std::nullopt;
-  const auto found = std::ranges::search(haystack.first(haystack.size() - 1), pattern);
-  if (found.empty()) return std::nullopt;
-  return found.end() - haystack.begin();
+  const auto found =
+      std::search(haystack.begin(), haystack.end() - 1, pattern.begin(), pattern.end());
+  if (found == haystack.end() - 1) return std::nullopt;
+  return found - haystack.begin() + pattern.size();
 }
 
 }  // namespace

@@ -118,4 +118,24 @@ absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path) {
       absl::StrCat(absl::Utf8SafeCHexEscape(path), " holds no requests"));
 }
 
+absl::Status ForEachDocument(
+    const std::string& path,
+    const std::function<absl::Status(const Tokens&, const Tokens&)>& handle) {
+  bool any = false;
+  DRAFTD_RETURN_IF_ERROR(
+      ForEachLine(path, [&](int64_t number, absl::string_view line) -> absl::Status {
+        any = true;
+        DRAFTD_ASSIGN_OR_RETURN(const json object, ParseObject(line));
+        if (object.contains("response")) {
+          DRAFTD_ASSIGN_OR_RETURN(const Recording recording, ToRecording(number, object));
+          return handle(recording.prompt, recording.response);
+        }
+        DRAFTD_ASSIGN_OR_RETURN(const Tokens tokens, TokensAt(object, "tokens"));
+        return handle({}, tokens);
+      }));
+  if (any) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(absl::Utf8SafeCHexEscape(path), " holds no documents"));
+}
+
 }  // namespace draftd::trace

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,5 +30,11 @@ absl::StatusOr<Tokens> ReadTokensFile(const std::string& path);
 
 // One JSON object a line, with "prompt", "response" and optionally "group". There must be one.
 absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path);
+
+// Calls `handle(context, tokens)` for each line, until it fails. A line is a recording, whose
+// prompt is the context, or {"tokens": [...]}. There must be one.
+absl::Status ForEachDocument(
+    const std::string& path,
+    const std::function<absl::Status(const Tokens&, const Tokens&)>& handle);
 
 }  // namespace draftd::trace

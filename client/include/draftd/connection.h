@@ -30,6 +30,8 @@ class Connection {
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
   absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
+  absl::StatusOr<v1::ListReply> ListCorpora() const;
+  absl::Status DropCorpus(const std::string& name) const;
 
   const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
   std::chrono::milliseconds timeout() const { return timeout_; }

@@ -43,6 +43,9 @@ class Step {
 // Borrows from its Reply.
 struct Draft {
   std::span<const int32_t> tokens;
+  // One for each token. Both may be empty if the request's policy is not blend.
+  std::span<const int32_t> parents;
+  std::span<const float> probabilities;
   int32_t match_length = 0;
   v1::Source source = v1::SOURCE_NONE;
 };

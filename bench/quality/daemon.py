@@ -1,0 +1,78 @@
+"""Replays through a real draftd."""
+
+import json
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from counts import Counts, Shape, Tenth
+
+# More than any group has requests.
+ALL_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Draftd:
+    """Each replay gets a daemon of its own, so its corpus starts empty."""
+
+    binaries: Path
+    flags: tuple[str, ...]
+
+    def replay(self, trace: Path, shape: Shape, *flags: str) -> Counts:
+        with self._serve() as folder:
+            return self._replay(folder, trace, shape, *flags)
+
+    def replay_groups(self, trace: Path, shape: Shape, publish: str) -> Counts:
+        """One group at a time, with its requests in lock step and a corpus of their own."""
+        groups: dict[str, list[str]] = defaultdict(list)
+        for line in filter(str.strip, trace.read_text(encoding="utf-8-sig").split("\n")):
+            groups[str(json.loads(line).get("group"))].append(line)
+        counts = Counts()
+        with self._serve() as folder:
+            part = folder / "group.jsonl"
+            for number, lines in enumerate(groups.values()):
+                part.write_text("\n".join(lines))
+                flags = [
+                    f"--corpus={number}",
+                    f"--publish={publish}",
+                    f"--concurrency={ALL_AT_ONCE}",
+                ]
+                counts.add(self._replay(folder, part, shape, *flags))
+        return counts
+
+    @contextmanager
+    def _serve(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [str(self.binaries / "draftd"), f"--listen=unix:{folder}/socket", *self.flags]
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+                try:
+                    log = ""
+                    for line in process.stderr or []:
+                        log += line
+                        if " listening on " in line:
+                            break
+                    else:
+                        raise RuntimeError(f"draftd did not start:\n{log}")
+                    yield Path(folder)
+                finally:
+                    process.kill()
+
+    def _replay(self, folder: Path, trace: Path, shape: Shape, *flags: str) -> Counts:
+        command = [str(self.binaries / "draftctl"), f"--server=unix:{folder}/socket", "--json"]
+        command += ["replay", str(trace.resolve()), *flags, *(["--tree"] if shape.tree else [])]
+        command += [f"--max-draft={shape.max_draft}", f"--draft-cost={shape.cost}"]
+        run = subprocess.run(command, capture_output=True, text=True)
+        if run.returncode != 0:
+            raise RuntimeError(run.stderr)
+        result = json.loads(run.stdout)
+        counts = Counts(result["tokens"], result["steps"], result["drafted"])
+        for row in result["calibration"]:
+            drafted = row["drafted"]
+            counts.tenths[row["tenth"]] = Tenth(
+                drafted, row["mean_probability"] * drafted, row["accepted_share"] * drafted
+            )
+        return counts

@@ -1,0 +1,33 @@
+// Adding documents to a corpus.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "draftd/connection.h"
+
+namespace draftd::client {
+
+// Streams any number of documents. The corpus gets all of them at Commit; if the load fails or is
+// destroyed before that, it gets none. After an error it can only be destroyed. Not thread-safe.
+class CorpusLoad {
+ public:
+  // `header` gives the name, tokenizer_id and vocab_size. `timeout` is for the whole load.
+  CorpusLoad(const Connection& connection, const v1::LoadRequest& header,
+             std::chrono::seconds timeout);
+  ~CorpusLoad();
+
+  // `context` is what came before the document, such as its prompt, and may be empty. An error can
+  // be about an earlier document: it gives that one's number, from 1.
+  absl::Status Add(std::span<const int32_t> context, std::span<const int32_t> tokens);
+  absl::StatusOr<v1::CorpusInfo> Commit();
+
+ private:
+  struct Call;
+  std::unique_ptr<Call> call_;
+};
+
+}  // namespace draftd::client

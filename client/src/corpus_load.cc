@@ -1,0 +1,58 @@
+#include "draftd/corpus_load.h"
+
+#include <grpcpp/channel.h>
+
+#include <algorithm>
+
+#include "base/grpc_status.h"
+#include "base/status_macros.h"
+#include "draftd/v1/draftd.grpc.pb.h"
+
+namespace draftd::client {
+namespace {
+
+constexpr size_t kMessageTokens = 1 << 16;
+// The daemon keeps no more of a context than this.
+constexpr size_t kContextTokens = 32;
+
+}  // namespace
+
+struct CorpusLoad::Call {
+  grpc::ClientContext context;
+  v1::CorpusInfo info;
+  std::unique_ptr<grpc::ClientWriter<v1::LoadRequest>> writer;
+  v1::LoadRequest message;
+  size_t message_tokens = 0;
+};
+
+CorpusLoad::CorpusLoad(const Connection& connection, const v1::LoadRequest& header,
+                       std::chrono::seconds timeout)
+    : call_(std::make_unique<Call>()) {
+  call_->context.set_deadline(std::chrono::system_clock::now() + timeout);
+  call_->writer = v1::Corpora::Stub(connection.channel()).Load(&call_->context, &call_->info);
+  call_->message = header;
+}
+
+CorpusLoad::~CorpusLoad() { call_->context.TryCancel(); }
+
+absl::Status CorpusLoad::Add(std::span<const int32_t> context, std::span<const int32_t> tokens) {
+  context = context.last(std::min(context.size(), kContextTokens));
+  v1::Document& document = *call_->message.add_documents();
+  document.mutable_context()->Assign(context.begin(), context.end());
+  document.mutable_tokens()->Assign(tokens.begin(), tokens.end());
+  call_->message_tokens += 1 + context.size() + tokens.size();
+  if (call_->message_tokens < kMessageTokens) return absl::OkStatus();
+  if (!call_->writer->Write(call_->message)) return FromGrpc(call_->writer->Finish());
+  call_->message.Clear();
+  call_->message_tokens = 0;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::CorpusInfo> CorpusLoad::Commit() {
+  call_->message.set_commit(true);
+  call_->writer->WriteLast(call_->message, {});
+  DRAFTD_RETURN_IF_ERROR(FromGrpc(call_->writer->Finish()));
+  return call_->info;
+}
+
+}  // namespace draftd::client

@@ -1,0 +1,151 @@
+// Finding the places in a source whose text resembles the end of the context.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/blend/index.h"
+
+namespace draftd::blend {
+
+inline constexpr int kContextTokens = 32;
+// Fills the context before the start of the history. It equals no stored token or separator.
+inline constexpr Token kNothing = -2;
+
+// The last tokens of the context, oldest first, with a margin of kNothing on each side.
+struct Context {
+  static constexpr int kMargin = 4;
+  static constexpr int kPadded = kContextTokens + 2 * kMargin;
+
+  DRAFTD_HD const Token* end() const { return padded + kMargin + kContextTokens; }
+
+  Token padded[kPadded];
+};
+
+// A query looks at 32 positions from each source's index and 32 around each anchor.
+inline constexpr int kProbeGroups = int{kSources} + kAnchors;
+inline constexpr int kGroupProbes = kWarpSize;
+inline constexpr int kProbes = kProbeGroups * kGroupProbes;
+
+// How a position was come upon.
+enum class Route : uint8_t {
+  kIndexed,  // It follows the context's last 1, 2 or 4 tokens.
+  kSkipped,  // It follows the two tokens before the last, and then any token.
+  kAligned,  // An anchor's copy has got here, if the tokens that it missed were substituted.
+  kSlipped,  // Or here, if they were inserted, or one more was deleted.
+  kNearby,   // It is shortly after an anchor, and follows the context's last token.
+};
+
+struct Probe {
+  Position position;  // 0 for none.
+  Route route;
+};
+
+// Longer orders come first, so that among equals the lowest probe is the newest longest match.
+DRAFTD_HD Probe ProbeIndex(const SourceView& source, const Context& context, int lane) {
+  if (source.begin == source.end) return {};
+  const int table = lane / kBucketSlots;
+  const bool skip = table == kOrders;
+  const Bucket& bucket =
+      BucketFor(source.index, skip ? 1 : kOrders - 1 - table, context.end() - (skip ? 1 : 0));
+  const Position position = bucket.slots[lane % kBucketSlots];
+  if (position == 0) return {};
+  return skip ? Probe{position + 1, Route::kSkipped} : Probe{position, Route::kIndexed};
+}
+
+DRAFTD_HD Probe ProbeAnchor(const Anchor& anchor, int32_t context_length, int lane) {
+  constexpr uint32_t kLongestInsertion = 8;
+  constexpr uint32_t kLatestDeletion = 2;
+  if (anchor.position == 0) return {};
+  const auto gap = static_cast<uint32_t>(context_length - anchor.context_length);
+  if (lane == 0) return {anchor.position + gap, Route::kAligned};
+  const auto distance = static_cast<uint32_t>(lane - 1);
+  if (distance == gap) return {};
+  const bool slipped =
+      distance == 0 ? gap <= kLongestInsertion : distance == gap + 1 && gap <= kLatestDeletion;
+  return {anchor.position + distance, slipped ? Route::kSlipped : Route::kNearby};
+}
+
+// Bit i says whether the tokens i + 1 before `position` and before the context's end agree.
+DRAFTD_HD uint32_t Agreement(const SourceView& source, const Context& context, Position position) {
+#ifndef __CUDA_ARCH__
+  if (position >= source.begin + kContextTokens && source.Offset(position) >= kContextTokens) {
+    const Token* text = source.tokens + source.Offset(position) - kContextTokens;
+    uint32_t mask = 0;
+    for (int i = 0; i < kContextTokens; ++i) {
+      mask |= static_cast<uint32_t>(text[i] == context.padded[Context::kMargin + i]) << (31 - i);
+    }
+    return mask;
+  }
+#endif
+  // Lanes read from all over memory, so each takes aligned 16-byte words, and it is the context
+  // that is shifted. No such word straddles the start of the text or the end of the ring.
+  struct alignas(16) Quad {
+    Token tokens[4];
+  };
+  constexpr int kQuads = kContextTokens / 4 + 1;
+  const int misalignment = static_cast<int>(position % 4);
+  const int64_t first = int64_t{position} - misalignment - kContextTokens;
+  const Token* shifted = context.padded + Context::kMargin - misalignment;
+  uint64_t bits = 0;
+  DRAFTD_UNROLL
+  for (int i = 0; i < kQuads; ++i) {
+    Quad quad = {{kSeparator, kSeparator, kSeparator, kSeparator}};
+    if (const int64_t at = first + 4 * i; at >= source.begin) {
+      quad =
+          *reinterpret_cast<const Quad*>(source.tokens + source.Offset(static_cast<Position>(at)));
+    }
+    DRAFTD_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      if (quad.tokens[j] == shifted[4 * i + j]) bits |= uint64_t{1} << (4 * kQuads - 1 - 4 * i - j);
+    }
+  }
+  return static_cast<uint32_t>(bits >> (4 - misalignment));
+}
+
+struct alignas(16) Occurrence {
+  DRAFTD_HD int match_length() const { return CountTrailingZeros(~agreement); }
+  // Negative if it came from an index.
+  DRAFTD_HD int anchor() const { return probe / kGroupProbes - kSources; }
+
+  // Own text counts double. Never zero.
+  DRAFTD_HD uint32_t vote() const {
+    const auto length = static_cast<uint32_t>(match_length());
+    return (length * length + PopCount(agreement) + 1) * (source == kOwn ? 2 : 1);
+  }
+
+  Token token;
+  Position position;
+  uint32_t agreement;
+  uint8_t probe;  // Unique in a query, and the last word in every tie.
+  uint8_t source;
+  Route route;
+};
+
+DRAFTD_HD bool Holds(const SourceView& source, Position position) {
+  return position > source.begin && position < source.end;
+}
+
+// Checks a probe against the text, and fills in the occurrence's text-dependent fields. Hash
+// collisions and the request's own corpus lines drop out here.
+DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_tag,
+                      Occurrence& occurrence) {
+  const uint32_t offset = source.Offset(occurrence.position);
+  const Token previous = source.tokens[source.Offset(occurrence.position - 1)];
+  if (occurrence.route == Route::kNearby && previous != context.end()[-1]) return false;
+  occurrence.token = source.tokens[offset];
+  const bool own = source.tags != nullptr && source.tags[offset / kLineTokens] == own_tag;
+  occurrence.agreement = Agreement(source, context, occurrence.position);
+  if (own || occurrence.token == kSeparator || previous == kSeparator) return false;
+  switch (occurrence.route) {
+    case Route::kIndexed:
+      return (occurrence.agreement & 1) != 0;
+    case Route::kSkipped:
+      return (occurrence.agreement & 6) == 6;
+    case Route::kSlipped:  // If it proposes the last token again, the copy has not missed.
+      return occurrence.token != context.end()[-1] || (occurrence.agreement & 1) != 0;
+    default:
+      return true;
+  }
+}
+
+}  // namespace draftd::blend

@@ -1,0 +1,257 @@
+// One query: from a context to the tokens that may follow it, and the scorer's inputs for them.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/blend/inputs.h"
+
+namespace draftd::blend {
+
+// A token's vote above, and below it the probe that first proposed the token, so no two are equal.
+struct alignas(8) Ballot {
+  Token token;
+  uint32_t weight;
+};
+
+// Shared by the team: on the GPU it is in shared memory.
+struct QueryState {
+  // Set by the caller.
+  SourceView sources[kSources];
+  Context context;
+  Cursor cursor;
+
+  Probe probes[kProbes];
+  Occurrence occurrences[kProbes];  // In no fixed order.
+  Ballot ballots[kProbes];          // One for each occurrence.
+  Ballot totals[kProbes];           // One for each distinct token.
+  uint32_t occurrence_count;        // The caller zeroes both counts.
+  uint32_t token_count;
+
+  // The results.
+  DRAFTD_HD int candidate_count() const { return Min(static_cast<int>(token_count), kCandidates); }
+  Token candidates[kCandidates];             // By falling vote.
+  Tally tallies[kOptions];                   // The last is of all occurrences.
+  uint32_t frequencies[kOptions][kSources];  // The last is of the context's last token.
+  uint32_t last_seen[kOptions];
+  Inputs inputs;
+};
+
+// Runs in phases with a barrier between. A Team is kGroups groups of Lanes; see lanes.h.
+template <typename Team>
+class Query {
+ public:
+  DRAFTD_HD Query(QueryState& state, Tag own_tag, int32_t context_length, int32_t output_begin)
+      : state_(state),
+        own_tag_(own_tag),
+        context_length_(context_length),
+        output_begin_(output_begin) {}
+
+  // Fills the state's results, and `next` for the query after one more token.
+  DRAFTD_HD void Run(Cursor& next) {
+    FindOccurrences();
+    Team::Sync();
+    CountVotes();
+    Team::Sync();
+    RankTokens();
+    Team::Sync();
+    for (int option = Team::group(); option < kOptions; option += Team::kGroups)
+      TallyOption(option);
+    Team::Sync();
+    WriteInputs();
+    if (Team::Takes(4)) MoveCursor(next);
+    Team::Sync();
+  }
+
+ private:
+  using Lanes = typename Team::Lanes;
+
+  DRAFTD_HD int SourceOf(int group) const {
+    return group < kSources ? group : state_.cursor.anchors[group - kSources].source;
+  }
+
+  DRAFTD_HD void FindOccurrences() {
+    // All positions are found before any is read, so that the CPU's cache misses overlap.
+    for (int group = Team::group(); group < kProbeGroups; group += Team::kGroups) {
+      const SourceView& source = state_.sources[SourceOf(group)];
+      for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount) {
+        Probe probe = group < kSources ? ProbeIndex(source, state_.context, lane)
+                                       : ProbeAnchor(state_.cursor.anchors[group - kSources],
+                                                     context_length_, lane);
+        if (!Holds(source, probe.position)) {
+          probe.position = 0;
+        } else if (Lanes::kCount == 1 && group < kSources) {
+          const Token* token = source.tokens + source.Offset(probe.position);
+          for (int back = 0; back <= kContextTokens; back += 16) Prefetch(token - back);
+        }
+        state_.probes[group * kGroupProbes + lane] = probe;
+      }
+    }
+    Lanes::Sync();
+    for (int group = Team::group(); group < kProbeGroups; group += Team::kGroups) {
+      for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount)
+        CheckProbe(group, lane);
+    }
+  }
+
+  DRAFTD_HD void CheckProbe(int group, int lane) {
+    const Probe* probes = state_.probes + group * kGroupProbes;
+    Occurrence occurrence = {.position = probes[lane].position,
+                             .probe = static_cast<uint8_t>(group * kGroupProbes + lane),
+                             .source = static_cast<uint8_t>(SourceOf(group)),
+                             .route = probes[lane].route};
+    // A long match is in the tables of the shorter orders too.
+    const bool repeated =
+        group < kSources && Lanes::RepeatsEarlier(lane, [&](int i) { return probes[i].position; });
+    if (occurrence.position == 0 || repeated ||
+        !Verify(state_.sources[occurrence.source], state_.context, own_tag_, occurrence)) {
+      return;
+    }
+    const uint32_t place = AtomicAdd(state_.occurrence_count, 1);
+    state_.occurrences[place] = occurrence;
+    state_.ballots[place] = {occurrence.token, occurrence.vote() << 8 | (0xff - occurrence.probe)};
+  }
+
+  DRAFTD_HD void CountVotes() {
+    const uint32_t count = state_.occurrence_count;
+    for (uint32_t i = Team::index(); i < count; i += Team::kCount) {
+      const Ballot own = state_.ballots[i];
+      uint32_t votes = 0;
+      uint32_t first = 0;
+      for (uint32_t j = 0; j < count; ++j) {
+        const Ballot other = state_.ballots[j];
+        const uint32_t weight = other.token == own.token ? other.weight : 0;
+        votes += weight & ~0xffU;
+        first = Max(first, weight & 0xff);
+      }
+      if (first != (own.weight & 0xff)) continue;
+      state_.totals[AtomicAdd(state_.token_count, 1)] = {own.token, votes | first};
+      for (const SourceView& source : state_.sources) {
+        if (source.begin != source.end) Prefetch(&CounterFor(source.index, own.token));
+      }
+    }
+  }
+
+  DRAFTD_HD void RankTokens() {
+    const uint32_t count = state_.token_count;
+    for (uint32_t i = Team::index(); i < count; i += Team::kCount) {
+      const Ballot own = state_.totals[i];
+      uint32_t rank = 0;
+      for (uint32_t j = 0; j < count; ++j) rank += state_.totals[j].weight > own.weight ? 1 : 0;
+      if (rank < kCandidates) state_.candidates[rank] = own.token;
+    }
+  }
+
+  DRAFTD_HD void TallyOption(int option) {
+    const bool all = option == kNoneOfThem;
+    if (!all && option >= state_.candidate_count()) return;
+    const Token* context_end = state_.context.end();
+    const Token token = all ? context_end[-1] : state_.candidates[option];
+    const uint32_t own_frequency = Frequency(state_.sources[kOwn], token);
+    const uint32_t corpus_frequency = Frequency(state_.sources[kCorpus], token);
+
+    Tally tally = {};
+    for (uint32_t i = Lanes::index(); i < state_.occurrence_count; i += Lanes::kCount) {
+      const Occurrence occurrence = state_.occurrences[i];
+      if (all || occurrence.token == token) {
+        tally.Add(occurrence, state_.sources, state_.cursor, output_begin_);
+      }
+    }
+    tally.Reduce<Lanes>();
+    uint32_t seen = 0;
+    for (int i = Lanes::index(); i < kContextTokens; i += Lanes::kCount) {
+      seen |= static_cast<uint32_t>(context_end[-1 - i] == token) << i;
+    }
+    seen = Lanes::Union(seen);
+    if (Lanes::index() != 0) return;
+    state_.tallies[option] = tally;
+    state_.frequencies[option][kOwn] = own_frequency;
+    state_.frequencies[option][kCorpus] = corpus_frequency;
+    state_.last_seen[option] = seen == 0 ? 0 : CountTrailingZeros(seen) + 1;
+  }
+
+  // Four kinds of straight-line code, each on a group of its own so that they run side by side.
+  DRAFTD_HD void WriteInputs() {
+    const int candidates = state_.candidate_count();
+    const Tally& all = state_.tallies[kNoneOfThem];
+    Inputs& inputs = state_.inputs;
+    for (int i = Lanes::index(); Team::Takes(0) && i < kOptions * kSources; i += Lanes::kCount) {
+      const int option = i / kSources;
+      const int source = i % kSources;
+      const bool real = option < candidates;
+      if (!real && option != kNoneOfThem) continue;
+      WriteOptionSourceInputs(real ? state_.tallies[option].sources[source] : SourceTally{},
+                              all.sources[source], real ? state_.frequencies[option][source] : 0,
+                              inputs.options[option] + source * kOptionSourceInputs);
+    }
+    for (int option = Lanes::index(); Team::Takes(1) && option < kOptions;
+         option += Lanes::kCount) {
+      const bool real = option < candidates;
+      if (!real && option != kNoneOfThem) continue;
+      WriteOptionOwnInputs(real ? state_.tallies[option] : Tally{}, all, option,
+                           real ? state_.last_seen[option] : 0,
+                           inputs.options[option] + kSources * kOptionSourceInputs);
+    }
+    for (int source = Lanes::index(); Team::Takes(2) && source < kSources;
+         source += Lanes::kCount) {
+      const SourceView& view = state_.sources[source];
+      WriteQuerySourceInputs(all.sources[source], view.end - view.begin,
+                             state_.frequencies[kNoneOfThem][source],
+                             inputs.query + source * kQuerySourceInputs);
+    }
+    if (Team::Takes(3) && Lanes::index() == 0) {
+      WriteQueryOwnInputs(state_.cursor, state_.token_count, context_length_,
+                          context_length_ - output_begin_,
+                          inputs.query + kSources * kQuerySourceInputs);
+    }
+  }
+
+  // Each anchor moves to the best occurrence, if that is long enough for it. An anchor whose own
+  // copy has taken up again, and is as long as any, needs only the shortest of those lengths.
+  DRAFTD_HD void MoveCursor(Cursor& next) const {
+    constexpr uint32_t kShortCopy = 3;
+    // Match length, route, agreement, probe and, to find the occurrence again, its place.
+    uint32_t best = 0;
+    uint32_t best_of[kAnchors] = {};
+    for (uint32_t i = Lanes::index(); i < state_.occurrence_count; i += Lanes::kCount) {
+      const Occurrence occurrence = state_.occurrences[i];
+      const uint32_t favour = occurrence.route == Route::kAligned ? 2
+                              : occurrence.anchor() >= 0          ? 1
+                                                                  : 0;
+      const uint32_t key = static_cast<uint32_t>(occurrence.match_length()) << 24 | favour << 22 |
+                           PopCount(occurrence.agreement) << 16 | (0xffU - occurrence.probe) << 8 |
+                           i;
+      best = Max(best, key);
+      DRAFTD_UNROLL
+      for (int a = 0; a < kAnchors; ++a) {
+        if (occurrence.anchor() == a) best_of[a] = Max(best_of[a], key);
+      }
+    }
+    best = Lanes::Greatest(best);
+    const uint32_t longest = best >> 24;
+    Cursor cursor = state_.cursor;
+    DRAFTD_UNROLL
+    for (int a = 0; a < kAnchors; ++a) {
+      const uint32_t own = Lanes::Greatest(best_of[a]);
+      const bool resumed = own >> 24 == longest;
+      if (longest < (resumed || a == 0 ? kShortCopy : a == 1 ? 10 : 24)) continue;
+      const Occurrence occurrence = state_.occurrences[(resumed ? own : best) & 0xff];
+      Anchor& anchor = cursor.anchors[a];
+      const bool unbroken = resumed && occurrence.route == Route::kAligned &&
+                            anchor.context_length + static_cast<int32_t>(longest) > context_length_;
+      const uint32_t run =
+          unbroken ? anchor.run + context_length_ - anchor.context_length : longest;
+      anchor = {occurrence.position, context_length_, static_cast<uint16_t>(Min(run, 0xffffU)),
+                occurrence.source};
+    }
+    cursor.matched_two = cursor.matched_two << 1 | (longest >= 2 ? 1 : 0);
+    cursor.matched_four = cursor.matched_four << 1 | (longest >= 4 ? 1 : 0);
+    if (Lanes::index() == 0) next = cursor;
+  }
+
+  QueryState& state_;
+  const Tag own_tag_;
+  const int32_t context_length_;
+  const int32_t output_begin_;
+};
+
+}  // namespace draftd::blend

@@ -1,0 +1,19 @@
+// blend on the GPU.
+#pragma once
+
+#include "kernels/blend/scorer.h"
+#include "kernels/common/batch.h"
+#include "kernels/common/launch.cuh"
+
+namespace draftd::blend {
+
+// Indexes the new tokens of each blend row, and drafts for those that ask.
+absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch, const Weights* weights);
+
+// No two feeds may write the same line.
+absl::Status LaunchFeeds(const LaunchQueue& queue, const Feed* feeds, int32_t count);
+
+// Makes the index of a source that has not wrapped round.
+absl::Status LaunchBuildIndex(const LaunchQueue& queue, const SourceView& source);
+
+}  // namespace draftd::blend

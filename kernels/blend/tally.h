@@ -1,0 +1,130 @@
+// What a set of occurrences adds up to.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/blend/occurrence.h"
+
+namespace draftd::blend {
+
+// The match lengths that occurrences are counted at.
+inline constexpr int kCountedLengths = 4;
+
+// For the occurrences from one source. Each field is a sum or a maximum, so neither the order of
+// the occurrences nor their split among lanes matters.
+struct SourceTally {
+  static constexpr int kRecencyBits = 26;
+  static constexpr uint32_t kNewest = (1U << kRecencyBits) - 1;
+
+  DRAFTD_HD void Add(const Occurrence& occurrence, Position end, bool in_output) {
+    const uint32_t mask = occurrence.agreement;
+    const auto length = static_cast<uint32_t>(occurrence.match_length());
+    const uint32_t recency = kNewest - Min(end - occurrence.position, kNewest - 1);
+    if (length > longest()) at_longest = 0;
+    best = Max(best, length << kRecencyBits | recency);
+    if (length > 0) newest = Max(newest, recency);
+    // Agreement, with near tokens worth more than far ones.
+    const uint32_t close =
+        Min(63U, 3 * Min(length, 4U) + 2 * PopCount(mask & 0xf) + PopCount(mask & 0xff) +
+                     PopCount(mask & 0xffff) + PopCount(mask) / 2);
+    closeness = Max(closeness, close);
+    agreement = Max(agreement, PopCount(mask));
+    near_agreement = Max(near_agreement, PopCount(mask & 0xff));
+    vote += occurrence.vote();
+    soft_vote += 1U << close / 4;
+    // Anchors find places that the index finds too, and would count them twice.
+    if (occurrence.anchor() >= 0) return;
+    if (length == longest()) ++at_longest;
+    at_least += Bytes(length >= 1, length >= 2, length >= 3, length >= 5);
+    others += Bytes(length >= 12, length == 0, in_output, false);
+  }
+
+  template <typename Lanes>
+  DRAFTD_HD void Reduce() {
+    const uint32_t own_longest = longest();
+    best = Lanes::Greatest(best);
+    at_longest = Lanes::Sum(own_longest == longest() ? at_longest : 0);
+    newest = Lanes::Greatest(newest);
+    closeness = Lanes::Greatest(closeness);
+    agreement = Lanes::Greatest(agreement);
+    near_agreement = Lanes::Greatest(near_agreement);
+    vote = Lanes::Sum(vote);
+    soft_vote = Lanes::Sum(soft_vote);
+    at_least = Lanes::Sum(at_least);
+    others = Lanes::Sum(others);
+  }
+
+  DRAFTD_HD uint32_t longest() const { return best >> kRecencyBits; }
+  // How far before the source's end the newest longest match is.
+  DRAFTD_HD uint32_t best_age() const { return kNewest - (best & kNewest); }
+  DRAFTD_HD uint32_t matching(int counted_length) const {
+    return at_least >> 8 * counted_length & 0xff;
+  }
+  DRAFTD_HD uint32_t long_matches() const { return others & 0xff; }
+  DRAFTD_HD uint32_t skipped() const { return others >> 8 & 0xff; }
+  DRAFTD_HD uint32_t in_output() const { return others >> 16; }
+
+  static DRAFTD_HD uint32_t Bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
+    return a | b << 8 | c << 16 | d << 24;
+  }
+
+  uint32_t best;  // Match length, then recency. Zero only if there is no occurrence.
+  uint32_t at_longest;
+  uint32_t newest;
+  uint32_t closeness;
+  uint32_t agreement;
+  uint32_t near_agreement;
+  uint32_t vote;
+  uint32_t soft_vote;
+  // Counts of at most 32, a byte each.
+  uint32_t at_least;
+  uint32_t others;
+};
+
+// For the occurrences that propose one token, or for all of a query's. Starts zeroed.
+struct Tally {
+  static constexpr uint32_t kFar = 4095;
+  static constexpr int kRouteBits = 8;
+
+  DRAFTD_HD void Add(const Occurrence& occurrence, const SourceView* views, const Cursor& cursor,
+                     Position output_begin) {
+    // Two calls, because a computed index would move the tally out of the GPU's registers.
+    if (occurrence.source == kOwn) {
+      sources[kOwn].Add(occurrence, views[kOwn].end, occurrence.position >= output_begin);
+    } else {
+      sources[kCorpus].Add(occurrence, views[kCorpus].end, false);
+    }
+    if (occurrence.anchor() >= 0) {
+      routes |= 1U << (kRouteBits * occurrence.anchor() + static_cast<int>(occurrence.route));
+    }
+    DRAFTD_UNROLL
+    for (int i = 0; i < kAnchors; ++i) {
+      const Anchor& anchor = cursor.anchors[i];
+      if (anchor.position == 0 || anchor.source != occurrence.source) continue;
+      nearness[i] = Max(nearness[i], kFar - Min(occurrence.position - anchor.position, kFar));
+    }
+  }
+
+  template <typename Lanes>
+  DRAFTD_HD void Reduce() {
+    sources[kOwn].Reduce<Lanes>();
+    sources[kCorpus].Reduce<Lanes>();
+    routes = Lanes::Union(routes);
+    DRAFTD_UNROLL
+    for (uint32_t& value : nearness) value = Lanes::Greatest(value);
+  }
+
+  DRAFTD_HD bool came_by(int anchor, Route route) const {
+    return (routes >> (kRouteBits * anchor + static_cast<int>(route)) & 1) != 0;
+  }
+  DRAFTD_HD uint32_t vote() const { return sources[kOwn].vote + sources[kCorpus].vote; }
+  DRAFTD_HD uint32_t longest() const {
+    return Max(sources[kOwn].longest(), sources[kCorpus].longest());
+  }
+
+  SourceTally sources[kSources];
+  uint32_t routes;
+  uint32_t nearness[kAnchors];  // kFar less the distance of the first occurrence after the anchor.
+};
+
+}  // namespace draftd::blend

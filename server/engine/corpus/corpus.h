@@ -1,0 +1,103 @@
+// Text that many requests draft from.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/mutex.h"
+#include "kernels/blend/corpus_ring.h"
+#include "server/engine/corpus/log.h"
+#include "server/engine/indexer.h"
+
+namespace draftd {
+
+// What a corpus takes for each token that it can hold, on the host and the back end together.
+inline constexpr size_t kCorpusBytesPerToken = 24;
+
+struct CorpusSpec {
+  Backend* backend;
+  Indexer* indexer;
+  Heap host;
+  Heap device;
+  size_t max_lines;
+  // The ring is rebuilt with new positions when they would pass this.
+  uint64_t max_position = (uint64_t{1} << 31) - 1024;
+};
+
+struct CorpusInfo {
+  std::string name;
+  std::string tokenizer_id;
+  uint64_t tokens = 0;  // Separators and stored context included.
+  size_t bytes = 0;
+};
+
+// What the corpora of one batch add to it.
+struct CorpusBatch {
+  uint64_t number = 0;
+  size_t feed_allowance = 0;
+  Work work;                                              // Feeds only.
+  std::vector<std::shared_ptr<blend::CorpusRing>> rings;  // Kept alive until it has run.
+};
+
+// New text goes into the log at once. The ring follows: batches feed it a few lines at a time, and
+// when it is too small a larger one is built on the indexer while it goes on serving. When the
+// bound or the memory budget is reached, the oldest text goes. Thread-safe.
+class Corpus {
+ public:
+  Corpus(const CorpusSpec& spec, std::string tokenizer_id);
+
+  // If there is no memory for it even at the price of old text, the passage is dropped.
+  void Publish(const Passage& passage);
+  // Adds all the lines, or, if there is no memory to index them, none.
+  absl::Status Load(CorpusLog lines);
+
+  // Only for the caller who is about to run `batch`. Adds to it the feeds that bring the ring up to
+  // date, and returns the ring as it is before them.
+  blend::SourceView Bind(CorpusBatch& batch);
+  // Forgets a ring whose contents are in doubt.
+  void Discard();
+
+  // The number that the next line will get, and whether later batches see all lines below one.
+  uint64_t end() const;
+  bool Shows(uint64_t end) const;
+  // Returns when no build that has started is unfinished, with the error of one that failed.
+  absl::Status AwaitBuild();
+
+  // Whether it has been bound or added to since the last call.
+  bool TakeUsed() { return used_.exchange(false, std::memory_order_relaxed); }
+  const std::string& tokenizer_id() const { return tokenizer_id_; }
+  // All but the name.
+  CorpusInfo info() const;
+
+ private:
+  struct Ring {
+    std::shared_ptr<blend::CorpusRing> lines;
+    uint64_t origin = 0;  // The number of the line at position 0.
+    uint64_t end = 0;
+  };
+  using Build = Indexer::Job<absl::StatusOr<Ring>>;
+
+  size_t capacity() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  size_t CapacityFor(size_t lines) const;
+  bool NearsOverflow() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Takes a finished build, and starts one if the ring cannot follow the log.
+  void Maintain() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status StartBuild() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void GiveUpText() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const CorpusSpec spec_;
+  const std::string tokenizer_id_;
+  std::atomic<bool> used_ = true;
+
+  mutable Mutex mutex_;
+  CorpusLog log_ ABSL_GUARDED_BY(mutex_);
+  Ring ring_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Build> build_ ABSL_GUARDED_BY(mutex_);
+  uint64_t bound_batch_ ABSL_GUARDED_BY(mutex_) = 0;
+  blend::SourceView bound_view_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace draftd

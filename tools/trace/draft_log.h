@@ -1,0 +1,32 @@
+// Statistics of a replay's drafts, beyond their counts.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+namespace draftd::trace {
+
+class DraftLog {
+ public:
+  // The draft tokens whose probability fell in one tenth of the range.
+  struct Bin {
+    int64_t drafted = 0;
+    int64_t accepted = 0;
+    double probability_sum = 0;
+  };
+
+  // `parents` and `probabilities` may be empty. `accepted` holds indices into `tokens`.
+  void Add(std::span<const int32_t> tokens, std::span<const int32_t> parents,
+           std::span<const float> probabilities, std::span<const int32_t> accepted);
+
+  const std::array<Bin, 10>& calibration() const { return bins_; }
+  // A hash of every bit of every draft, in order, for telling whether two replays were the same.
+  uint64_t digest() const { return digest_; }
+
+ private:
+  std::array<Bin, 10> bins_;
+  uint64_t digest_ = 0;
+};
+
+}  // namespace draftd::trace

@@ -1,0 +1,91 @@
+#include "tools/train/examples.h"
+
+#include <algorithm>
+#include <random>
+
+#include "kernels/device/cpu_backend.h"
+#include "server/engine/engine.h"
+#include "server/engine/step_builder.h"
+#include "tools/trace/replay.h"
+
+namespace draftd::train {
+namespace {
+
+struct Pass {
+  int concurrency;
+  const char* corpus;
+  size_t examples;  // The most that it gives.
+};
+constexpr Pass kPasses[] = {{1, "train", 150'000}, {8, "train", 50'000}, {1, "", 25'000}};
+
+struct Seen {
+  blend::Inputs inputs;
+  std::vector<Token> candidates;
+};
+
+StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
+                   const trace::ReplayStep& next) {
+  StepBuilder step;
+  for (const size_t id : next.opens) {
+    step.Open({.id = id,
+               .tokens = trace[id].prompt,
+               .options = {.policy = Policy::kBlend},
+               .corpus = {pass.corpus},
+               .publish = *pass.corpus == '\0' ? Publish::kNever : Publish::kRunning});
+  }
+  for (const auto& append : next.appends) step.Append(append.id, append.offset, append.tokens);
+  for (const size_t id : next.drafts) step.Draft(id, {1});
+  for (const size_t id : next.closes) step.Close(id);
+  return step;
+}
+
+Example ToExample(const Seen& seen, Token recorded) {
+  const auto right = std::ranges::find(seen.candidates, recorded);
+  return {seen.inputs, static_cast<int8_t>(seen.candidates.size()),
+          static_cast<int8_t>(right == seen.candidates.end() ? blend::kNoneOfThem
+                                                             : right - seen.candidates.begin())};
+}
+
+// Each step makes one query and accepts nothing, so every recorded token is asked about, and the
+// examples do not depend on the present weights.
+absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
+                     std::mt19937_64& random, std::vector<Example>& examples) {
+  std::vector<Seen> rows(pass.concurrency);
+  auto backend = MakeCpuBackend(blend::Weights{}, [&](int32_t row, const blend::QueryState& query) {
+    rows[row].inputs = query.inputs;
+    rows[row].candidates.assign(query.candidates, query.candidates + query.candidate_count());
+  });
+  DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(backend), {}));
+  size_t tokens = 0;
+  for (const trace::Recording& recording : trace) tokens += recording.response.size();
+
+  trace::Replay replay(trace, pass.concurrency);
+  StepOutput output;
+  while (const trace::ReplayStep* next = replay.Next()) {
+    const StepBuilder builder = ToStep(trace, pass, *next);
+    StepInput step = builder.Build("trainer");
+    step.wait = true;
+    DRAFTD_RETURN_IF_ERROR(engine->Step(step, output));
+    if (!output.errors.empty()) return output.errors.front().status;
+    for (size_t row = 0; row < next->drafts.size(); ++row) {
+      const size_t id = next->drafts[row];
+      if (!rows[row].candidates.empty() && random() % tokens < pass.examples) {
+        examples.push_back(ToExample(rows[row], replay.Remaining(id).front()));
+      }
+      replay.Verify(id, {}, {});
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
+                                                     uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<Example> examples;
+  for (const Pass& pass : kPasses) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
+  return examples;
+}
+
+}  // namespace draftd::train
