@@ -28,6 +28,11 @@ DRAFTD_HD uint32_t& CounterFor(const IndexView& index, Token token) {
   return counters[HashBefore(&token + 1, 1, index.bucket_count * kCountersPerBucket)];
 }
 
+// How often the token is in the source, or more if it shares its counter.
+DRAFTD_HD uint32_t CountOf(const SourceView& source, Token token) {
+  return source.size() == 0 ? 0 : CounterFor(source.index, token);
+}
+
 // Each slot keeps the greater of what it has and what comes, and passes the lesser on. Whatever the
 // order of insertions, concurrent ones too, the bucket ends up with the greatest positions, sorted.
 DRAFTD_HD void InsertInto(Bucket& bucket, Position position) {

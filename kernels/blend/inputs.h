@@ -46,6 +46,14 @@ class InputWriter {
   DRAFTD_HD void Many(uint32_t count) { Log(count, 16); }
   DRAFTD_HD void Vast(uint32_t count) { Log(count, 10); }
 
+  // A source larger than any that training sees is described as if it were not, with its counts
+  // scaled
+  // to fit: the network would only be guessing.
+  static constexpr uint32_t kLargestSource = 1 << 19;
+  DRAFTD_HD void Frequency(uint32_t count, uint32_t source_size) {
+    Many(count >> (32 - CountLeadingZeros(source_size / kLargestSource)));
+  }
+
   // What an option's and the whole query's tallies of a source have in common: 11 inputs.
   DRAFTD_HD void Matches(const SourceTally& tally) {
     Few(tally.longest());
@@ -65,7 +73,7 @@ class InputWriter {
 
 // `frequency` is how often the option's token is in the source.
 DRAFTD_HD void WriteOptionSourceInputs(const SourceTally tally, const SourceTally all,
-                                       uint32_t frequency, uint8_t* inputs) {
+                                       uint32_t frequency, uint32_t size, uint8_t* inputs) {
   InputWriter out(inputs);
   out.Matches(tally);
   DRAFTD_UNROLL
@@ -77,7 +85,7 @@ DRAFTD_HD void WriteOptionSourceInputs(const SourceTally tally, const SourceTall
   out.Flag(tally.best != 0 && tally.best == all.best);
   out.Flag(tally.newest != 0 && tally.newest == all.newest);
   out.Few(tally.skipped());
-  out.Many(frequency);
+  out.Frequency(frequency, size);
 }
 
 // `last_seen` is how far back in the context the token is, or 0 if it is not in it.
@@ -100,22 +108,13 @@ DRAFTD_HD void WriteOptionOwnInputs(const Tally& tally, const Tally& all, int op
 }
 
 // `frequency` is that of the context's last token.
-DRAFTD_HD void WriteQuerySourceInputs(const SourceTally all, uint32_t size, uint32_t frequency,
+DRAFTD_HD void WriteQuerySourceInputs(const SourceTally all, uint32_t frequency, uint32_t size,
                                       uint8_t* inputs) {
-  // Past the sizes that traces reach, a trained network would only be guessing.
-  constexpr uint32_t kLargestSize = 1 << 19;
   InputWriter out(inputs);
   out.Matches(all);
   out.Few(all.skipped());
-  out.Vast(Min(size, kLargestSize));
-  out.Many(frequency);
-}
-
-// A token's count, as it would be in a source no larger than those that the weights have seen.
-DRAFTD_HD uint32_t Frequency(const SourceView& source, Token token) {
-  if (source.begin == source.end) return 0;
-  return CounterFor(source.index, token) >>
-         (32 - CountLeadingZeros((source.end - source.begin) >> 19));
+  out.Vast(Min(size, InputWriter::kLargestSource));
+  out.Frequency(frequency, size);
 }
 
 DRAFTD_HD void WriteQueryOwnInputs(const Cursor& cursor, uint32_t proposed_tokens,

@@ -48,6 +48,7 @@ inline constexpr Tag kDocumentTag = 1;
 
 // A text with its index: a request's own, or a corpus. It holds positions [begin, end).
 struct SourceView {
+  DRAFTD_HD uint32_t size() const { return end - begin; }
   DRAFTD_HD uint32_t Offset(Position position) const {
     return position >= lap ? position - lap : position + ring - lap;
   }

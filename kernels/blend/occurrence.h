@@ -41,12 +41,12 @@ struct Probe {
 };
 
 // Longer orders come first, so that among equals the lowest probe is the newest longest match.
-DRAFTD_HD Probe ProbeIndex(const SourceView& source, const Context& context, int lane) {
-  if (source.begin == source.end) return {};
+DRAFTD_HD Probe ProbeIndex(const SourceView& source, const Token* context_end, int lane) {
+  if (source.size() == 0) return {};
   const int table = lane / kBucketSlots;
   const bool skip = table == kOrders;
   const Bucket& bucket =
-      BucketFor(source.index, skip ? 1 : kOrders - 1 - table, context.end() - (skip ? 1 : 0));
+      BucketFor(source.index, skip ? 1 : kOrders - 1 - table, context_end - (skip ? 1 : 0));
   const Position position = bucket.slots[lane % kBucketSlots];
   if (position == 0) return {};
   return skip ? Probe{position + 1, Route::kSkipped} : Probe{position, Route::kIndexed};
@@ -65,41 +65,63 @@ DRAFTD_HD Probe ProbeAnchor(const Anchor& anchor, int32_t context_length, int la
   return {anchor.position + distance, slipped ? Route::kSlipped : Route::kNearby};
 }
 
+// Whether the kContextTokens before `position` are all there, and side by side.
+DRAFTD_HD bool HasWholeContext(const SourceView& source, Position position) {
+  return position >= source.begin + kContextTokens && source.Offset(position) >= kContextTokens;
+}
+
 // Bit i says whether the tokens i + 1 before `position` and before the context's end agree.
 DRAFTD_HD uint32_t Agreement(const SourceView& source, const Context& context, Position position) {
-#ifndef __CUDA_ARCH__
-  if (position >= source.begin + kContextTokens && source.Offset(position) >= kContextTokens) {
-    const Token* text = source.tokens + source.Offset(position) - kContextTokens;
-    uint32_t mask = 0;
-    for (int i = 0; i < kContextTokens; ++i) {
-      mask |= static_cast<uint32_t>(text[i] == context.padded[Context::kMargin + i]) << (31 - i);
+  uint32_t mask = 0;
+  if (!HasWholeContext(source, position)) {
+    const uint32_t count = Min<uint32_t>(position - source.begin, kContextTokens);
+    for (uint32_t i = 0; i < count; ++i) {
+      mask |= static_cast<uint32_t>(source.tokens[source.Offset(position - 1 - i)] ==
+                                    *(context.end() - 1 - i))
+              << i;
     }
     return mask;
   }
-#endif
-  // Lanes read from all over memory, so each takes aligned 16-byte words, and it is the context
-  // that is shifted. No such word straddles the start of the text or the end of the ring.
-  struct alignas(16) Quad {
-    Token tokens[4];
+  const Token* text = source.tokens + source.Offset(position) - kContextTokens;
+  const Token* wanted = context.end() - kContextTokens;
+#ifdef __CUDA_ARCH__
+  // A warp's lanes read from all over memory, so each takes aligned 16-byte words, and it is the
+  // context that is shifted, into its margins.
+  const uint32_t shift = position % 4;
+  const auto* quads = reinterpret_cast<const int4*>(text - shift);
+  wanted -= shift;
+  const auto compare = [&](int i) -> uint32_t {
+    const int4 quad = quads[i];
+    const Token* four = wanted + 4 * i;
+    return (quad.x == four[0]) << 3 | (quad.y == four[1]) << 2 | (quad.z == four[2]) << 1 |
+           (quad.w == four[3]);
   };
-  constexpr int kQuads = kContextTokens / 4 + 1;
-  const int misalignment = static_cast<int>(position % 4);
-  const int64_t first = int64_t{position} - misalignment - kContextTokens;
-  const Token* shifted = context.padded + Context::kMargin - misalignment;
-  uint64_t bits = 0;
+#pragma unroll
+  for (int i = 0; i < kContextTokens / 4; ++i) mask |= compare(i) << (28 - 4 * i);
+  return mask << shift | compare(kContextTokens / 4) >> (4 - shift);
+#else
+  for (int i = 0; i < kContextTokens; ++i)
+    mask |= static_cast<uint32_t>(text[i] == wanted[i]) << (31 - i);
+  return mask;
+#endif
+}
+
+DRAFTD_HD bool Holds(const SourceView& source, Position position) {
+  return position > source.begin && position < source.end;
+}
+
+// Starts loading all that Verify will read for a position that the source holds.
+DRAFTD_HD void PrefetchOccurrence(const SourceView& source, Position position) {
+#ifdef __CUDA_ARCH__
+  constexpr uint32_t kStride = 8;  // A sector.
+#else
+  constexpr uint32_t kStride = 16;  // A cache line.
+#endif
+  const uint32_t offset = source.Offset(position);
   DRAFTD_UNROLL
-  for (int i = 0; i < kQuads; ++i) {
-    Quad quad = {{kSeparator, kSeparator, kSeparator, kSeparator}};
-    if (const int64_t at = first + 4 * i; at >= source.begin) {
-      quad =
-          *reinterpret_cast<const Quad*>(source.tokens + source.Offset(static_cast<Position>(at)));
-    }
-    DRAFTD_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      if (quad.tokens[j] == shifted[4 * i + j]) bits |= uint64_t{1} << (4 * kQuads - 1 - 4 * i - j);
-    }
-  }
-  return static_cast<uint32_t>(bits >> (4 - misalignment));
+  for (uint32_t back = 0; back <= kContextTokens; back += kStride)
+    Prefetch(source.tokens + offset - Min(back, offset));
+  if (source.tags != nullptr) Prefetch(source.tags + offset / kLineTokens);
 }
 
 struct alignas(16) Occurrence {
@@ -121,23 +143,24 @@ struct alignas(16) Occurrence {
   Route route;
 };
 
-DRAFTD_HD bool Holds(const SourceView& source, Position position) {
-  return position > source.begin && position < source.end;
-}
-
 // Checks a probe against the text, and fills in the occurrence's text-dependent fields. Hash
 // collisions and the request's own corpus lines drop out here.
 DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_tag,
                       Occurrence& occurrence) {
   const uint32_t offset = source.Offset(occurrence.position);
   const Token previous = source.tokens[source.Offset(occurrence.position - 1)];
+#ifndef __CUDA_ARCH__
+  // Most of these fail. A warp would save nothing by leaving early, and its loads would wait for
+  // this one.
   if (occurrence.route == Route::kNearby && previous != context.end()[-1]) return false;
+#endif
   occurrence.token = source.tokens[offset];
-  const bool own = source.tags != nullptr && source.tags[offset / kLineTokens] == own_tag;
+  const Tag tag = source.tags == nullptr ? ~own_tag : source.tags[offset / kLineTokens];
   occurrence.agreement = Agreement(source, context, occurrence.position);
-  if (own || occurrence.token == kSeparator || previous == kSeparator) return false;
+  if (tag == own_tag || occurrence.token == kSeparator || previous == kSeparator) return false;
   switch (occurrence.route) {
     case Route::kIndexed:
+    case Route::kNearby:
       return (occurrence.agreement & 1) != 0;
     case Route::kSkipped:
       return (occurrence.agreement & 6) == 6;

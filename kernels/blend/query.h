@@ -59,6 +59,7 @@ class Query {
     Team::Sync();
     WriteInputs();
     if (Team::Takes(4)) MoveCursor(next);
+    if (Team::kGroups > 1 && Team::group() >= Team::kGroups - kSources) LookAhead();
     Team::Sync();
   }
 
@@ -74,14 +75,13 @@ class Query {
     for (int group = Team::group(); group < kProbeGroups; group += Team::kGroups) {
       const SourceView& source = state_.sources[SourceOf(group)];
       for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount) {
-        Probe probe = group < kSources ? ProbeIndex(source, state_.context, lane)
+        Probe probe = group < kSources ? ProbeIndex(source, state_.context.end(), lane)
                                        : ProbeAnchor(state_.cursor.anchors[group - kSources],
                                                      context_length_, lane);
         if (!Holds(source, probe.position)) {
           probe.position = 0;
         } else if (Lanes::kCount == 1 && group < kSources) {
-          const Token* token = source.tokens + source.Offset(probe.position);
-          for (int back = 0; back <= kContextTokens; back += 16) Prefetch(token - back);
+          PrefetchOccurrence(source, probe.position);
         }
         state_.probes[group * kGroupProbes + lane] = probe;
       }
@@ -126,7 +126,7 @@ class Query {
       if (first != (own.weight & 0xff)) continue;
       state_.totals[AtomicAdd(state_.token_count, 1)] = {own.token, votes | first};
       for (const SourceView& source : state_.sources) {
-        if (source.begin != source.end) Prefetch(&CounterFor(source.index, own.token));
+        if (source.size() > 0) Prefetch(&CounterFor(source.index, own.token));
       }
     }
   }
@@ -146,8 +146,9 @@ class Query {
     if (!all && option >= state_.candidate_count()) return;
     const Token* context_end = state_.context.end();
     const Token token = all ? context_end[-1] : state_.candidates[option];
-    const uint32_t own_frequency = Frequency(state_.sources[kOwn], token);
-    const uint32_t corpus_frequency = Frequency(state_.sources[kCorpus], token);
+    // Loaded now and stored last, so that the tally hides the wait.
+    const uint32_t own_frequency = CountOf(state_.sources[kOwn], token);
+    const uint32_t corpus_frequency = CountOf(state_.sources[kCorpus], token);
 
     Tally tally = {};
     for (uint32_t i = Lanes::index(); i < state_.occurrence_count; i += Lanes::kCount) {
@@ -181,6 +182,7 @@ class Query {
       if (!real && option != kNoneOfThem) continue;
       WriteOptionSourceInputs(real ? state_.tallies[option].sources[source] : SourceTally{},
                               all.sources[source], real ? state_.frequencies[option][source] : 0,
+                              state_.sources[source].size(),
                               inputs.options[option] + source * kOptionSourceInputs);
     }
     for (int option = Lanes::index(); Team::Takes(1) && option < kOptions;
@@ -193,9 +195,8 @@ class Query {
     }
     for (int source = Lanes::index(); Team::Takes(2) && source < kSources;
          source += Lanes::kCount) {
-      const SourceView& view = state_.sources[source];
-      WriteQuerySourceInputs(all.sources[source], view.end - view.begin,
-                             state_.frequencies[kNoneOfThem][source],
+      WriteQuerySourceInputs(all.sources[source], state_.frequencies[kNoneOfThem][source],
+                             state_.sources[source].size(),
                              inputs.query + source * kQuerySourceInputs);
     }
     if (Team::Takes(3) && Lanes::index() == 0) {
@@ -203,6 +204,17 @@ class Query {
                           context_length_ - output_begin_,
                           inputs.query + kSources * kQuerySourceInputs);
     }
+  }
+
+  // The top vote usually wins, so groups that would be idle fetch what the query after it will
+  // read.
+  DRAFTD_HD void LookAhead() const {
+    if (state_.token_count == 0) return;
+    const SourceView& source = state_.sources[Team::kGroups - 1 - Team::group()];
+    const Token* end = state_.context.end();
+    const Token guess[kLongestOrder] = {end[-3], end[-2], end[-1], state_.candidates[0]};
+    const Probe probe = ProbeIndex(source, guess + kLongestOrder, Lanes::index());
+    if (Holds(source, probe.position)) PrefetchOccurrence(source, probe.position);
   }
 
   // Each anchor moves to the best occurrence, if that is long enough for it. An anchor whose own

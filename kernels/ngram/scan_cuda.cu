@@ -20,12 +20,13 @@ __global__ void __launch_bounds__(kTileThreads) SearchTilesKernel(const ScanArgs
   const int thread = static_cast<int>(threadIdx.x);
   const Tile tile = args.tiles[blockIdx.x];
 
+  // Streaming loads: the text is read once, and should not push everything else out of L2.
   int4 quads[kQuadsPerThread];
 #pragma unroll
   for (int i = 0; i < kQuadsPerThread; ++i) {
     const int quad = i * kTileThreads + thread;
     quads[i] = quad * kQuad < tile.count
-                   ? __ldg(reinterpret_cast<const int4*>(tile.tokens) + quad)
+                   ? __ldcs(reinterpret_cast<const int4*>(tile.tokens) + quad)
                    : make_int4(kSeparator, kSeparator, kSeparator, kSeparator);
   }
 
