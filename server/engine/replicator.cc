@@ -9,6 +9,8 @@ namespace {
 
 // A lag that one decode step makes. It is never turned away for the allowance.
 constexpr int32_t kDecodeLag = 64;
+// A lag that may grow while a build waits its turn and runs. Building again would only repeat that.
+constexpr int32_t kCatchUpLag = 2048;
 
 }  // namespace
 
@@ -17,22 +19,20 @@ absl::StatusOr<Replicator> Replicator::Clone() const {
   DRAFTD_ASSIGN_OR_RETURN(clone.replica_, replica_.Clone());
   clone.build_ = build_;
   clone.build_length_ = build_length_;
+  clone.catching_up_ = catching_up_;
   return clone;
 }
 
 absl::StatusOr<bool> Replicator::Prepare(const History& history, int32_t& allowance) {
-  const int32_t max_lag = std::max(kDecodeLag, std::min(spec_.batch_tokens(), allowance));
-  // A build that the text has left far behind must not displace a replica that has kept up.
-  const bool built = build_ && build_->done();
-  if (built && history.text_length() - build_length_ > max_lag) {
-    build_ = nullptr;
-  } else if (built) {
-    const absl::Status taken = TakeBuild();
+  if (build_ && build_->done()) {
+    const absl::Status taken = TakeBuild(history.text_length());
     // Lack of memory is reported below, if it leaves the request with no replica.
     if (!absl::IsResourceExhausted(taken)) DRAFTD_RETURN_IF_ERROR(taken);
   }
   const int32_t lag = history.text_length() - replica_.synced();
-  if (lag > max_lag) {
+  if (lag <= kDecodeLag) catching_up_ = false;
+  if (lag > (catching_up_ ? kCatchUpLag
+                          : std::max(kDecodeLag, std::min(spec_.batch_tokens(), allowance)))) {
     if (build_) return false;
     Discard();
     DRAFTD_RETURN_IF_ERROR(StartBuild(history));
@@ -49,6 +49,7 @@ void Replicator::AwaitBuild() {
 
 void Replicator::Truncate(int32_t text_length) {
   if (text_length < build_length_) build_ = nullptr;
+  catching_up_ = false;
   replica_.Truncate(text_length);
 }
 
@@ -71,8 +72,10 @@ absl::Status Replicator::StartBuild(const History& history) {
   return absl::OkStatus();
 }
 
-absl::Status Replicator::TakeBuild() {
+absl::Status Replicator::TakeBuild(int32_t text_length) {
   const auto build = std::exchange(build_, nullptr);
+  // One that the text has left far behind must not displace a replica that has kept up.
+  if (text_length - build_length_ > kCatchUpLag) return absl::OkStatus();
   absl::StatusOr<Replica>& shared = build->result();
   // Forks share a build. The last of them to come gets the original.
   absl::StatusOr<Replica> built = !shared.ok()             ? shared.status()
@@ -81,6 +84,7 @@ absl::Status Replicator::TakeBuild() {
   if (absl::IsResourceExhausted(built.status())) estimate_factor_ *= 2;
   DRAFTD_ASSIGN_OR_RETURN(replica_, std::move(built));
   estimate_factor_ = 1;
+  catching_up_ = true;
   return absl::OkStatus();
 }
 

@@ -38,13 +38,14 @@ class Replicator {
 
  private:
   absl::Status StartBuild(const History& history);
-  absl::Status TakeBuild();
+  absl::Status TakeBuild(int32_t text_length);
 
   ReplicaSpec spec_;
   Indexer* indexer_;
   Replica replica_;
   std::shared_ptr<Indexer::Job<absl::StatusOr<Replica>>> build_;
   int32_t build_length_ = 0;
+  bool catching_up_ = false;  // From a build, until the lag is short again.
   // Doubles with each build that runs out of memory, so that the next is refused before it starts.
   size_t estimate_factor_ = 1;
 };

@@ -137,6 +137,19 @@ TEST_P(LifecycleTest, LongOpenIsAcknowledgedBeforeItIsIndexed) {
   });
 }
 
+TEST_P(LifecycleTest, TokensThatArriveDuringABuildDoNotRestartIt) {
+  Resources resources(NewBackend(), {}, 0, 1);
+  History history = History::Create(resources.host_heap(), {}, Tokens(5000, 1), 0).value();
+  Replicator replicator({Policy::kAutomaton, resources.backend.get(), resources.backend_heap(), 0},
+                        resources.indexer);
+  int32_t allowance = 0;
+  EXPECT_FALSE(replicator.Prepare(history, allowance).value());
+  ASSERT_OK(history.Append(Tokens(500, 2)));
+  replicator.AwaitBuild();
+  for (int step = 0; step < 2; ++step) EXPECT_TRUE(replicator.Prepare(history, allowance).value());
+  EXPECT_EQ(replicator.replica().synced(), 5000);
+}
+
 TEST_P(LifecycleTest, RecoversFromAnAppendThatWalksEverySuffixLink) {
   Apply(StepBuilder().Open(Reopen(1, Tokens(131072, 5), Policy::kAutomaton)));
   Apply(StepBuilder().Open(Reopen(2, kLoop, Policy::kAutomaton)));
