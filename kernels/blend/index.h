@@ -40,8 +40,9 @@ DRAFTD_HD void InsertInto(Bucket& bucket, Position position) {
   const Bucket seen = bucket;
   DRAFTD_UNROLL
   for (int slot = 0; slot < kBucketSlots; ++slot) {
-    if (seen.slots[slot] < position)
+    if (seen.slots[slot] < position) {
       position = Min(position, AtomicMax(bucket.slots[slot], position));
+    }
   }
 }
 

@@ -47,8 +47,7 @@ class InputWriter {
   DRAFTD_HD void Vast(uint32_t count) { Log(count, 10); }
 
   // A source larger than any that training sees is described as if it were not, with its counts
-  // scaled
-  // to fit: the network would only be guessing.
+  // scaled to fit: the network would only be guessing.
   static constexpr uint32_t kLargestSource = 1 << 19;
   DRAFTD_HD void Frequency(uint32_t count, uint32_t source_size) {
     Many(count >> (32 - CountLeadingZeros(source_size / kLargestSource)));

@@ -100,8 +100,9 @@ DRAFTD_HD uint32_t Agreement(const SourceView& source, const Context& context, P
   for (int i = 0; i < kContextTokens / 4; ++i) mask |= compare(i) << (28 - 4 * i);
   return mask << shift | compare(kContextTokens / 4) >> (4 - shift);
 #else
-  for (int i = 0; i < kContextTokens; ++i)
+  for (int i = 0; i < kContextTokens; ++i) {
     mask |= static_cast<uint32_t>(text[i] == wanted[i]) << (31 - i);
+  }
   return mask;
 #endif
 }
@@ -119,8 +120,9 @@ DRAFTD_HD void PrefetchOccurrence(const SourceView& source, Position position) {
 #endif
   const uint32_t offset = source.Offset(position);
   DRAFTD_UNROLL
-  for (uint32_t back = 0; back <= kContextTokens; back += kStride)
+  for (uint32_t back = 0; back <= kContextTokens; back += kStride) {
     Prefetch(source.tokens + offset - Min(back, offset));
+  }
   if (source.tags != nullptr) Prefetch(source.tags + offset / kLineTokens);
 }
 

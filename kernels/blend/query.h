@@ -54,8 +54,9 @@ class Query {
     Team::Sync();
     RankTokens();
     Team::Sync();
-    for (int option = Team::group(); option < kOptions; option += Team::kGroups)
+    for (int option = Team::group(); option < kOptions; option += Team::kGroups) {
       TallyOption(option);
+    }
     Team::Sync();
     WriteInputs();
     if (Team::Takes(4)) MoveCursor(next);
@@ -88,8 +89,9 @@ class Query {
     }
     Lanes::Sync();
     for (int group = Team::group(); group < kProbeGroups; group += Team::kGroups) {
-      for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount)
+      for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount) {
         CheckProbe(group, lane);
+      }
     }
   }
 

@@ -1,4 +1,4 @@
-// The network that turns a query's inputs into probabilities: one hidden layer of ReLUs gives each
+// The network that turns a query's inputs into probabilities: two hidden layers of ReLUs give each
 // option a logit, and a softmax follows. It is all integers, so any order of summing gives the same
 // bits on any processor.
 #pragma once
@@ -9,24 +9,38 @@
 
 namespace draftd::blend {
 
-inline constexpr int kHiddenUnits = 64;
+inline constexpr int kFirstUnits = 64;
+inline constexpr int kSecondUnits = 32;
 // Logits are in powers of two, with this many bits after the point.
 inline constexpr int kLogitBits = 10;
-inline constexpr int kOutputShift = 14;
+// The bits after the point of a unit's gain.
+inline constexpr int kGainBits = 16;
 
-struct alignas(16) Weights {
+// Each unit sums its bias and its weighted inputs, which are bytes, and passes on what is positive
+// of that, times its gain.
+template <int kUnits, int kFanIn>
+struct alignas(16) Layer {
   // Within these bounds no sum overflows.
   static constexpr int32_t kMaxBias = 1 << 22;
-  static constexpr int32_t kMaxOutput = 1 << 15;
+  static constexpr int32_t kMaxGain = 1 << 18;
 
-  int8_t hidden[kHiddenUnits][kInputs];  // An option's inputs, then the query's.
-  int32_t bias[kHiddenUnits];
-  int32_t output[kHiddenUnits];
+  int8_t weights[kUnits][kFanIn];
+  int32_t bias[kUnits];
+  int32_t gain[kUnits];
 };
 
-// A hidden unit's part of a logit, from the sum of its bias and its weighted inputs.
-DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t output_weight) {
-  return static_cast<int32_t>(int64_t{Max(sum, 0)} * output_weight >> kOutputShift);
+struct Weights {
+  Layer<kFirstUnits, kInputs> first;        // On an option's inputs, then the query's.
+  Layer<kSecondUnits, kFirstUnits> second;  // The sum of its outputs is the logit.
+};
+
+DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t gain) {
+  return static_cast<int32_t>(int64_t{Max(sum, 0)} * gain >> kGainBits);
+}
+
+// The same, rounded to a byte for the next layer.
+DRAFTD_HD uint8_t UnitActivation(int32_t sum, int32_t gain) {
+  return static_cast<uint8_t>(Min((UnitOutput(sum, 2 * gain) + 1) >> 1, 255));
 }
 
 // 2^15 * 2^-deficit, within 0.3%.

@@ -30,7 +30,7 @@ struct StepState {
 };
 
 // `Scorer::Score(query_state, logits)` is called by the whole team. It gives each option its logit,
-// as of the team's next barrier; the logits start at zero.
+// as of the team's next barrier.
 template <typename Team, typename Scorer>
 class RowStep {
  public:
@@ -71,8 +71,9 @@ class RowStep {
   DRAFTD_HD void IndexNewTokens() const {
     const SourceView own = OwnSource();
     if (row_.blend.indexed == 0) {
-      for (size_t i = Team::index(); i < own.index.word_count(); i += Team::kCount)
+      for (size_t i = Team::index(); i < own.index.word_count(); i += Team::kCount) {
         own.index.words[i] = 0;
+      }
     }
     StoreTokens<Team>(batch_, row_);
     // Lanes of one group take the same kind of job, so that none waits for another's branch.
@@ -105,7 +106,6 @@ class RowStep {
     state_.path_probability = path_probability;
     state_.depth = depth;
     state_.query.occurrence_count = state_.query.token_count = 0;
-    for (int32_t& logit : state_.logits) logit = 0;
   }
 
   // Puts the query's candidates on offer, and keeps its context for their own queries.

@@ -1,38 +1,49 @@
 #include "kernels/blend/step_cpu.h"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 
 #include "kernels/blend/step.h"
 
 namespace draftd::blend {
 namespace {
 
-using Sums = std::array<int32_t, kHiddenUnits>;
+// Adds `inputs`, which are the layer's from `first` on, to `sums`.
+template <int kUnits, int kFanIn, size_t kCount>
+auto Accumulate(const CpuLayer<kUnits, kFanIn>& layer, typename CpuLayer<kUnits, kFanIn>::Sums sums,
+                const uint8_t (&inputs)[kCount], int first) {
+  // About half are zero, with no pattern that a branch predictor could learn.
+  static_assert(kCount <= 64);
+  uint64_t nonzero = 0;
+  for (size_t i = 0; i < kCount; ++i) nonzero |= uint64_t{inputs[i] != 0} << i;
+  for (; nonzero != 0; nonzero &= nonzero - 1) {
+    const int i = std::countr_zero(nonzero);
+    const int16_t input = inputs[i];
+    const int16_t* row = layer.weights[first + i];
+    // A byte times a byte fits 16 bits, which doubles the lanes of the multiplication.
+    for (int unit = 0; unit < kUnits; ++unit) sums[unit] += static_cast<int16_t>(input * row[unit]);
+  }
+  return sums;
+}
 
 struct CpuScorer {
-  Sums Accumulate(Sums sums, std::span<const uint8_t> inputs, int first_input) const {
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const int16_t input = inputs[i];
-      if (input == 0) continue;
-      const int16_t* row = weights.hidden[first_input + i];
-      // A byte times a byte fits 16 bits, which doubles the lanes of the multiplication.
-      for (int unit = 0; unit < kHiddenUnits; ++unit)
-        sums[unit] += static_cast<int16_t>(input * row[unit]);
-    }
-    return sums;
-  }
-
   void Score(const QueryState& query, int32_t* logits) const {
     if (observer) observer(row, query);
     if (query.candidate_count() == 0) return;
-    const Sums shared = Accumulate(std::to_array(weights.bias), query.inputs.query, kOptionInputs);
+    const auto shared =
+        Accumulate(weights.first, weights.first.bias, query.inputs.query, kOptionInputs);
     for (int option = 0; option < kOptions; ++option) {
       if (!IsOption(option, query.candidate_count())) continue;
-      const Sums sums = Accumulate(shared, query.inputs.options[option], 0);
+      const auto first = Accumulate(weights.first, shared, query.inputs.options[option], 0);
+      uint8_t activations[kFirstUnits];
+      for (int unit = 0; unit < kFirstUnits; ++unit) {
+        activations[unit] = UnitActivation(first[unit], weights.first.gain[unit]);
+      }
+      const auto second = Accumulate(weights.second, weights.second.bias, activations, 0);
       int32_t logit = 0;
-      for (int unit = 0; unit < kHiddenUnits; ++unit)
-        logit += UnitOutput(sums[unit], weights.output[unit]);
+      for (int unit = 0; unit < kSecondUnits; ++unit) {
+        logit += UnitOutput(second[unit], weights.second.gain[unit]);
+      }
       logits[option] = logit;
     }
   }
@@ -49,15 +60,6 @@ DRAFTD_SIMD_CLONES void StepRow(const BatchView& batch, const CpuScorer& scorer)
 }
 
 }  // namespace
-
-CpuWeights::CpuWeights(const Weights& weights) {
-  for (int unit = 0; unit < kHiddenUnits; ++unit) {
-    for (int input = 0; input < kInputs; ++input)
-      hidden[input][unit] = int16_t{weights.hidden[unit][input]};
-  }
-  std::ranges::copy(weights.bias, bias);
-  std::ranges::copy(weights.output, output);
-}
 
 void StepOnCpu(const BatchView& batch, const CpuWeights& weights, const QueryObserver& observer) {
   for (int32_t i = 0; i < batch.row_count; ++i) {

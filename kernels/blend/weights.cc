@@ -30,9 +30,13 @@ static_assert(sizeof(File) == 16 + sizeof(Weights));
 
 uint32_t Checksum(const Weights& weights) { return XXH32(&weights, sizeof(weights), 0); }
 
-bool AllWithin(const int32_t (&values)[kHiddenUnits], int32_t bound) {
-  return std::ranges::all_of(values,
-                             [&](int32_t value) { return -bound <= value && value <= bound; });
+template <typename AnyLayer>
+bool WithinBounds(const AnyLayer& layer) {
+  const auto within = [](int32_t bound) {
+    return [bound](int32_t value) { return -bound <= value && value <= bound; };
+  };
+  return std::ranges::all_of(layer.bias, within(AnyLayer::kMaxBias)) &&
+         std::ranges::all_of(layer.gain, within(AnyLayer::kMaxGain));
 }
 
 }  // namespace
@@ -56,8 +60,7 @@ absl::StatusOr<Weights> ParseWeights(absl::string_view bytes) {
   if (bytes.size() != sizeof(file) || file.checksum != Checksum(file.weights)) {
     return absl::InvalidArgumentError("the weights are damaged: wrong size or checksum");
   }
-  if (!AllWithin(file.weights.bias, Weights::kMaxBias) ||
-      !AllWithin(file.weights.output, Weights::kMaxOutput)) {
+  if (!WithinBounds(file.weights.first) || !WithinBounds(file.weights.second)) {
     return absl::InvalidArgumentError("a weight is out of range");
   }
   return file.weights;

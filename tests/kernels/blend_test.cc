@@ -34,8 +34,9 @@ class WrappedRingTest : public ::testing::Test {
     ring_ = CorpusRing::Build(*backend_, {&HostMemory(), &budget_}, {}, {}, 0, kLines).value();
     for (int number = 0; number < 67; ++number) {
       Line line = {.tag = random_.OneIn(4) ? kContextTag : kDocumentTag};
-      for (Token& token : line.tokens)
+      for (Token& token : line.tokens) {
         token = random_.OneIn(20) ? kSeparator : random_.Between(0, 5);
+      }
       text_.insert(text_.end(), std::begin(line.tokens), std::end(line.tokens));
       tags_.push_back(line.tag);
       FeedOnCpu(std::array{ring_->MakeFeed(line)});
@@ -192,7 +193,7 @@ TEST(WeightsTest, FileIsReadBackOrRefusedWithItsCause) {
   EXPECT_THAT(ParseWeights(bytes + "x").status(), StatusIs(kInvalid, "damaged"));
   EXPECT_THAT(ParseWeights(bytes.substr(0, 100)).status(), StatusIs(kInvalid, "damaged"));
   Weights wild = DefaultWeights();
-  wild.output[3] = INT32_MIN;
+  wild.second.gain[3] = INT32_MIN;
   EXPECT_THAT(ParseWeights(SerializeWeights(wild)).status(), StatusIs(kInvalid, "out of range"));
 }
 

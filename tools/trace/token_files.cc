@@ -70,8 +70,9 @@ absl::StatusOr<Recording> ToRecording(int64_t number, const json& object) {
   DRAFTD_ASSIGN_OR_RETURN(recording.response, TokensAt(object, "response"));
   if (recording.response.empty()) return absl::InvalidArgumentError("\"response\" is empty");
   if (const auto group = object.find("group"); group != object.end() && !group->is_null()) {
-    if (group->is_structured())
+    if (group->is_structured()) {
       return absl::InvalidArgumentError("\"group\" is not a string or number");
+    }
     recording.group = group->dump();
   }
   return recording;

@@ -7,6 +7,7 @@
 #include "server/engine/engine.h"
 #include "server/engine/step_builder.h"
 #include "tools/trace/replay.h"
+#include "tools/train/quoting.h"
 
 namespace draftd::train {
 namespace {
@@ -17,6 +18,7 @@ struct Pass {
   size_t examples;  // The most that it gives.
 };
 constexpr Pass kPasses[] = {{1, "train", 150'000}, {8, "train", 50'000}, {1, "", 25'000}};
+constexpr Pass kQuotingPass = {1, "train", 40'000};
 
 struct Seen {
   blend::Inputs inputs;
@@ -85,6 +87,8 @@ absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Reco
   std::mt19937_64 random(seed);
   std::vector<Example> examples;
   for (const Pass& pass : kPasses) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
+  DRAFTD_RETURN_IF_ERROR(RunPass(MakeQuotingTrace(trace, kQuotingPass.examples, random),
+                                 kQuotingPass, random, examples));
   return examples;
 }
 

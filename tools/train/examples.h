@@ -17,7 +17,8 @@ struct Example {
 };
 
 // Replays the trace in the ways that a daemon is used (one request at a time with a corpus, many at
-// once, and with no corpus), and keeps a bounded random sample of the queries.
+// once, and with no corpus), and then a quoting form of it. Keeps a bounded random sample of the
+// queries.
 absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
                                                      uint64_t seed);
 

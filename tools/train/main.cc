@@ -1,6 +1,7 @@
 // draftd-train: from trace files to a weights file for `draftd --weights`.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <deque>
 #include <fstream>
 #include <iostream>
 
@@ -16,45 +17,38 @@ struct Flags {
   std::vector<std::string> traces;
   std::string out;
   uint64_t seed = 1;
-  int epochs = 12;
+  int epochs = 8;
 };
 
-// The examples of each trace.
-using Workloads = std::vector<std::vector<Example>>;
+using Examples = std::deque<Example>;
 
-absl::StatusOr<std::vector<Example>> ReadWorkload(const std::string& path, uint64_t seed) {
+absl::Status AddTrace(const std::string& path, uint64_t seed, Examples& examples) {
   DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
-  DRAFTD_ASSIGN_OR_RETURN(std::vector<Example> examples, CollectExamples(trace, seed));
-  if (examples.empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
-  std::cerr << absl::StrFormat("%s: %d examples\n", path, examples.size());
-  return examples;
+  DRAFTD_ASSIGN_OR_RETURN(const std::vector<Example> added, CollectExamples(trace, seed));
+  if (added.empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
+  std::cerr << absl::StrFormat("%s: %d examples\n", path, added.size());
+  examples.insert(examples.end(), added.begin(), added.end());
+  return absl::OkStatus();
 }
 
-// Each trace is drawn from equally often, whatever its size.
-const Example& Draw(const Workloads& workloads, std::mt19937_64& random) {
-  const std::vector<Example>& workload = workloads[random() % workloads.size()];
-  return workload[random() % workload.size()];
-}
-
-blend::Weights Train(const Workloads& workloads, const Flags& flags) {
+blend::Weights Train(const Examples& examples, const Flags& flags) {
   constexpr size_t kBatch = 128;
-  constexpr float kPeakRate = 4e-3F;
+  constexpr float kPeakRate = 2.5e-3F;
   constexpr float kWarmUpUpdates = 200;
   std::mt19937_64 random(flags.seed);
-  std::vector<const Example*> batch(20'000);
-  std::ranges::generate(batch, [&] { return &Draw(workloads, random); });
-  const auto network = std::make_unique<Network>(batch, random);
-  batch.resize(kBatch);
+  const auto draw = [&] { return &examples[random() % examples.size()]; };
+  std::vector<const Example*> sample(20'000);
+  std::ranges::generate(sample, draw);
+  const auto network = std::make_unique<Network>(sample, random);
+  std::vector<const Example*> batch(kBatch);
 
-  size_t examples = 0;
-  for (const auto& workload : workloads) examples += workload.size();
-  const size_t epoch_updates = CeilDiv(examples, kBatch);
+  const size_t epoch_updates = CeilDiv(examples.size(), kBatch);
   const auto all_updates = static_cast<float>(epoch_updates * flags.epochs);
   size_t updates = 0;
   for (int epoch = 1; epoch <= flags.epochs; ++epoch) {
     double loss = 0;
     for (size_t i = 0; i < epoch_updates; ++i) {
-      std::ranges::generate(batch, [&] { return &Draw(workloads, random); });
+      std::ranges::generate(batch, draw);
       for (const Example* example : batch) loss += network->Learn(*example);
       const auto done = static_cast<float>(updates++);
       network->Update(kPeakRate * std::min(1.0F, (done + 1) / kWarmUpUpdates) *
@@ -63,18 +57,19 @@ blend::Weights Train(const Workloads& workloads, const Flags& flags) {
     std::cerr << absl::StrFormat("epoch %d: log loss %.4f\n", epoch,
                                  loss / static_cast<double>(epoch_updates * kBatch));
   }
-  return network->Quantize();
+  return network->Quantize(sample);
 }
 
 absl::Status Run(const Flags& flags) {
   // Appending changes nothing, so a bad path shows now and a good file survives a failed run.
-  if (!std::ofstream(flags.out, std::ios::app))
+  if (!std::ofstream(flags.out, std::ios::app)) {
     return absl::InvalidArgumentError("cannot write " + flags.out);
-  Workloads workloads;
-  for (const std::string& path : flags.traces) {
-    DRAFTD_ASSIGN_OR_RETURN(workloads.emplace_back(), ReadWorkload(path, flags.seed));
   }
-  const std::string bytes = blend::SerializeWeights(Train(workloads, flags));
+  Examples examples;
+  for (const std::string& path : flags.traces) {
+    DRAFTD_RETURN_IF_ERROR(AddTrace(path, flags.seed, examples));
+  }
+  const std::string bytes = blend::SerializeWeights(Train(examples, flags));
   std::ofstream file(flags.out, std::ios::binary);
   return file << bytes << std::flush ? absl::OkStatus()
                                      : absl::DataLossError("cannot write " + flags.out);

@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <utility>
 
 namespace draftd::train {
 
-using blend::kHiddenUnits;
 using blend::kInputs;
 using blend::kOptionInputs;
 using blend::kOptions;
 
-Network::Network(std::span<const Example* const> sample, std::mt19937_64& random) {
+Network::Network(std::span<const Example* const> sample, std::mt19937_64& random)
+    : first_(random), second_(random), output_(random) {
   for (int input = 0; input < kInputs; ++input) {
     double count = 0;
     double sum = 0;
@@ -33,112 +32,86 @@ Network::Network(std::span<const Example* const> sample, std::mt19937_64& random
     scales_[input] = static_cast<float>(
         1 / std::sqrt(squares / count - sum * sum / count / count + kLeastVariance));
   }
-  for (Units& row : weights_) {
-    for (float& weight : row) weight = (static_cast<float>(random() % 2001) - 1000) * 1.4e-4F;
+}
+
+void Network::Normalise(std::span<const uint8_t> bytes, int first, std::span<float> inputs) const {
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    inputs[i] = (static_cast<float>(bytes[i]) - means_[first + i]) * scales_[first + i];
   }
 }
 
-Network::Units Network::Forward(Units sums, std::span<const uint8_t> inputs, int first) const {
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const float input = (static_cast<float>(inputs[i]) - means_[first + i]) * scales_[first + i];
-    const Units& row = weights_[first + i];
-    for (int unit = 0; unit < kHiddenUnits; ++unit) sums[unit] += input * row[unit];
+Network::Pass Network::Forward(const Example& example) const {
+  const auto relu = [](auto sums) {
+    for (float& sum : sums) sum = std::max(sum, 0.0F);
+    return sums;
+  };
+  Pass pass;
+  pass.logits.fill(-INFINITY);
+  Normalise(example.inputs.query, kOptionInputs, pass.query);
+  const First::Units shared = first_.Forward(first_.bias(), pass.query, kOptionInputs);
+  for (int i = 0; i < kOptions; ++i) {
+    if (!blend::IsOption(i, example.candidates)) continue;
+    Pass::Option& option = pass.options[i];
+    Normalise(example.inputs.options[i], 0, option.inputs);
+    option.first = relu(first_.Forward(shared, option.inputs));
+    option.second = relu(second_.Forward(second_.bias(), option.first));
+    pass.logits[i] = output_.Forward({}, option.second)[0];
   }
-  return sums;
-}
-
-void Network::Backward(const Units& deltas, std::span<const uint8_t> inputs, int first) {
-  const Units local = deltas;  // So that the compiler knows it is no row of the gradient.
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const float input = (static_cast<float>(inputs[i]) - means_[first + i]) * scales_[first + i];
-    Units& row = gradient_[first + i];
-    for (int unit = 0; unit < kHiddenUnits; ++unit) row[unit] += input * local[unit];
-  }
+  return pass;
 }
 
 DRAFTD_SIMD_CLONES float Network::Learn(const Example& example) {
-  const Units shared = Forward(weights_[kBias], example.inputs.query, kOptionInputs);
-  std::array<Units, kOptions> hidden;
-  std::array<float, kOptions> logits;
-  logits.fill(-INFINITY);
-  for (int option = 0; option < kOptions; ++option) {
-    if (!blend::IsOption(option, example.candidates)) continue;
-    hidden[option] = Forward(shared, example.inputs.options[option], 0);
-    for (float& sum : hidden[option]) sum = std::max(sum, 0.0F);
-    logits[option] = 0;
-    for (int unit = 0; unit < kHiddenUnits; ++unit)
-      logits[option] += hidden[option][unit] * weights_[kOutput][unit];
-  }
-  const float top = std::ranges::max(logits);
+  const Pass pass = Forward(example);
+  const float top = std::ranges::max(pass.logits);
   std::array<float, kOptions> odds;
   float total = 0;
-  for (int option = 0; option < kOptions; ++option)
-    total += odds[option] = std::exp(logits[option] - top);
+  for (int i = 0; i < kOptions; ++i) total += odds[i] = std::exp(pass.logits[i] - top);
 
-  Units shared_deltas = {};
-  for (int option = 0; option < kOptions; ++option) {
-    if (!blend::IsOption(option, example.candidates)) continue;
-    const float error = odds[option] / total - (option == example.right_option ? 1.0F : 0.0F);
-    Units deltas;
-    for (int unit = 0; unit < kHiddenUnits; ++unit) {
-      const float delta = error * weights_[kOutput][unit];
-      gradient_[kOutput][unit] += error * hidden[option][unit];
-      deltas[unit] = hidden[option][unit] > 0 ? delta : 0;
-      shared_deltas[unit] += deltas[unit];
-    }
-    Backward(deltas, example.inputs.options[option], 0);
+  First::Units shared = {};
+  for (int i = 0; i < kOptions; ++i) {
+    if (!blend::IsOption(i, example.candidates)) continue;
+    const Pass::Option& option = pass.options[i];
+    const Output::Units error = {odds[i] / total - (i == example.right_option ? 1.0F : 0.0F)};
+    output_.LearnWeights(error, option.second);
+    const Second::Units second = output_.Backward(error, option.second);
+    second_.LearnWeights(second, option.first);
+    second_.LearnBias(second);
+    const First::Units first = second_.Backward(second, option.first);
+    first_.LearnWeights(first, option.inputs);
+    for (int unit = 0; unit < blend::kFirstUnits; ++unit) shared[unit] += first[unit];
   }
-  Backward(shared_deltas, example.inputs.query, kOptionInputs);
-  for (int unit = 0; unit < kHiddenUnits; ++unit) gradient_[kBias][unit] += shared_deltas[unit];
-  return std::log(total) + top - logits[example.right_option];
+  first_.LearnWeights(shared, pass.query, kOptionInputs);
+  first_.LearnBias(shared);
+  return std::log(total) + top - pass.logits[example.right_option];
 }
 
 DRAFTD_SIMD_CLONES void Network::Update(float learning_rate) {
-  constexpr float kMomentumDecay = 0.9F;
-  constexpr float kVarianceDecay = 0.999F;
-  constexpr float kWeightDecay = 0.02F;
-  // Keeps the averages of a dead unit from decaying into denormal numbers, which are slow.
-  constexpr float kTiny = 1e-12F;
-  variance_decay_ = std::max(variance_decay_ * kVarianceDecay, kTiny);
-  const float correction = 1 / (1 - variance_decay_);
-  for (size_t row = 0; row < weights_.size(); ++row) {
-    for (int unit = 0; unit < kHiddenUnits; ++unit) {
-      const float gradient = std::exchange(gradient_[row][unit], 0) + kTiny;
-      float& momentum = momentum_[row][unit];
-      float& variance = variance_[row][unit];
-      float& weight = weights_[row][unit];
-      momentum += (1 - kMomentumDecay) * (gradient - momentum);
-      variance += (1 - kVarianceDecay) * (gradient * gradient - variance);
-      weight -= learning_rate *
-                (momentum / (std::sqrt(variance * correction) + 1e-6F) + kWeightDecay * weight);
-    }
-  }
+  first_.Update(learning_rate);
+  second_.Update(learning_rate);
+  output_.Update(learning_rate);
 }
 
-blend::Weights Network::Quantize() const {
-  constexpr double kLogitUnit =
-      std::numbers::log2e * (1 << (blend::kLogitBits + blend::kOutputShift));
-  const auto round = [](double value, double bound) {
-    return static_cast<int32_t>(std::lround(std::clamp(value, -bound, bound)));
-  };
-  blend::Weights integers = {};
-  for (int unit = 0; unit < kHiddenUnits; ++unit) {
-    double step = 1e-9;  // What 1 stands for in this unit's sum.
-    for (int input = 0; input < kInputs; ++input) {
-      step = std::max(step, std::abs(weights_[input][unit] * scales_[input]) / 127.0);
+blend::Weights Network::Quantize(std::span<const Example* const> sample) const {
+  // What 1 stands for in each activation of the first layer, so that the largest fits a byte.
+  First::Units steps;
+  steps.fill(1e-3F);
+  for (const Example* example : sample) {
+    const Pass pass = Forward(*example);
+    for (int i = 0; i < kOptions; ++i) {
+      for (int unit = 0; blend::IsOption(i, example->candidates) && unit < blend::kFirstUnits;
+           ++unit) {
+        steps[unit] = std::max(steps[unit], pass.options[i].first[unit] / 255);
+      }
     }
-    // The means go into the bias after rounding, so that the rounding errors average to nothing.
-    double bias = weights_[kBias][unit] / step;
-    for (int input = 0; input < kInputs; ++input) {
-      const int32_t weight = round(weights_[input][unit] * scales_[input] / step, 127);
-      integers.hidden[unit][input] = static_cast<int8_t>(weight);
-      bias -= weight * static_cast<double>(means_[input]);
-    }
-    integers.bias[unit] = round(bias, blend::Weights::kMaxBias);
-    integers.output[unit] =
-        round(weights_[kOutput][unit] * step * kLogitUnit, blend::Weights::kMaxOutput);
   }
-  return integers;
+  First::Units first_gains;
+  std::ranges::transform(steps, first_gains.begin(), [](float step) { return 1 / step; });
+  Second::Units second_gains;
+  for (int unit = 0; unit < blend::kSecondUnits; ++unit) {
+    second_gains[unit] =
+        output_.weights_of(unit)[0] * std::numbers::log2e_v<float> * (1 << blend::kLogitBits);
+  }
+  return {first_.Quantize(means_, scales_, first_gains), second_.Quantize({}, steps, second_gains)};
 }
 
 }  // namespace draftd::train

@@ -5,14 +5,14 @@
 #include <cstdint>
 #include <random>
 #include <span>
-#include <vector>
 
 #include "kernels/blend/scorer.h"
+#include "tools/train/dense.h"
 #include "tools/train/examples.h"
 
 namespace draftd::train {
 
-// Learns by Adam on log loss. Not thread-safe.
+// Learns on log loss. Not thread-safe.
 class Network {
  public:
   // Random weights, for inputs scaled by their spread in `sample`.
@@ -22,26 +22,34 @@ class Network {
   float Learn(const Example& example);
   void Update(float learning_rate);
 
-  // The same function in the scorer's integers.
-  blend::Weights Quantize() const;
+  // The same function in the scorer's integers, with ranges that suit `sample`.
+  blend::Weights Quantize(std::span<const Example* const> sample) const;
 
  private:
-  using Units = std::array<float, blend::kHiddenUnits>;
-  // A row of units for each input, then the biases, then the output weights.
-  using Parameters = std::array<Units, blend::kInputs + 2>;
-  static constexpr int kBias = blend::kInputs;
-  static constexpr int kOutput = blend::kInputs + 1;
+  using First = Dense<blend::kFirstUnits, blend::kInputs>;
+  using Second = Dense<blend::kSecondUnits, blend::kFirstUnits>;
+  using Output = Dense<1, blend::kSecondUnits>;  // Its bias cancels in the softmax.
 
-  Units Forward(Units sums, std::span<const uint8_t> inputs, int first) const;
-  void Backward(const Units& deltas, std::span<const uint8_t> inputs, int first);
+  // Every value on the way to an example's logits.
+  struct Pass {
+    struct Option {
+      std::array<float, blend::kOptionInputs> inputs;
+      First::Units first;
+      Second::Units second;
+    };
+    std::array<float, blend::kQueryInputs> query;
+    std::array<Option, blend::kOptions> options;
+    std::array<float, blend::kOptions> logits;
+  };
 
-  std::array<float, blend::kInputs> means_ = {};
-  std::array<float, blend::kInputs> scales_ = {};
-  Parameters weights_ = {};
-  Parameters gradient_ = {};
-  Parameters momentum_ = {};
-  Parameters variance_ = {};
-  float variance_decay_ = 1;
+  Pass Forward(const Example& example) const;
+  void Normalise(std::span<const uint8_t> bytes, int first, std::span<float> inputs) const;
+
+  First::Inputs means_ = {};
+  First::Inputs scales_ = {};
+  First first_;
+  Second second_;
+  Output output_;
 };
 
 }  // namespace draftd::train

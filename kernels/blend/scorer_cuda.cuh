@@ -1,0 +1,99 @@
+// The scorer's network, run by a block.
+#pragma once
+
+#include "kernels/blend/query.h"
+#include "kernels/blend/scorer.h"
+
+namespace draftd::blend {
+
+// In the first layer each thread keeps one unit in registers for all of a row's queries, and runs
+// it on a share of the options. In the second each option has a warp, and each unit a lane.
+class BlockScorer {
+ public:
+  using Team = BlockTeam<kOptions>;
+  static constexpr int kWordBytes = sizeof(uint4);
+
+  // In shared memory.
+  struct Storage {
+    uint4 second[kFirstUnits / kWordBytes]
+                [kSecondUnits];  // By word, so that lanes read side by side.
+    alignas(16) uint8_t activations[kOptions][kFirstUnits];
+  };
+
+  // A barrier must come before Score.
+  __device__ BlockScorer(const Weights& weights, Storage& storage) : storage_(storage) {
+    const int unit = Team::index() % kFirstUnits;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i) first_[i] = __ldg(Words(weights.first.weights[unit]) + i);
+    first_bias_ = __ldg(&weights.first.bias[unit]);
+    first_gain_ = __ldg(&weights.first.gain[unit]);
+    const int lane = WarpLanes::index();
+    if (Team::group() < kFirstUnits / kWordBytes) {
+      storage.second[Team::group()][lane] =
+          __ldg(Words(weights.second.weights[lane]) + Team::group());
+    }
+    second_bias_ = __ldg(&weights.second.bias[lane]);
+    second_gain_ = __ldg(&weights.second.gain[lane]);
+  }
+
+  // Options that are not there are scored too, from stale inputs: a branch would cost more.
+  __device__ void Score(const QueryState& query, int32_t* logits) const {
+    int32_t shared = first_bias_;
+#pragma unroll
+    for (int i = kOptionWords; i < kWords; ++i) {
+      shared += Dot(Words(query.inputs.query)[i - kOptionWords], first_[i]);
+    }
+#pragma unroll
+    for (int first = 0; first < kOptions; first += Team::kCount / kFirstUnits) {
+      const int option = first + Team::index() / kFirstUnits;
+      int32_t sum = shared;
+#pragma unroll
+      for (int i = 0; i < kOptionWords; ++i) {
+        sum += Dot(Words(query.inputs.options[option])[i], first_[i]);
+      }
+      storage_.activations[option][Team::index() % kFirstUnits] = UnitActivation(sum, first_gain_);
+    }
+    Team::Sync();
+
+    const int option = Team::group();
+    int32_t sum = second_bias_;
+#pragma unroll
+    for (int i = 0; i < kFirstUnits / kWordBytes; ++i) {
+      sum += Dot(Words(storage_.activations[option])[i], storage_.second[i][WarpLanes::index()]);
+    }
+    const int32_t logit = __reduce_add_sync(kWholeWarp, UnitOutput(sum, second_gain_));
+    if (WarpLanes::index() == 0) logits[option] = logit;
+  }
+
+ private:
+  static_assert(kOptionInputs % kWordBytes == 0 && kInputs % kWordBytes == 0 &&
+                kSecondUnits == kWarpSize);
+  static constexpr int kOptionWords = kOptionInputs / kWordBytes;
+  static constexpr int kWords = kInputs / kWordBytes;
+
+  static __device__ const uint4* Words(const void* bytes) {
+    return static_cast<const uint4*>(bytes);
+  }
+
+  // Sixteen unsigned inputs times sixteen signed weights.
+  static __device__ int32_t Dot(uint4 inputs, uint4 weights) {
+    int32_t sum = 0;
+    const auto add = [&](uint32_t four_inputs, uint32_t four_weights) {
+      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(four_inputs), "r"(four_weights));
+    };
+    add(inputs.x, weights.x);
+    add(inputs.y, weights.y);
+    add(inputs.z, weights.z);
+    add(inputs.w, weights.w);
+    return sum;
+  }
+
+  Storage& storage_;
+  uint4 first_[kWords];
+  int32_t first_bias_;
+  int32_t first_gain_;
+  int32_t second_bias_;
+  int32_t second_gain_;
+};
+
+}  // namespace draftd::blend
