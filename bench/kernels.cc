@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/step_timer.h"
+#include "bench/text.h"
 #include "kernels/blend/history_index.h"
 #include "server/engine/engine.h"
 #include "server/engine/step_builder.h"
-#include "tools/trace/token_files.h"
 
 namespace draftd::bench {
 namespace {
@@ -27,6 +27,7 @@ struct Flags {
   std::vector<int> batches = {256};
   int steps = 1000;
   size_t corpus_tokens = 16 << 20;
+  bool worst_case = false;
 };
 
 const std::map<std::string, DraftOptions> kPolicies = {
@@ -34,43 +35,6 @@ const std::map<std::string, DraftOptions> kPolicies = {
     {"automaton", {.policy = Policy::kAutomaton}},
     {"blend", {.policy = Policy::kBlend}},
     {"index", {}},  // Not a step: blend indexing one prompt.
-};
-
-// The traces' conversations, end to end, read as a ring.
-class Text {
- public:
-  static absl::StatusOr<Text> Read(const std::vector<std::string>& paths) {
-    Text text;
-    for (const std::string& path : paths) {
-      DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
-      // A turn takes the place of the turn that it continues.
-      std::vector<trace::Tokens> conversations;
-      for (const trace::Recording& recording : trace) {
-        auto found = std::ranges::find_if(conversations, [&](const trace::Tokens& earlier) {
-          return std::ranges::mismatch(earlier, recording.prompt).in1 == earlier.end();
-        });
-        trace::Tokens& tokens =
-            found == conversations.end() ? conversations.emplace_back() : *found;
-        tokens = recording.prompt;
-        tokens.insert(tokens.end(), recording.response.begin(), recording.response.end());
-      }
-      for (const auto& tokens : conversations) {
-        text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
-      }
-    }
-    return text;
-  }
-
-  // Each of `rows` requests reads from a place of its own.
-  trace::Tokens Slice(int row, int rows, size_t offset, size_t count) const {
-    const size_t begin = tokens_.size() / rows * row + offset;
-    trace::Tokens slice(count);
-    for (size_t i = 0; i < count; ++i) slice[i] = tokens_[(begin + i) % tokens_.size()];
-    return slice;
-  }
-
- private:
-  trace::Tokens tokens_;
 };
 
 absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device, Timed timed) {
@@ -176,10 +140,11 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
 }
 
 absl::Status Run(const Flags& flags) {
-  DRAFTD_ASSIGN_OR_RETURN(const Text text, Text::Read(flags.traces));
+  DRAFTD_ASSIGN_OR_RETURN(const Text recorded, Text::Read(flags.traces));
   std::cout << "policy      context  batch   p50 us   p99 us  bytes/token  not ready  device\n";
   for (const std::string& policy : flags.policies) {
     for (const int context : flags.contexts) {
+      const Text text = flags.worst_case ? Text::WorstCase(context + 8 * kWarmUpSteps) : recorded;
       for (const int batch : flags.batches) {
         DRAFTD_ASSIGN_OR_RETURN(
             Result result, policy == "index" ? MeasureIndex(flags, text, context, batch)
@@ -220,6 +185,8 @@ int main(int argc, char** argv) {
       ->check(CLI::PositiveNumber);
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
   app.add_option("--corpus-tokens", flags.corpus_tokens, "For blend, whose requests also feed it");
+  app.add_flag("--worst-case", flags.worst_case,
+               "In place of the traces, one token repeated and then a new one");
   CLI11_PARSE(app, argc, argv);
   const absl::Status status = draftd::bench::Run(flags);
   if (!status.ok()) std::cerr << status.message() << '\n';

@@ -37,8 +37,9 @@ absl::Status Serve(Flags flags) {
                           Engine::Create(std::move(choice.backend), flags.engine));
   const PeriodicThread reaper(std::chrono::seconds(1), [&] {
     if (const size_t count = engine->ExpireLeases()) spdlog::info("leases expired: {}", count);
-    if (const size_t count = engine->ExpireCorpora())
+    if (const size_t count = engine->ExpireCorpora()) {
       spdlog::info("idle corpora dropped: {}", count);
+    }
   });
   DRAFTD_ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*engine, flags.server));
   spdlog::info("draftd {} listening on {}", DRAFTD_VERSION, server->address());

@@ -37,8 +37,9 @@ absl::StatusOr<v1::Open> OpenSettings(const DraftFlags& flags) {
 absl::Status SetTokens(const char* flag, const std::string& text,
                        google::protobuf::RepeatedField<int32_t>* field) {
   const auto tokens = trace::ParseTokens(text);
-  if (!tokens.ok())
+  if (!tokens.ok()) {
     return absl::InvalidArgumentError(absl::StrCat(flag, ": ", tokens.status().message()));
+  }
   field->Assign(tokens->begin(), tokens->end());
   return absl::OkStatus();
 }

@@ -110,8 +110,9 @@ class Program {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error);
     }
-    if (status_.ok() && !std::cout.flush())
+    if (status_.ok() && !std::cout.flush()) {
       status_ = absl::DataLossError("cannot write the output");
+    }
     if (status_.ok()) return EXIT_SUCCESS;
     std::cerr << "draftctl: ";
     if (absl::IsUnavailable(status_) || absl::IsDeadlineExceeded(status_)) {

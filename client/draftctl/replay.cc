@@ -23,8 +23,9 @@ void FillStep(const ReplayCommand& command, const v1::Open& settings, const Trac
   for (const size_t id : next.drafts) step.Draft(id);
   for (const size_t id : next.closes) step.Close(id);
   if (command.threshold) step.message().mutable_drafts()->set_threshold(*command.threshold);
-  if (command.token_budget)
+  if (command.token_budget) {
     step.message().mutable_drafts()->set_token_budget(*command.token_budget);
+  }
   step.message().set_wait(true);
 }
 

@@ -39,8 +39,9 @@ void PrintTable(const Table& table, const char* indent) {
   }
   for (const auto& row : table) {
     std::string line = indent;
-    for (size_t i = 0; i < row.size(); ++i)
+    for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "%-*s", widths[i] + 2, row[i]);
+    }
     std::cout << absl::StripTrailingAsciiWhitespace(line) << '\n';
   }
 }

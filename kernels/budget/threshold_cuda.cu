@@ -22,8 +22,9 @@ __global__ void __launch_bounds__(kThreads)
     int32_t before = 0;
     int32_t total = 0;
     Scan(storage).ExclusiveSum(length, before, total);
-    if (length > 0)
+    if (length > 0) {
       batch.outcomes[row].draft_length = ThresholdShare(quota, drafted + before, length);
+    }
     drafted += total;
     __syncthreads();
   }

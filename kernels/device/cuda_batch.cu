@@ -102,8 +102,9 @@ void CudaBatch::Scatter(std::span<Work* const> steps) const {
   for (Work* work : steps) {
     std::copy_n(staging_.host(outcomes_) + at.row, work->outcomes.size(), work->outcomes.begin());
     std::copy_n(staging_.host(drafts_) + at.draft, work->drafts.size(), work->drafts.begin());
-    if (any_blend_)
+    if (any_blend_) {
       std::copy_n(staging_.host(nodes_) + at.draft, work->nodes.size(), work->nodes.begin());
+    }
     at.Skip(*work);
   }
 }

@@ -18,8 +18,9 @@ void MemoryBudget::Charge::Add(Charge other) {
 }
 
 void MemoryBudget::Charge::Release() {
-  if (bytes_ > 0)
+  if (bytes_ > 0) {
     budget_->used_bytes_.fetch_sub(std::exchange(bytes_, 0), std::memory_order_relaxed);
+  }
 }
 
 absl::StatusOr<MemoryBudget::Charge> MemoryBudget::Take(size_t bytes, Purpose purpose) {

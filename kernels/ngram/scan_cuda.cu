@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kQuad = 4;  // Tokens in a 16-byte load.
 constexpr int kTileThreads = 256;
-constexpr int kQuadsPerThread = 8;
+constexpr int kQuadsPerThread = 4;
 constexpr int kTileTokens = kTileThreads * kQuadsPerThread * kQuad;
 constexpr int kRowsPerBlock = 4;
 

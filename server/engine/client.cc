@@ -78,8 +78,9 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
     if (entry->planned_in != step_count_) plan_.AddRow(entry->request, {});
   }
   for (const RequestId id : step.closes) {
-    if (const auto found = requests_.find(id); found != requests_.end())
+    if (const auto found = requests_.find(id); found != requests_.end()) {
       plan_.Publish(found->second.request, /*closing=*/true);
+    }
   }
   for (Entry* entry : changed_) plan_.Publish(entry->request, /*closing=*/false);
 

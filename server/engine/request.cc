@@ -20,8 +20,9 @@ absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
 }
 
 absl::Status CheckSharing(const Open& open) {
-  if (open.publish == Publish::kUnknown)
+  if (open.publish == Publish::kUnknown) {
     return absl::InvalidArgumentError("this daemon does not know that value of publish");
+  }
   if (open.corpus.name.empty()) {
     return open.publish == Publish::kNever ? absl::OkStatus()
                                            : absl::InvalidArgumentError("publish needs a corpus");
@@ -154,8 +155,9 @@ absl::StatusOr<DraftCall> Request::PlanDraft(const StepInput::Drafts& drafts, si
 }
 
 Drafter Request::DrafterFor(const DraftCall& call) const {
-  if (call.max_draft == 0 || history_.length() + call.provisional.size() == 0)
+  if (call.max_draft == 0 || history_.length() + call.provisional.size() == 0) {
     return Drafter::kNone;
+  }
   if (blend_) return Drafter::kBlend;
   if (options_.split_prompt) return Drafter::kSplitScan;
   // An automaton cannot take tokens back, so it is never shown provisional ones.

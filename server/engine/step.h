@@ -92,7 +92,7 @@ struct StepOutput {
   std::vector<Source> sources;
   // All drafts, end to end.
   std::vector<Token> tokens;
-  // One per token if any row is blend's, and otherwise none.
+  // One per token if any row has a blend draft. Otherwise they may be empty.
   std::vector<int32_t> parents;
   std::vector<float> probabilities;
 };

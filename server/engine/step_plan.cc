@@ -21,8 +21,9 @@ void StepPlan::Run(Batcher& batcher, const StepInput& step) {
     if (step.wait) AwaitBuilds();
   } while (Absorb(FillWork(step) ? batcher.Run(work_, uses_) : absl::OkStatus()) && step.wait);
   // A corpus that fails keeps its text and is rebuilt. That costs this step nothing.
-  for (size_t i = 0; step.wait && i < published_.size(); ++i)
+  for (size_t i = 0; step.wait && i < published_.size(); ++i) {
     batcher.Flush(published_[i]).IgnoreError();
+  }
   published_.clear();
   uses_.clear();
 }
@@ -50,15 +51,17 @@ bool StepPlan::FillWork(const StepInput& step) {
     row.status = row.request->FillRow(row.call, allowance, work_);
     any |= work_.rows.back().text != nullptr;
     if (work_.rows.back().drafter == Drafter::kBlend) {
-      if (auto corpus = row.request->corpus())
+      if (auto corpus = row.request->corpus()) {
         uses_.push_back({std::move(corpus), static_cast<int32_t>(work_.rows.size()) - 1});
+      }
     }
     if (work_.rows.size() <= step.drafts.ids.size()) {
       sure_tokens += 1 + static_cast<int32_t>(row.call.provisional.size());
     }
   }
-  if (step.drafts.threshold)
+  if (step.drafts.threshold) {
     work_.threshold_tokens = std::max(0, *step.drafts.threshold - sure_tokens);
+  }
   work_.likeliest_tokens = step.drafts.token_budget;
   return any;
 }

@@ -102,8 +102,9 @@ TEST_P(BlendTest, BudgetKeepsTheLikeliestTokensAndTiesGoToLowerRows) {
   const StepOutput whole = Apply(drafts);
   std::vector<std::pair<float, int>> ranked;
   for (int row = 0, token = 0; row < kRows; token += whole.counts[row++]) {
-    for (int i = 0; i < whole.counts[row] && row != 3; ++i)
+    for (int i = 0; i < whole.counts[row] && row != 3; ++i) {
       ranked.emplace_back(-whole.probabilities[token + i], row);
+    }
   }
   std::ranges::sort(ranked);
 

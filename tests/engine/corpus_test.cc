@@ -26,8 +26,9 @@ class CorpusTest : public EngineTest {
 
   absl::Status Add(const CorpusKey& key, const std::vector<Tokens>& documents) {
     DRAFTD_ASSIGN_OR_RETURN(const auto load, store().BeginLoad(key));
-    for (const Tokens& tokens : documents)
+    for (const Tokens& tokens : documents) {
       DRAFTD_RETURN_IF_ERROR(load->Add({.tokens = tokens}, kMaxVocabSize));
+    }
     return load->Commit().status();
   }
 

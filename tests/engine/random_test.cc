@@ -72,8 +72,9 @@ class Model {
         random_.Next({}, random_.Between(0, random_.OneIn(5) ? 3000 : 60), request.vocab);
     request.prompt_length = random_.Between(0, request.length());
     if (random_.OneIn(4)) request.hint = random_.Next(request.history, 50, request.vocab);
-    if (random_.OneIn(4))
+    if (random_.OneIn(4)) {
       request.forbidden = random_.Next({}, 1 + request.vocab / 10, request.vocab);
+    }
     const size_t stop_count = request.forbidden.size() / 2;
     step.Open({.id = id,
                .tokens = request.history,
@@ -117,8 +118,9 @@ class Model {
                             .split_prompt = options.split_prompt,
                             .forbidden = request.forbidden};
     query.output.insert(query.output.end(), provisional.begin(), provisional.end());
-    if (options.policy == Policy::kNgram || provisional_count > 0)
+    if (options.policy == Policy::kNgram || provisional_count > 0) {
       query.max_ngram = kMaxMatchLength;
+    }
     if (options.max_ngram != 0) query.max_ngram = options.max_ngram;
 
     Expectation expected = {DraftByBruteForce(query), Source::kOutput, provisional_count};
@@ -138,8 +140,9 @@ void ExpectThreshold(int threshold, std::vector<Expectation>& expected) {
     threshold -= row.provisional;
   }
   tokens = ApplyThreshold(tokens, threshold);
-  for (size_t row = 0; row < expected.size(); ++row)
+  for (size_t row = 0; row < expected.size(); ++row) {
     expected[row].draft.tokens.resize(tokens[row] - 1);
+  }
 }
 
 using RandomTest = EngineTest;
@@ -163,8 +166,9 @@ TEST_P(RandomTest, AgreesWithTheModel) {
       const StepOutput output = Send(step);
       ASSERT_THAT(output.errors, ::testing::IsEmpty());
       for (size_t row = 0; row < expected.size(); ++row) {
-        if (!step.wait && output.sources[row] == Source::kNotReady)
+        if (!step.wait && output.sources[row] == Source::kNotReady) {
           expected[row] = {{}, Source::kNotReady};
+        }
         ASSERT_EQ(DraftAt(output, row), expected[row].draft.tokens) << "row " << row;
         ASSERT_EQ(output.match_lengths[row], expected[row].draft.match_length) << "row " << row;
         ASSERT_EQ(output.sources[row], expected[row].source) << "row " << row;

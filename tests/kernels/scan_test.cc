@@ -70,11 +70,11 @@ TEST_P(ScanTest, AgreesWithBruteForceOnRowsOfMixedLength) {
 }
 
 TEST_P(ScanTest, FindsAMatchAcrossEveryKindOfBoundary) {
-  // Two tiles of 8,192 tokens, and a tail that is not stored yet.
+  // Four tiles of 4,096 tokens, and a tail that is not stored yet.
   constexpr int kStored = 16384;
   Work work;
   std::vector<int> places;
-  for (const int edge : {4, 128, 1024, 8192, kStored}) {
+  for (const int edge : {4, 128, 1024, 4096, kStored}) {
     for (int place = edge - 4; place <= edge + 1; ++place) {
       Tokens text(kStored + 20, 0);
       std::ranges::copy(Tokens{1, 2, 3, 1000 + place}, text.begin() + place);

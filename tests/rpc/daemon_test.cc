@@ -52,8 +52,9 @@ TEST_F(DaemonTest, EverySectionAndOptionCrossesTheWire) {
 TEST_F(DaemonTest, BlendsColumnsCrossTheWireBesideAnExactRow) {
   client::Session session(connection_, "test");
   step_.Open(1, kLoop);
-  for (const uint64_t id : {2, 3})
+  for (const uint64_t id : {2, 3}) {
     step_.Open(id, kLoop).mutable_options()->set_policy(v1::POLICY_BLEND);
+  }
   for (const uint64_t id : {1, 2, 3}) step_.Draft(id);
   v1::Drafts& drafts = *step_.message().mutable_drafts();
   for (const float cost : {1.0F, 1.0F, 0.0F}) drafts.add_draft_cost(cost);

@@ -47,8 +47,9 @@ std::shared_ptr<Corpus> CorpusLink::PublishDue(std::span<const Token> history, b
   if (!closing) count = publish_ == Publish::kRunning ? count - count % kChunkTokens : 0;
   if (count == 0 || publish_ == Publish::kNever) return nullptr;
   std::shared_ptr<Corpus> target = corpus();
-  if (target)
+  if (target) {
     target->Publish({history.first(published_), history.subspan(published_, count), tag_});
+  }
   published_ += count;
   return target;
 }

@@ -23,7 +23,7 @@ uint64_t CorpusLog::room_end() const {
 absl::Status CorpusLog::Append(const Passage& passage) {
   const uint64_t end = end_ + passage.lines();
   // An eighth of the whole at a time, so that many small corpora waste little.
-  const size_t block_lines = std::clamp<size_t>((size() + passage.lines()) / 8, 4, 4096);
+  const size_t block_lines = std::clamp<size_t>((size() + passage.lines()) / 8, 1, 4096);
   std::vector<Block> added;
   for (uint64_t room = room_end(); room < end; room += block_lines) {
     auto storage = std::make_shared<Buffer<Line>>(heap_);

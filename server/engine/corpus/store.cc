@@ -109,8 +109,9 @@ absl::Status CorpusStore::Drop(const std::string& name) {
   dropped = corpora_.extract(name);
   bool found = !dropped.empty();
   for (const auto& weak : loads_) {
-    if (const auto load = weak.lock(); load && load->key_.name == name)
+    if (const auto load = weak.lock(); load && load->key_.name == name) {
       found |= !load->dropped_.exchange(true);
+    }
   }
   return found ? absl::OkStatus()
                : absl::NotFoundError(absl::StrCat("there is no corpus ", Quoted(name)));
