@@ -17,12 +17,12 @@ void StepPlan::Publish(Request& request, bool closing) {
 }
 
 void StepPlan::Run(Batcher& batcher, const StepInput& step) {
-  do {
+  for (bool again = true; again;) {
     if (step.wait) AwaitBuilds();
-  } while (Absorb(FillWork(step) ? batcher.Run(work_, uses_) : absl::OkStatus()) && step.wait);
-  // A corpus that fails keeps its text and is rebuilt. That costs this step nothing.
-  for (size_t i = 0; step.wait && i < published_.size(); ++i) {
-    batcher.Flush(published_[i]).IgnoreError();
+    again = Absorb(FillWork(step) ? batcher.Run(work_, uses_) : absl::OkStatus());
+    if (!step.wait) break;
+    // A corpus that fails keeps its text and is rebuilt. That costs this step nothing.
+    for (const auto& corpus : published_) batcher.Flush(corpus).IgnoreError();
   }
   published_.clear();
   uses_.clear();

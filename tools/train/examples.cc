@@ -18,7 +18,7 @@ struct Pass {
   size_t examples;  // The most that it gives.
 };
 constexpr Pass kPasses[] = {{1, "train", 150'000}, {8, "train", 50'000}, {1, "", 25'000}};
-constexpr Pass kQuotingPass = {1, "train", 40'000};
+constexpr Pass kQuotingPass = {1, "train", 50'000};
 
 struct Seen {
   blend::Inputs inputs;

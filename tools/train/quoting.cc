@@ -28,13 +28,13 @@ void AppendPart(const Tokens& from, size_t begin, size_t count, Tokens& to) {
   to.insert(to.end(), part.begin(), part.end());
 }
 
-Tokens QuotedPrompt(std::span<const trace::Recording> trace, const Tokens& response,
-                    std::mt19937_64& random) {
+Tokens Edited(std::span<const trace::Recording> trace, const Tokens& response,
+              size_t unused_passages, std::mt19937_64& random) {
   const auto append_other = [&](size_t count, Tokens& to) {
     const Tokens& other = trace[random() % trace.size()].response;
     AppendPart(other, random() % other.size(), count, to);
   };
-  std::vector<Tokens> passages(kUnusedPassages);
+  std::vector<Tokens> passages(unused_passages);
   for (Tokens& passage : passages) append_other(kUnusedPassageTokens, passage);
   passages.emplace_back();
   const bool rewrite = random() % 2 == 0;
@@ -47,12 +47,12 @@ Tokens QuotedPrompt(std::span<const trace::Recording> trace, const Tokens& respo
     append_other(kBetweenPassages, passages.back());
     passages.emplace_back();
   }
-  Tokens prompt;
+  Tokens text;
   for (; !passages.empty(); passages.pop_back()) {
     std::swap(passages[random() % passages.size()], passages.back());
-    prompt.insert(prompt.end(), passages.back().begin(), passages.back().end());
+    text.insert(text.end(), passages.back().begin(), passages.back().end());
   }
-  return prompt;
+  return text;
 }
 
 }  // namespace
@@ -60,12 +60,19 @@ Tokens QuotedPrompt(std::span<const trace::Recording> trace, const Tokens& respo
 std::vector<trace::Recording> MakeQuotingTrace(std::span<const trace::Recording> trace,
                                                size_t tokens, std::mt19937_64& random) {
   std::vector<trace::Recording> made;
-  for (size_t total = 0; made.size() < trace.size() && total < tokens;) {
-    const Tokens& response = trace[made.size()].response;
-    trace::Recording& recording = made.emplace_back();
-    AppendPart(response, 0, kLongestResponse, recording.response);
-    recording.prompt = QuotedPrompt(trace, recording.response, random);
+  for (size_t next = 0, total = 0; next < trace.size() && total < tokens; ++next) {
+    trace::Recording recording = {.prompt = trace[next].prompt};
+    AppendPart(trace[next].response, 0, kLongestResponse, recording.response);
     total += recording.response.size();
+    if (next % 3 == 0) {
+      // An earlier answer to the same prompt, which only the corpus will hold.
+      made.push_back(
+          {.prompt = recording.prompt, .response = Edited(trace, recording.response, 0, random)});
+      total += made.back().response.size();
+    } else {
+      recording.prompt = Edited(trace, recording.response, kUnusedPassages, random);
+    }
+    made.push_back(std::move(recording));
   }
   return made;
 }

@@ -14,9 +14,8 @@
 
 namespace draftd::train {
 
-// Recordings with about `tokens` tokens of response in all, or as many as the trace has. Each
-// prompt holds most of its response, in pieces that are edited, shuffled and mixed with other
-// responses.
+// Recordings with about `tokens` tokens of response in all, or as many as the trace has. Most of
+// each response stands in its prompt or in the response before, edited and mixed with other text.
 std::vector<trace::Recording> MakeQuotingTrace(std::span<const trace::Recording> trace,
                                                size_t tokens, std::mt19937_64& random);
 

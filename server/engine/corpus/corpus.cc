@@ -56,6 +56,7 @@ blend::SourceView Corpus::Bind(CorpusBatch& batch) {
   const MutexLock lock(mutex_);
   if (std::exchange(bound_batch_, batch.number) == batch.number) return bound_view_;
   used_.store(true, std::memory_order_relaxed);
+  TakeBuild();
   Maintain();
   bound_view_ = ring_.lines ? ring_.lines->view() : blend::SourceView{};
   if (!ring_.lines) return bound_view_;
@@ -113,17 +114,18 @@ bool Corpus::NearsOverflow() const {
   return (log_.end() - ring_.origin) * kLineTokens > spec_.max_position;
 }
 
-void Corpus::Maintain() {
-  if (build_) {
-    if (!build_->done()) return;
-    const auto build = std::exchange(build_, nullptr);
-    if (const absl::StatusOr<Ring>& built = build->result(); built.ok()) {
-      ring_ = *built;
-    } else if (absl::IsResourceExhausted(built.status())) {
-      GiveUpText();
-    }
+void Corpus::TakeBuild() {
+  if (!build_ || !build_->done()) return;
+  const auto build = std::exchange(build_, nullptr);
+  if (const absl::StatusOr<Ring>& built = build->result(); built.ok()) {
+    ring_ = *built;
+  } else if (absl::IsResourceExhausted(built.status())) {
+    GiveUpText();
   }
-  while (log_.size() > 0 &&
+}
+
+void Corpus::Maintain() {
+  while (!build_ && log_.size() > 0 &&
          (log_.size() > capacity() || ring_.end < log_.begin() || NearsOverflow()) &&
          !StartBuild().ok()) {
     GiveUpText();

@@ -83,7 +83,9 @@ class Corpus {
   size_t capacity() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   size_t CapacityFor(size_t lines) const;
   bool NearsOverflow() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Takes a finished build, and starts one if the ring cannot follow the log.
+  // Only when it is bound, so that for callers who wait the ring's sizes do not depend on timing.
+  void TakeBuild() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Starts a build if the ring cannot follow the log.
   void Maintain() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status StartBuild() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void GiveUpText() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
