@@ -11,6 +11,14 @@ include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
+# Installs draftd_${name}, which other projects link as draftd::${name}.
+function(export_library name)
+  add_library(draftd::${name} ALIAS draftd_${name})
+  set_target_properties(draftd_${name} PROPERTIES EXPORT_NAME ${name})
+  target_compile_features(draftd_${name} PUBLIC cxx_std_20)
+  install(TARGETS draftd_${name} EXPORT draftd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endfunction()
+
 add_subdirectory(base)
 add_subdirectory(kernels)
 add_subdirectory(proto)

@@ -2,3 +2,6 @@ add_library(draftd_base INTERFACE)
 target_include_directories(draftd_base INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(draftd_base INTERFACE deps::absl)
 target_compile_definitions(draftd_base INTERFACE DRAFTD_VERSION="${PROJECT_VERSION}")
+
+add_library(draftd_files STATIC files.cc)
+target_link_libraries(draftd_files PUBLIC draftd_base)

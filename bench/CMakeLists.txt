@@ -1,5 +1,11 @@
 add_executable(bench_kernels kernels.cc step_timer.cc)
 target_link_libraries(bench_kernels PRIVATE draftd_engine draftd_trace CLI11::CLI11)
+add_executable(bench_mask_paths mask_paths.cc)
+target_link_libraries(bench_mask_paths PRIVATE draftd_client CLI11::CLI11)
+
 if(DRAFTD_WITH_CUDA)
   target_sources(bench_kernels PRIVATE cuda_timer.cu)
+  target_link_libraries(bench_mask_paths PRIVATE draftd_client_cuda)
+  add_executable(bench_mask_kernel mask_kernel.cu)
+  target_link_libraries(bench_mask_kernel PRIVATE draftd_mask_cuda)
 endif()

@@ -3,21 +3,20 @@
 #include <chrono>
 
 #include "kernels/device/cpu_backend.h"
+#include "kernels/device/forwarding_backend.h"
 
 namespace draftd::bench {
 namespace {
 
-class ClockedBackend final : public Backend {
+class ClockedBackend final : public ForwardingBackend {
  public:
-  explicit ClockedBackend(Timed timed) : timed_(timed) {}
-  std::string name() const override { return cpu_->name(); }
-  Memory& memory() override { return cpu_->memory(); }
+  explicit ClockedBackend(Timed timed) : ForwardingBackend(MakeCpuBackend()), timed_(timed) {}
 
   absl::Status Run(std::span<Work* const> steps) override {
-    return Clock(Timed::kBatches, [&] { return cpu_->Run(steps); });
+    return Clock(Timed::kBatches, [&] { return ForwardingBackend::Run(steps); });
   }
   absl::Status BuildIndex(const blend::SourceView& source) override {
-    return Clock(Timed::kIndexBuilds, [&] { return cpu_->BuildIndex(source); });
+    return Clock(Timed::kIndexBuilds, [&] { return ForwardingBackend::BuildIndex(source); });
   }
 
   double micros() const { return micros_; }
@@ -33,7 +32,6 @@ class ClockedBackend final : public Backend {
     return status;
   }
 
-  const std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
   const Timed timed_;
   double micros_ = 0;
 };

@@ -1,14 +1,21 @@
 add_library(draftd_client STATIC
   src/connection.cc
   src/corpus_load.cc
+  src/daemon_process.cc
+  src/in_place_link.cc
+  src/mask_job.cc
+  src/masker.cc
   src/session.cc
-  src/step.cc
-  src/step_stream.cc)
-add_library(draftd::client ALIAS draftd_client)
+  src/step.cc)
 target_include_directories(draftd_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(draftd_client PUBLIC draftd_proto $<BUILD_INTERFACE:draftd_base>)
-target_compile_features(draftd_client PUBLIC cxx_std_20)
-set_target_properties(draftd_client PROPERTIES EXPORT_NAME client)
+target_link_libraries(draftd_client PUBLIC draftd_mask draftd_proto)
+export_library(client)
+
+if(DRAFTD_WITH_CUDA)
+  add_library(draftd_client_cuda STATIC src/in_place_masker.cc)
+  target_link_libraries(draftd_client_cuda PUBLIC draftd_client draftd_mask_cuda)
+  export_library(client_cuda)
+endif()
 
 add_executable(draftctl
   draftctl/corpus.cc
@@ -17,15 +24,17 @@ add_executable(draftctl
   draftctl/health.cc
   draftctl/inspect.cc
   draftctl/main.cc
+  draftctl/mask.cc
+  draftctl/npy.cc
   draftctl/replay.cc
   draftctl/report.cc)
-target_link_libraries(draftctl PRIVATE draftd_client draftd_health_proto draftd_trace CLI11::CLI11)
+target_link_libraries(draftctl PRIVATE
+  draftd_client draftd_files draftd_health_proto draftd_trace CLI11::CLI11)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/draftd)
 write_basic_package_version_file(draftdConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(TARGETS draftctl)
-install(TARGETS draftd_client EXPORT draftd INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/ TYPE INCLUDE)
 install(EXPORT draftd NAMESPACE draftd:: FILE draftdTargets.cmake DESTINATION ${package_dir})
 install(FILES draftdConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/draftdConfigVersion.cmake

@@ -1,3 +1,32 @@
+# Matrices and the mask kernels, which the client library and engines link too.
+add_library(draftd_mask STATIC
+  mask/apply_cpu.cc
+  mask/job.cc
+  mask/masker_cpu.cc
+  matrix/matrix.cc
+  matrix/view.cc)
+target_link_libraries(draftd_mask PUBLIC
+  $<BUILD_INTERFACE:draftd_base> $<INSTALL_INTERFACE:PkgConfig::draftd_deps>)
+target_include_directories(draftd_mask PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/draftd>)
+export_library(mask)
+foreach(header common/portable.h mask/apply_cpu.h mask/apply_cuda.h mask/job.h mask/masker.h
+               matrix/host_link.h matrix/matrix.h matrix/view.h)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/draftd/kernels/${folder})
+endforeach()
+
+if(DRAFTD_WITH_CUDA)
+  add_library(draftd_mask_cuda STATIC
+    device/cuda_ipc.cu
+    mask/apply_cuda.cu
+    mask/masker_cuda.cu
+    matrix/host_link.cu
+    matrix/matrix_cuda.cu)
+  target_link_libraries(draftd_mask_cuda PUBLIC draftd_mask CUDA::cudart_static)
+  target_compile_definitions(draftd_mask_cuda PUBLIC DRAFTD_WITH_CUDA)
+  export_library(mask_cuda)
+endif()
+
 add_library(draftd_kernels STATIC
   automaton/automaton.cc
   automaton/step_cpu.cc
@@ -13,7 +42,7 @@ add_library(draftd_kernels STATIC
   device/host_memory.cc
   device/memory_budget.cc
   ngram/scan_cpu.cc)
-target_link_libraries(draftd_kernels PUBLIC draftd_base)
+target_link_libraries(draftd_kernels PUBLIC draftd_mask)
 
 # The default weights, as an array's initialiser.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS blend/default.weights)
@@ -32,5 +61,6 @@ if(DRAFTD_WITH_CUDA)
     device/cuda_batch.cu
     device/cuda_memory.cu
     ngram/scan_cuda.cu)
-  target_compile_definitions(draftd_kernels PUBLIC DRAFTD_WITH_CUDA)
+  target_link_libraries(draftd_kernels PUBLIC draftd_mask_cuda)
+  
 endif()

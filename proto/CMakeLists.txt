@@ -1,21 +1,23 @@
-# A library of the messages and stubs of ${root}/${name}.proto.
-function(add_proto_library target root name)
-  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
-  add_custom_command(
-    OUTPUT ${generated}.pb.h ${generated}.pb.cc ${generated}.grpc.pb.h ${generated}.grpc.pb.cc
-    COMMAND ${PROTOC} -I ${root} --cpp_out=. --grpc_out=.
-            --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${name}.proto
-    DEPENDS ${root}/${name}.proto)
-  add_library(${target} STATIC ${generated}.pb.cc ${generated}.grpc.pb.cc)
+# A library of the messages and stubs of ${root}/NAME.proto, for each further argument NAME.
+function(add_proto_library target root)
+  add_library(${target} STATIC)
+  foreach(name ${ARGN})
+    set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
+    add_custom_command(
+      OUTPUT ${generated}.pb.h ${generated}.pb.cc ${generated}.grpc.pb.h ${generated}.grpc.pb.cc
+      COMMAND ${PROTOC} -I ${root} --cpp_out=. --grpc_out=.
+              --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} ${name}.proto
+      DEPENDS ${root}/${name}.proto)
+    target_sources(${target} PRIVATE ${generated}.pb.cc ${generated}.grpc.pb.cc)
+  endforeach()
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
   target_link_libraries(${target} PUBLIC
     $<BUILD_INTERFACE:deps::grpc> $<INSTALL_INTERFACE:PkgConfig::draftd_deps>)
   target_compile_options(${target} PRIVATE -w)
 endfunction()
 
-add_proto_library(draftd_proto ${CMAKE_CURRENT_SOURCE_DIR} draftd/v1/draftd)
-set_target_properties(draftd_proto PROPERTIES EXPORT_NAME proto)
-install(TARGETS draftd_proto EXPORT draftd)
+add_proto_library(draftd_proto ${CMAKE_CURRENT_SOURCE_DIR} draftd/v1/draftd draftd/v1/mask)
+export_library(proto)
 install(DIRECTORY draftd ${CMAKE_CURRENT_BINARY_DIR}/draftd TYPE INCLUDE
         FILES_MATCHING PATTERN *.proto PATTERN *.h)
 

@@ -9,7 +9,7 @@ build_packages=(
   cmake g++ ninja-build pkg-config
   grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  libcli11-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
+  libcli11-dev libdlpack-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
   libgmock-dev libgtest-dev
 )
 

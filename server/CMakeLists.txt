@@ -7,10 +7,12 @@ add_library(draftd_engine STATIC
   engine/corpus/link.cc
   engine/corpus/log.cc
   engine/corpus/store.cc
+  engine/draft_masks.cc
   engine/draft_options.cc
   engine/engine.cc
   engine/history.cc
   engine/indexer.cc
+  engine/masking.cc
   engine/replica.cc
   engine/replicator.cc
   engine/request.cc
@@ -22,6 +24,7 @@ target_link_libraries(draftd_engine PUBLIC draftd_kernels)
 add_library(draftd_rpc STATIC
   rpc/corpora_service.cc
   rpc/drafter_service.cc
+  rpc/mask_service.cc
   rpc/server.cc
   rpc/wire.cc)
 target_link_libraries(draftd_rpc PUBLIC draftd_engine draftd_proto)

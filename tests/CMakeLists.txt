@@ -1,8 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_library(draftd_test_support STATIC support/reference.cc)
-target_link_libraries(draftd_test_support PUBLIC draftd_base GTest::gmock GTest::gtest_main)
+add_library(draftd_test_support STATIC support/mask_case.cc support/reference.cc)
+target_link_libraries(draftd_test_support PUBLIC draftd_mask GTest::gmock GTest::gtest_main)
 
 function(add_test_program name)
   cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -15,12 +15,19 @@ endfunction()
 
 add_test_program(kernels_test
   SOURCES kernels/automaton_test.cc kernels/blend_test.cc kernels/device_test.cc
-          kernels/scan_test.cc
+          kernels/mask_test.cc kernels/matrix_test.cc kernels/scan_test.cc
   LIBRARIES draftd_kernels)
 add_test_program(engine_test
   SOURCES engine/batcher_test.cc engine/blend_random_test.cc engine/blend_test.cc
-          engine/corpus_test.cc engine/lifecycle_test.cc engine/limits_test.cc
-          engine/random_test.cc engine/rules_test.cc
+          engine/corpus_test.cc engine/draft_masks_test.cc engine/lifecycle_test.cc
+          engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
   LIBRARIES draftd_engine)
 add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
-add_test_program(rpc_test SOURCES rpc/daemon_test.cc LIBRARIES draftd_rpc draftd_client)
+add_test_program(rpc_test
+  SOURCES rpc/daemon_test.cc rpc/in_place_link_test.cc rpc/masker_test.cc
+  LIBRARIES draftd_rpc draftd_client)
+add_dependencies(rpc_test draftd)
+if(DRAFTD_WITH_CUDA)
+  target_sources(rpc_test PRIVATE rpc/in_place_gpu_test.cc)
+  target_link_libraries(rpc_test PRIVATE draftd_client_cuda)
+endif()

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -43,6 +44,8 @@ struct DraftCommand {
   std::string hint;
   std::string provisional;
   std::optional<int32_t> tokens_left;
+  std::string bitmask;
+  bool explain = false;
 };
 
 struct ReplayCommand {
@@ -69,11 +72,21 @@ struct DropCorpusCommand {
   std::string name;
 };
 
+struct MaskCommand {
+  std::string logits;
+  std::string bitmask;
+  std::string out;
+  int32_t vocab_size = 0;
+  std::vector<int32_t> mask_of_row;
+  std::string d2t;
+};
+
 absl::Status Health(const GlobalFlags& global);
 absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
 absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
+absl::Status Mask(const GlobalFlags& global, const MaskCommand& command);
 absl::Status ListCorpora(const GlobalFlags& global);
 absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command);
 

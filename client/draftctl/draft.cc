@@ -1,11 +1,34 @@
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
+#include "client/draftctl/npy.h"
 #include "client/draftctl/report.h"
 #include "draftd/session.h"
 #include "tools/trace/token_files.h"
 
 namespace draftd::ctl {
 namespace {
+
+absl::Status AddMasks(const std::string& path, v1::Drafts& drafts) {
+  DRAFTD_ASSIGN_OR_RETURN(const Npy masks, ReadNpy(path));
+  const MatrixView& view = masks.matrix.view();
+  if (view.dtype != Dtype::kInt32) return absl::InvalidArgumentError("--bitmask must be int32");
+  drafts.add_mask_counts(static_cast<int32_t>(view.rows));
+  drafts.add_mask_words(static_cast<int32_t>(view.columns));
+  const auto* words = reinterpret_cast<const uint32_t*>(view.data);
+  drafts.mutable_masks()->Assign(words, words + view.rows * view.columns);
+  return absl::OkStatus();
+}
+
+Report Origins(const v1::DraftResults& results) {
+  Report origins = Report::array();
+  for (int i = 0; i < std::min(results.origin_sources_size(), results.origin_positions_size());
+       ++i) {
+    origins.push_back({{"token", results.tokens(i)},
+                       {"source", Name(static_cast<v1::Source>(results.origin_sources(i)))},
+                       {"position", results.origin_positions(i)}});
+  }
+  return origins;
+}
 
 absl::Status FillStep(const DraftCommand& command, v1::StepRequest& step) {
   v1::Open& open = *step.add_opens();
@@ -26,6 +49,8 @@ absl::Status FillStep(const DraftCommand& command, v1::StepRequest& step) {
   DRAFTD_RETURN_IF_ERROR(
       SetTokens("--provisional", command.provisional, drafts.mutable_provisional_tokens()));
   drafts.add_provisional_counts(drafts.provisional_tokens_size());
+  if (!command.bitmask.empty()) DRAFTD_RETURN_IF_ERROR(AddMasks(command.bitmask, drafts));
+  drafts.set_explain(command.explain);
   step.set_wait(true);
   step.set_last(true);
   return absl::OkStatus();
@@ -50,6 +75,11 @@ absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
     report["parents"] = draft.parents;
     report["probabilities"] = draft.probabilities;
   }
+  if (!command.bitmask.empty()) {
+    report["logits_rows"] = reply.message().drafts().logits_rows();
+    report["dead_end"] = draft.dead_end;
+  }
+  if (command.explain) report["origins"] = Origins(reply.message().drafts());
   Print(report, global.json);
   return absl::OkStatus();
 }

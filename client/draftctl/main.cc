@@ -46,6 +46,8 @@ void AddFlags(CLI::App& app, DraftCommand& command) {
   app.add_option("--hint", command.hint, "Ids to copy from that are not in the history");
   app.add_option("--provisional", command.provisional, "Ids that another drafter has proposed");
   app.add_option("--tokens-left", command.tokens_left, "Tokens that may still be generated");
+  app.add_option("--bitmask", command.bitmask, "A .npy file with a mask for each position");
+  app.add_flag("--explain", command.explain, "Show where each token was copied from");
   AddDraftFlags(app, command.draft);
 }
 
@@ -78,6 +80,18 @@ void AddFlags(CLI::App& app, DropCorpusCommand& command) {
   app.add_option("name", command.name)->required();
 }
 
+void AddFlags(CLI::App& app, MaskCommand& command) {
+  app.add_option("--logits", command.logits, "A .npy file of float32, float16 or bfloat16")
+      ->required();
+  app.add_option("--bitmask", command.bitmask, "A .npy file of int32")->required();
+  app.add_option("--out", command.out, "The .npy file to write")->required();
+  app.add_option("--vocab-size", command.vocab_size, "Columns from here on become -inf")
+      ->check(CLI::Range(1, kMaxInt));
+  app.add_option("--mask-of-row", command.mask_of_row, "Each row's mask, or -1 to skip the row")
+      ->delimiter(',');
+  app.add_option("--d2t", command.d2t, "A .npy file of int32: column j is token j + d2t[j]");
+}
+
 class Program {
  public:
   Program() {
@@ -95,6 +109,7 @@ class Program {
         ->callback([this] { status_ = Health(global_); });
     AddCommand(app_, "draft", "Draft once, for the tokens given", Draft);
     AddCommand(app_, "replay", "Count the steps that a recorded workload takes", Replay);
+    AddCommand(app_, "mask", "Mask logits with a grammar's bitmask", Mask);
     AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
     CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);
     AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);

@@ -2,6 +2,8 @@
 
 #include <grpcpp/create_channel.h>
 
+#include "base/grpc_lifetime.h"
+#include "base/mutex.h"
 #include "client/src/unary_call.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 
@@ -9,13 +11,12 @@ namespace draftd::client {
 namespace {
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+  KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // A machine's web proxy is no way to a daemon, and must not see the tokens.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  // By default gRPC backs off for up to two minutes, long after a daemon has restarted.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+
   // Retries keep a copy of each message, and a late draft is of no use.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -24,8 +25,23 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
 
 }  // namespace
 
+struct Connection::Shared {
+  Mutex mutex;
+  std::shared_ptr<grpc::Channel> channel ABSL_GUARDED_BY(mutex);
+};
+
 Connection::Connection(const std::string& address, std::chrono::milliseconds timeout)
-    : channel_(MakeChannel(address)), timeout_(timeout) {}
+    : address_(address), shared_(std::make_shared<Shared>()), timeout_(timeout) {}
+
+std::shared_ptr<grpc::Channel> Connection::channel() const {
+  const MutexLock lock(shared_->mutex);
+  // A channel that has failed reconnects only while some thread polls it, which none does if its
+  // calls fail at once. So it would stay down long after the daemon was back.
+  if (!shared_->channel || shared_->channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
+    shared_->channel = MakeChannel(address_);
+  }
+  return shared_->channel;
+}
 
 absl::StatusOr<v1::GetInfoReply> Connection::GetInfo() const {
   return UnaryCall(*this, &v1::Drafter::Stub::GetInfo, v1::GetInfoRequest());

@@ -4,7 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/random_id.h"
-#include "client/src/step_stream.h"
+#include "client/src/async_stream.h"
+#include "draftd/v1/draftd.grpc.pb.h"
 
 namespace draftd::client {
 
@@ -14,6 +15,7 @@ Session::Session(Connection connection, const std::string& name)
 
 Session::~Session() {
   if (!stream_) return;
+  if (awaited_) Reset();
   Step step;
   step.message().set_last(true);
   Reply reply;
@@ -21,17 +23,36 @@ Session::~Session() {
 }
 
 absl::Status Session::Send(Step& step, Reply& reply, std::chrono::microseconds timeout) {
+  const Deadline deadline = Clock::now() + timeout;
+  Start(step);
+  absl::Status status = Await(reply, deadline);
+  if (absl::IsDeadlineExceeded(status)) Reset();
+  return status;
+}
+
+void Session::Start(Step& step) {
   v1::StepRequest& request = step.message();
   request.set_client_id(client_id_);
   request.set_sequence(++sequence_);
+  draft_rows_ = request.drafts().ids_size();
+  if (!stream_) {
+    stream_ = std::make_unique<AsyncStream<v1::StepRequest, v1::StepReply>>(
+        connection_.channel(), &v1::Drafter::Stub::PrepareAsyncStepStream);
+  }
+  stream_->Write(request);
+  awaited_ = true;
+}
+
+absl::Status Session::Await(Reply& reply, Deadline deadline) {
   reply.drafts_.clear();
-  if (!stream_) stream_ = std::make_unique<StepStream>(connection_.channel());
-  absl::Status status =
-      stream_->Exchange(request, reply.message_, std::chrono::system_clock::now() + timeout);
-  if (status.ok()) return reply.Unpack(request.drafts().ids_size());
-  stream_ = nullptr;
+  absl::Status status = stream_->Await(reply.message_, deadline);
+  awaited_ = absl::IsDeadlineExceeded(status);
+  if (status.ok()) return reply.Unpack(draft_rows_);
+  if (!awaited_) Reset();
   reply.message_.Clear();
   return status;
 }
+
+void Session::Reset() { stream_ = nullptr; }
 
 }  // namespace draftd::client

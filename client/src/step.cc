@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "client/src/from_wire.h"
+
 namespace draftd::client {
 namespace {
-
-absl::Status FromWire(const v1::Error& error) {
-  return {static_cast<absl::StatusCode>(error.code()), error.message()};
-}
 
 template <typename T>
 std::span<const T> Slice(const google::protobuf::RepeatedField<T>& column, size_t begin,
@@ -22,6 +20,8 @@ bool ColumnsFit(const v1::DraftResults& results, int rows) {
          results.probabilities_size() == results.parents_size() && counts.size() == rows &&
          results.match_lengths_size() == rows && results.sources_size() == rows &&
          std::all_of(counts.begin(), counts.end(), [](int32_t count) { return count >= 0; }) &&
+         std::all_of(results.dead_ends().begin(), results.dead_ends().end(),
+                     [&](int32_t row) { return row >= 0 && row < rows; }) &&
          std::accumulate(counts.begin(), counts.end(), int64_t{0}) == results.tokens_size();
 }
 
@@ -61,6 +61,13 @@ void Step::Draft(uint64_t id, const DraftRow& row) {
   drafts.add_tokens_left(row.tokens_left);
   drafts.add_provisional_counts(static_cast<int32_t>(row.provisional.size()));
   drafts.mutable_provisional_tokens()->Add(row.provisional.begin(), row.provisional.end());
+  if (row.masks.empty() && drafts.mask_counts().empty()) return;
+  drafts.mutable_mask_counts()->Resize(drafts.ids_size() - 1, 0);
+  drafts.mutable_mask_words()->Resize(drafts.ids_size() - 1, 0);
+  drafts.add_mask_counts(
+      row.mask_words > 0 ? static_cast<int32_t>(row.masks.size()) / row.mask_words : 0);
+  drafts.add_mask_words(row.mask_words);
+  drafts.mutable_masks()->Add(row.masks.begin(), row.masks.end());
 }
 
 void Step::Close(uint64_t id) { message_.add_closes(id); }
@@ -85,6 +92,7 @@ absl::Status Reply::Unpack(int rows) {
                        .source = static_cast<v1::Source>(results.sources(row))});
     begin += count;
   }
+  for (const int32_t row : results.dead_ends()) drafts_[row].dead_end = true;
   return absl::OkStatus();
 }
 

@@ -117,6 +117,9 @@ inline constexpr uint32_t kCertain = 1 << 16;
 struct Node {
   int16_t parent;        // -1 for a token that follows the context.
   uint16_t probability;  // That it is accepted: the product along its path.
+  // The position of its longest match's next token, with kInCorpus set if that is in the corpus.
+  uint32_t origin;
 };
+inline constexpr uint32_t kInCorpus = 1U << 31;
 
 }  // namespace draftd::blend

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/blend/inputs.h"
+#include "kernels/common/row_ops.h"
 
 namespace draftd::blend {
 
@@ -40,8 +41,10 @@ struct QueryState {
 template <typename Team>
 class Query {
  public:
-  DRAFTD_HD Query(QueryState& state, Tag own_tag, int32_t context_length, int32_t output_begin)
+  DRAFTD_HD Query(QueryState& state, DraftMask mask, Tag own_tag, int32_t context_length,
+                  int32_t output_begin)
       : state_(state),
+        mask_(mask),
         own_tag_(own_tag),
         context_length_(context_length),
         output_begin_(output_begin) {}
@@ -108,6 +111,8 @@ class Query {
         !Verify(state_.sources[occurrence.source], state_.context, own_tag_, occurrence)) {
       return;
     }
+    // Dropped before the vote, so that the places and the probability go to tokens that can come.
+    if (!mask_.Allows(occurrence.token)) return;
     const uint32_t place = AtomicAdd(state_.occurrence_count, 1);
     state_.occurrences[place] = occurrence;
     state_.ballots[place] = {occurrence.token, occurrence.vote() << 8 | (0xff - occurrence.probe)};
@@ -263,6 +268,7 @@ class Query {
   }
 
   QueryState& state_;
+  const DraftMask mask_;
   const Tag own_tag_;
   const int32_t context_length_;
   const int32_t output_begin_;

@@ -19,10 +19,9 @@ struct StepState {
   // Each query's candidates. An offer's weight is its path's probability plus one, or zero if it is
   // not to be had.
   Ballot offers[kMaxDraftTokens * kOptions];
-  // The match behind each candidate of the first query.
-  int32_t first_lengths[kCandidates];
-  Source first_sources[kCandidates];
-  int32_t depths[kMaxDraftTokens];  // Of each query: the draft tokens in its context.
+  uint32_t origins[kMaxDraftTokens * kOptions];
+  int32_t first_lengths[kCandidates];  // Of the match behind each candidate of the first query.
+  int32_t depths[kMaxDraftTokens];     // Of each query: the draft tokens in its context.
   // Of the next query.
   int32_t depth;
   uint32_t path_probability;
@@ -43,8 +42,8 @@ class RowStep {
     IndexNewTokens();
     if (!drafts) return;
     for (int number = 0; !state_.finished; ++number) {
-      Query<Team>(state_.query, row_.blend.tag, row_.context_length() + state_.depth,
-                  row_.output_begin)
+      Query<Team>(state_.query, MaskAt(batch_, row_, state_.depth), row_.blend.tag,
+                  row_.context_length() + state_.depth, row_.output_begin)
           .Run(state_.cursors[number]);
       scorer.Score(state_.query, state_.logits);
       Team::Sync();
@@ -114,7 +113,7 @@ class RowStep {
     const int candidates = query.candidate_count();
     for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
       Ballot offer = {};
-      if (i < candidates) {
+      if (i < candidates && state_.depth < row_.max_depth) {
         const Token token = query.candidates[i];
         const uint32_t probability =
             state_.path_probability * Probability(state_.logits, candidates, i) / kCertain;
@@ -122,6 +121,7 @@ class RowStep {
         if (matches && probability >= row_.blend.min_probability && token <= row_.blend.max_token &&
             MayDraft(batch_, row_, token)) {
           offer = {token, probability + 1};
+          state_.origins[number * kOptions + i] = OriginOf(query.tallies[i]);
         }
       }
       state_.offers[number * kOptions + i] = offer;
@@ -135,15 +135,16 @@ class RowStep {
   // Notes the match behind a first token, and returns whether it is long enough. With no minimum
   // asked for, a token that only an anchor proposes needs none.
   DRAFTD_HD bool NoteMatch(int candidate) {
-    const Tally& tally = state_.query.tallies[candidate];
-    const SourceTally& own = tally.sources[kOwn];
-    const auto length = static_cast<int32_t>(tally.longest());
+    const auto length = static_cast<int32_t>(state_.query.tallies[candidate].longest());
     state_.first_lengths[candidate] = length;
-    state_.first_sources[candidate] =
-        own.best != 0 && own.longest() == tally.longest()
-            ? SourceAt(row_, row_.length - static_cast<int32_t>(own.best_age()))
-            : Source::kCorpus;
     return row_.min_match == 1 || length >= row_.min_match;
+  }
+
+  DRAFTD_HD uint32_t OriginOf(const Tally& tally) const {
+    const SourceTally& own = tally.sources[kOwn];
+    return own.best != 0 && own.longest() == tally.longest()
+               ? row_.length - own.best_age()
+               : (row_.blend.corpus.end - tally.sources[kCorpus].best_age()) | kInCorpus;
   }
 
   // Makes the likeliest offer the draft's token `number`, and sets up the query after it.
@@ -171,11 +172,12 @@ class RowStep {
     state_.finished = number + 1 == row_.max_draft;
     batch_.drafts[row_.draft_begin + number] = offer.token;
     batch_.nodes[row_.draft_begin + number] = {static_cast<int16_t>(from - 1),
-                                               static_cast<uint16_t>(offer.weight - 1)};
+                                               static_cast<uint16_t>(offer.weight - 1),
+                                               state_.origins[place]};
     outcome_.draft_length = number + 1;
     if (number > 0) return;
     outcome_.match_length = state_.first_lengths[place];
-    outcome_.source = state_.first_sources[place];
+    outcome_.source = SourceAt(row_, state_.origins[place]);
   }
 
   const BatchView& batch_;

@@ -43,12 +43,15 @@ struct Row {
   int32_t output_begin = 0;
 
   // The row's part of the payload: the text from `stored` to context_length(), then the tokens that
-  // must not be drafted, in ascending order.
+  // must not be drafted, in ascending order, then a mask for each of the draft's first depths.
   int32_t payload_begin = 0;
   int32_t forbidden_count = 0;
+  int32_t mask_count = 0;
+  int32_t mask_words = 0;
 
   int32_t draft_begin = 0;  // Where in the batch's drafts there is room for max_draft tokens.
   int32_t max_draft = 0;
+  int32_t max_depth = kMaxDraftTokens;  // Of a tree.
   int32_t min_match = 1;
   int32_t max_match = 0;  // At most kMaxMatchLength; 0 sets no bound.
 
@@ -65,6 +68,7 @@ struct Outcome {
   int32_t draft_length = 0;
   int32_t match_length = 0;
   Source source = Source::kNone;
+  int32_t copied_from = 0;  // Of an exact draft: the position of its first token in the text.
   automaton::Progress automaton;
 };
 

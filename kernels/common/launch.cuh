@@ -21,7 +21,11 @@ enum class Start {
 };
 
 struct LaunchShape {
-  int blocks;
+  LaunchShape(dim3 blocks, int threads) : blocks(blocks), threads(threads) {}
+  LaunchShape(int blocks, int threads, Start start = Start::kAfterPrevious)
+      : blocks(blocks), threads(threads), start(start) {}
+
+  dim3 blocks;
   int threads;
   Start start = Start::kAfterPrevious;
 };
@@ -30,12 +34,12 @@ struct LaunchShape {
 template <typename... Parameters, typename... Arguments>
 absl::Status Launch(const LaunchQueue& queue, LaunchShape shape, void (*kernel)(Parameters...),
                     const Arguments&... arguments) {
-  if (shape.blocks == 0) return absl::OkStatus();
+  if (shape.blocks.x == 0) return absl::OkStatus();
   cudaLaunchAttribute early = {};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config = {};
-  config.gridDim = dim3(shape.blocks);
+  config.gridDim = shape.blocks;
   config.blockDim = dim3(shape.threads);
   config.stream = queue.stream;
   config.attrs = &early;

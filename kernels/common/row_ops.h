@@ -23,8 +23,29 @@ DRAFTD_HD void StoreTokens(const BatchView& batch, const Row& row) {
   Lanes::Sync();
 }
 
+DRAFTD_HD const Token* ForbiddenTokens(const BatchView& batch, const Row& row) {
+  return batch.payload + row.payload_begin + row.context_length() - row.stored;
+}
+
+// What the grammar allows at one depth of a draft. Without words, it allows everything.
+struct DraftMask {
+  DRAFTD_HD bool Allows(Token token) const {
+    const auto bit = static_cast<uint32_t>(token);
+    return words == nullptr || (bit / 32 < word_count && (words[bit / 32] >> bit % 32 & 1) != 0);
+  }
+
+  const int32_t* words = nullptr;
+  uint32_t word_count = 0;
+};
+
+DRAFTD_HD DraftMask MaskAt(const BatchView& batch, const Row& row, int32_t depth) {
+  if (depth >= row.mask_count) return {};
+  return {ForbiddenTokens(batch, row) + row.forbidden_count + depth * row.mask_words,
+          static_cast<uint32_t>(row.mask_words)};
+}
+
 DRAFTD_HD bool MayDraft(const BatchView& batch, const Row& row, Token token) {
-  const Token* forbidden = batch.payload + row.payload_begin + row.context_length() - row.stored;
+  const Token* forbidden = ForbiddenTokens(batch, row);
   int32_t low = 0;
   int32_t high = row.forbidden_count;
   while (low < high) {
@@ -39,7 +60,10 @@ DRAFTD_HD bool MayDraft(const BatchView& batch, const Row& row, Token token) {
   return token != kSeparator;
 }
 
-DRAFTD_HD Source SourceAt(const Row& row, int32_t position) {
+// For a position in the row's text, or a blend::Node's origin.
+DRAFTD_HD Source SourceAt(const Row& row, uint32_t origin) {
+  if ((origin & blend::kInCorpus) != 0) return Source::kCorpus;
+  const auto position = static_cast<int32_t>(origin);
   if (position < row.prompt_begin) return Source::kHint;
   return position < row.output_begin ? Source::kPrompt : Source::kOutput;
 }
@@ -59,13 +83,14 @@ DRAFTD_HD void CopyDraft(const BatchView& batch, const Row& row, Match match, in
   for (int32_t i = Lanes::index(); i < count; i += Lanes::kCount) {
     const Token token = row.text[match.next + i];
     batch.drafts[row.draft_begin + i] = token;
-    if (!MayDraft(batch, row, token)) count = i;
+    if (!MayDraft(batch, row, token) || !MaskAt(batch, row, i).Allows(token)) count = i;
   }
   count = static_cast<int32_t>(Lanes::Least(count));
   if (Lanes::index() == 0) {
     outcome.draft_length = count;
     outcome.match_length = match.length;
     outcome.source = SourceAt(row, match.next);
+    outcome.copied_from = match.next;
   }
 }
 

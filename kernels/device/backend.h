@@ -9,7 +9,9 @@
 #include "absl/strings/string_view.h"
 #include "kernels/blend/weights.h"
 #include "kernels/device/memory.h"
+#include "kernels/device/peer.h"
 #include "kernels/device/work.h"
+#include "kernels/mask/masker.h"
 
 namespace draftd {
 
@@ -31,6 +33,10 @@ class Backend {
   // Fills blend's index for a source that has not wrapped round, and waits for that. Thread-safe;
   // it runs beside the batches. The source's memory must have come from Memory::Upload.
   virtual absl::Status BuildIndex(const blend::SourceView& source) = 0;
+
+  // These two are thread-safe, and what they return works beside the batches.
+  virtual std::unique_ptr<mask::Masker> NewMasker() = 0;
+  virtual absl::StatusOr<std::unique_ptr<Peer>> OpenPeer(const PeerHandles& handles) = 0;
 };
 
 struct BackendChoice {

@@ -41,6 +41,12 @@ class CpuBackend final : public Backend {
     return absl::OkStatus();
   }
 
+  std::unique_ptr<mask::Masker> NewMasker() override { return mask::MakeCpuMasker(); }
+
+  absl::StatusOr<std::unique_ptr<Peer>> OpenPeer(const PeerHandles& /*handles*/) override {
+    return absl::FailedPreconditionError("masking in place needs a daemon that runs on the GPU");
+  }
+
  private:
   const blend::CpuWeights weights_;
   const blend::QueryObserver observer_;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/blend/step_cuda.cuh"
 #include "kernels/device/cuda_batch.cuh"
+#include "kernels/device/cuda_ipc.h"
 #include "kernels/device/cuda_memory.cuh"
 
 namespace draftd {
@@ -44,6 +45,14 @@ class CudaBackend final : public Backend {
                                   [&] { return blend::LaunchBuildIndex({stream}, source); }));
     DRAFTD_CUDA_TRY(cudaStreamSynchronize(stream));
     return absl::OkStatus();
+  }
+
+  std::unique_ptr<mask::Masker> NewMasker() override {
+    return mask::MakeCudaMasker(options_.ordinal);
+  }
+
+  absl::StatusOr<std::unique_ptr<Peer>> OpenPeer(const PeerHandles& handles) override {
+    return OpenCudaPeer(options_.ordinal, handles);
   }
 
  private:

@@ -12,8 +12,9 @@ absl::Status UnknownRequest(RequestId id) {
   return absl::NotFoundError(absl::StrCat("request ", id, " is not open"));
 }
 
-// Takes the first `count` tokens off a flat column.
-std::span<const Token> TakeFront(std::span<const Token>& column, int32_t count) {
+// Takes the first `count` values off a flat column.
+template <typename T>
+std::span<const T> TakeFront(std::span<const T>& column, int32_t count) {
   return std::exchange(column, column.subspan(count)).first(count);
 }
 
@@ -67,10 +68,14 @@ void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
 void Client::Draft(const StepInput& step, StepOutput& output) {
   const StepInput::Drafts& drafts = step.drafts;
   plan_.Clear();
-  std::span<const Token> column = drafts.provisional_tokens;
+  std::span<const Token> provisional = drafts.provisional_tokens;
+  std::span<const uint32_t> masks = drafts.masks;
   for (size_t row = 0; row < drafts.ids.size(); ++row) {
     const int32_t count = drafts.provisional_counts.empty() ? 0 : drafts.provisional_counts[row];
-    absl::Status status = PlanDraft(drafts, row, TakeFront(column, count));
+    const int32_t words =
+        drafts.mask_counts.empty() ? 0 : drafts.mask_counts[row] * drafts.mask_words[row];
+    absl::Status status =
+        PlanDraft({drafts, row, TakeFront(provisional, count), TakeFront(masks, words)});
     if (!status.ok()) plan_.AddRefusedRow(std::move(status));
   }
   // Upkeep does not wait for a draft, or the first draft after a pause would find a long lag.
@@ -85,7 +90,7 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
   for (Entry* entry : changed_) plan_.Publish(entry->request, /*closing=*/false);
 
   plan_.Run(resources_.batcher, step);
-  plan_.WriteDrafts(drafts.ids.size(), output);
+  plan_.WriteDrafts(drafts, output);
   for (size_t row = 0; row < drafts.ids.size(); ++row) {
     Report(Section::kDrafts, row, drafts.ids[row], plan_.status(row), output);
   }
@@ -113,16 +118,15 @@ absl::Status Client::ForkRequest(RequestId id, RequestId parent_id) {
   return absl::OkStatus();
 }
 
-absl::Status Client::PlanDraft(const StepInput::Drafts& drafts, size_t row,
-                               std::span<const Token> provisional) {
-  const RequestId id = drafts.ids[row];
+absl::Status Client::PlanDraft(const DraftRow& row) {
+  const RequestId id = row.columns.ids[row.index];
   const auto found = requests_.find(id);
   if (found == requests_.end()) return UnknownRequest(id);
   Entry& entry = found->second;
   if (entry.planned_in == step_count_) {
     return absl::InvalidArgumentError(absl::StrCat("request ", id, " is in drafts twice"));
   }
-  DRAFTD_ASSIGN_OR_RETURN(const DraftCall call, entry.request.PlanDraft(drafts, row, provisional));
+  DRAFTD_ASSIGN_OR_RETURN(const DraftCall call, entry.request.PlanDraft(row));
   entry.planned_in = step_count_;
   plan_.AddRow(entry.request, call);
   return absl::OkStatus();

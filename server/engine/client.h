@@ -44,8 +44,7 @@ class Client {
 
   absl::Status OpenRequest(const Open& open) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ForkRequest(RequestId id, RequestId parent_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status PlanDraft(const StepInput::Drafts& drafts, size_t row,
-                         std::span<const Token> provisional) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status PlanDraft(const DraftRow& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckNewId(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Finds a request, and notes that this step must bring its replica up to date.
   absl::StatusOr<Request*> FindToChange(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -10,6 +10,7 @@
 
 #include "kernels/device/backend.h"
 #include "server/engine/client_table.h"
+#include "server/engine/masking.h"
 #include "server/engine/resources.h"
 #include "server/engine/step.h"
 
@@ -63,6 +64,7 @@ class Engine {
   size_t ExpireCorpora() { return corpora().ExpireIdle(clock_()); }
 
   CorpusStore& corpora() { return resources_.corpora; }
+  Masking& masking() { return masking_; }
   const Limits& limits() const { return resources_.limits; }
   std::string device() const { return resources_.backend->name(); }
 
@@ -72,6 +74,7 @@ class Engine {
   const Clock clock_;
   Resources resources_;
   ClientTable clients_;
+  Masking masking_{*resources_.backend};
   std::atomic<uint64_t> steps_ = 0;
   std::atomic<uint64_t> drafted_tokens_ = 0;
 };

@@ -138,8 +138,8 @@ absl::Status Request::Truncate(int32_t length) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<DraftCall> Request::PlanDraft(const StepInput::Drafts& drafts, size_t row,
-                                             std::span<const Token> provisional) const {
+absl::StatusOr<DraftCall> Request::PlanDraft(const DraftRow& draft_row) const {
+  const auto& [drafts, row, provisional, mask_words] = draft_row;
   int32_t room = drafts.max_draft.empty() ? options_.max_draft : drafts.max_draft[row];
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_draft", room, 0, kMaxDraftTokens));
   if (!drafts.tokens_left.empty()) {
@@ -151,7 +151,13 @@ absl::StatusOr<DraftCall> Request::PlanDraft(const StepInput::Drafts& drafts, si
   DRAFTD_RETURN_IF_ERROR(CheckTokens(provisional, vocab_size_, "provisional_tokens"));
   const float cost = drafts.draft_cost.empty() ? options_.draft_cost : drafts.draft_cost[row];
   DRAFTD_RETURN_IF_ERROR(CheckDraftCost(cost));
-  return DraftCall{std::max(0, room - static_cast<int32_t>(provisional.size())), provisional, cost};
+  DRAFTD_ASSIGN_OR_RETURN(
+      const DraftMasks masks,
+      DraftMasks::Create(mask_words, drafts.mask_counts.empty() ? 0 : drafts.mask_counts[row],
+                         vocab_size_, drafts.draft_past_masks));
+  room = std::max(0, room - static_cast<int32_t>(provisional.size()));
+  if (!options_.tree || masks.max_depth == 0) room = std::min(room, masks.max_depth);
+  return DraftCall{room, provisional, cost, masks};
 }
 
 Drafter Request::DrafterFor(const DraftCall& call) const {
@@ -173,18 +179,23 @@ absl::Status Request::FillRow(const DraftCall& call, int32_t& allowance, Work& w
     return absl::OkStatus();
   }
 
-  Row row = {.length = history_.text_length(),
-             .provisional = static_cast<int32_t>(call.provisional.size()),
-             .prompt_begin = history_.prompt_begin(),
-             .output_begin = history_.output_begin(),
-             .payload_begin = static_cast<int32_t>(work.payload.size()),
-             .forbidden_count = static_cast<int32_t>(forbidden_.size()),
-             .draft_begin = static_cast<int32_t>(work.drafts.size()),
-             .max_draft = call.max_draft,
-             .min_match = options_.min_ngram,
-             .max_match = options_.max_ngram,
-             .drafter = DrafterFor(call),
-             .blend = {.max_token = static_cast<Token>(vocab_size_ - 1), .tree = options_.tree}};
+  const std::span<const uint32_t> masks = call.masks.Below(call.max_draft);
+  Row row = {
+      .length = history_.text_length(),
+      .provisional = static_cast<int32_t>(call.provisional.size()),
+      .prompt_begin = history_.prompt_begin(),
+      .output_begin = history_.output_begin(),
+      .payload_begin = static_cast<int32_t>(work.payload.size()),
+      .forbidden_count = static_cast<int32_t>(forbidden_.size()),
+      .mask_count = masks.empty() ? 0 : static_cast<int32_t>(masks.size()) / call.masks.width,
+      .mask_words = call.masks.width,
+      .draft_begin = static_cast<int32_t>(work.drafts.size()),
+      .max_draft = call.max_draft,
+      .max_depth = call.masks.max_depth,
+      .min_match = options_.min_ngram,
+      .max_match = options_.max_ngram,
+      .drafter = DrafterFor(call),
+      .blend = {.max_token = static_cast<Token>(vocab_size_ - 1), .tree = options_.tree}};
   DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, work.outcomes.back()));
   if (row.drafter == Drafter::kBlend) {
     DRAFTD_RETURN_IF_ERROR(blend_->Bind(history_, call.provisional, call.draft_cost, row));
@@ -193,6 +204,7 @@ absl::Status Request::FillRow(const DraftCall& call, int32_t& allowance, Work& w
                           std::span<const Token>(forbidden_)}) {
     work.payload.insert(work.payload.end(), part.begin(), part.end());
   }
+  work.payload.insert(work.payload.end(), masks.begin(), masks.end());
   work.drafts.resize(work.drafts.size() + call.max_draft);
   if (blend_ || !work.nodes.empty()) work.nodes.resize(work.drafts.size());
   work.rows.back() = row;

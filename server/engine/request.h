@@ -7,6 +7,7 @@
 
 #include "kernels/device/work.h"
 #include "server/engine/blend_state.h"
+#include "server/engine/draft_masks.h"
 #include "server/engine/history.h"
 #include "server/engine/replicator.h"
 #include "server/engine/resources.h"
@@ -19,6 +20,15 @@ struct DraftCall {
   int32_t max_draft = 0;  // Provisional tokens apart.
   std::span<const Token> provisional;
   float draft_cost = 0;
+  DraftMasks masks;
+};
+
+// One row of a step's drafts, with its parts of the flat columns.
+struct DraftRow {
+  const StepInput::Drafts& columns;
+  size_t index;
+  std::span<const Token> provisional;
+  std::span<const uint32_t> masks;
 };
 
 struct RequestInfo {
@@ -45,8 +55,7 @@ class Request {
   absl::Status Truncate(int32_t length);
 
   // Works out the room that a row of drafts leaves.
-  absl::StatusOr<DraftCall> PlanDraft(const StepInput::Drafts& drafts, size_t row,
-                                      std::span<const Token> provisional) const;
+  absl::StatusOr<DraftCall> PlanDraft(const DraftRow& row) const;
 
   // Fills the last row of `work`, which brings the replica up to date and drafts. While the replica
   // is being built, the row stays empty and its outcome says so. See Replicator for `allowance`.

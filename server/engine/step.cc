@@ -8,6 +8,8 @@
 namespace draftd {
 namespace {
 
+constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
+
 absl::Status CheckRows(const char* section, size_t rows, const Limits& limits) {
   if (rows <= static_cast<size_t>(limits.step_rows)) return absl::OkStatus();
   return absl::ResourceExhaustedError(
@@ -43,6 +45,22 @@ absl::Status CheckAppends(const StepInput::Appends& appends) {
   return CheckCounts("appends.counts", appends.counts, appends.tokens.size());
 }
 
+absl::Status CheckMasks(const StepInput::Drafts& drafts) {
+  const size_t rows = drafts.mask_counts.size();
+  DRAFTD_RETURN_IF_ERROR(CheckOptionalColumn("drafts.mask_counts", rows, drafts.ids.size()));
+  DRAFTD_RETURN_IF_ERROR(CheckColumn("drafts.mask_words", drafts.mask_words.size(), rows));
+  const int64_t sent = std::ssize(drafts.masks);
+  int64_t sum = 0;
+  for (size_t row = 0; row < rows && sum <= sent; ++row) {
+    DRAFTD_RETURN_IF_ERROR(CheckRange("drafts.mask_counts", drafts.mask_counts[row], 0, kAny));
+    DRAFTD_RETURN_IF_ERROR(CheckRange("drafts.mask_words", drafts.mask_words[row], 0, kAny));
+    sum += int64_t{drafts.mask_counts[row]} * drafts.mask_words[row];
+  }
+  if (sum == sent) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "drafts.mask_counts times drafts.mask_words does not sum to the ", sent, " words sent"));
+}
+
 absl::Status CheckDrafts(const StepInput::Drafts& drafts) {
   const size_t rows = drafts.ids.size();
   DRAFTD_RETURN_IF_ERROR(CheckOptionalColumn("drafts.max_draft", drafts.max_draft.size(), rows));
@@ -53,7 +71,7 @@ absl::Status CheckDrafts(const StepInput::Drafts& drafts) {
   DRAFTD_RETURN_IF_ERROR(CheckCounts("drafts.provisional_counts", drafts.provisional_counts,
                                      drafts.provisional_tokens.size()));
   DRAFTD_RETURN_IF_ERROR(CheckOptionalColumn("drafts.draft_cost", drafts.draft_cost.size(), rows));
-  constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
+  DRAFTD_RETURN_IF_ERROR(CheckMasks(drafts));
   DRAFTD_RETURN_IF_ERROR(
       CheckRange("drafts.token_budget", drafts.token_budget.value_or(0), 0, kAny));
   return CheckRange("drafts.threshold", drafts.threshold.value_or(0), 0, kAny);
@@ -69,6 +87,10 @@ void StepOutput::Clear() {
   tokens.clear();
   parents.clear();
   probabilities.clear();
+  origin_sources.clear();
+  origin_positions.clear();
+  logits_rows = 0;
+  dead_ends.clear();
 }
 
 absl::Status CheckStep(const StepInput& step, const Limits& limits) {

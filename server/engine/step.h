@@ -57,6 +57,11 @@ struct StepInput {
     std::optional<int32_t> threshold;
     std::span<const float> draft_cost;
     std::optional<int32_t> token_budget;
+    std::span<const int32_t> mask_counts;
+    std::span<const int32_t> mask_words;
+    std::span<const uint32_t> masks;
+    bool draft_past_masks = false;
+    bool explain = false;
   };
 
   absl::string_view client_id;
@@ -95,6 +100,12 @@ struct StepOutput {
   // One per token if any row has a blend draft. Otherwise they may be empty.
   std::vector<int32_t> parents;
   std::vector<float> probabilities;
+  // One per token, if the step asked to explain.
+  std::vector<Source> origin_sources;
+  std::vector<int32_t> origin_positions;
+
+  int32_t logits_rows = 0;
+  std::vector<int32_t> dead_ends;
 };
 
 // Checks what makes a step meaningless as a whole: its name, the shapes of its columns, its size.

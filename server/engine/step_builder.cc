@@ -38,6 +38,10 @@ StepBuilder& StepBuilder::Draft(RequestId id, const DraftRow& row) {
   provisional_counts_.push_back(static_cast<int32_t>(row.provisional.size()));
   provisional_tokens_.insert(provisional_tokens_.end(), row.provisional.begin(),
                              row.provisional.end());
+  mask_counts_.push_back(
+      row.masks.empty() ? 0 : static_cast<int32_t>(row.masks.size()) / row.mask_words);
+  mask_words_.push_back(row.mask_words);
+  masks_.insert(masks_.end(), row.masks.begin(), row.masks.end());
   return *this;
 }
 
@@ -47,14 +51,20 @@ StepBuilder& StepBuilder::Close(RequestId id) {
 }
 
 StepInput StepBuilder::Build(absl::string_view client_id) const {
-  return {
-      .client_id = client_id,
-      .opens = opens_,
-      .forks = {fork_ids_, parent_ids_},
-      .truncates = {truncate_ids_, lengths_},
-      .appends = {append_ids_, offsets_, counts_, tokens_},
-      .drafts = {draft_ids_, max_draft_, tokens_left_, provisional_counts_, provisional_tokens_},
-      .closes = closes_};
+  return {.client_id = client_id,
+          .opens = opens_,
+          .forks = {fork_ids_, parent_ids_},
+          .truncates = {truncate_ids_, lengths_},
+          .appends = {append_ids_, offsets_, counts_, tokens_},
+          .drafts = {.ids = draft_ids_,
+                     .max_draft = max_draft_,
+                     .tokens_left = tokens_left_,
+                     .provisional_counts = provisional_counts_,
+                     .provisional_tokens = provisional_tokens_,
+                     .mask_counts = mask_counts_,
+                     .mask_words = mask_words_,
+                     .masks = masks_},
+          .closes = closes_};
 }
 
 }  // namespace draftd

@@ -18,6 +18,8 @@ class StepBuilder {
     int32_t max_draft = 0;
     int32_t tokens_left = std::numeric_limits<int32_t>::max();
     std::span<const Token> provisional;
+    int32_t mask_words = 0;
+    std::span<const uint32_t> masks;
   };
 
   StepBuilder& Open(draftd::Open open);
@@ -36,6 +38,8 @@ class StepBuilder {
   std::vector<RequestId> fork_ids_, parent_ids_, truncate_ids_, append_ids_, draft_ids_, closes_;
   std::vector<int32_t> lengths_, offsets_, counts_, max_draft_, tokens_left_, provisional_counts_;
   std::vector<Token> tokens_, provisional_tokens_;
+  std::vector<int32_t> mask_counts_, mask_words_;
+  std::vector<uint32_t> masks_;
 };
 
 }  // namespace draftd

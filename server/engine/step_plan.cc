@@ -2,11 +2,46 @@
 
 #include <algorithm>
 
+#include "kernels/common/row_ops.h"
+
 namespace draftd {
 namespace {
 
 // Tokens of prompts that one step may bring to its batch. The indexer takes the rest.
 constexpr int32_t kStepAllowance = 16384;
+
+// A row's draft as nodes, whichever policy made it.
+struct DraftReader {
+  blend::Node node(int32_t i) const {
+    if (row.drafter == Drafter::kBlend) return work.nodes[row.draft_begin + i];
+    return {static_cast<int16_t>(i - 1), 0, static_cast<uint32_t>(outcome.copied_from + i)};
+  }
+
+  // In the hint, the history or the corpus.
+  int32_t OriginPosition(int32_t i) const {
+    const uint32_t origin = node(i).origin;
+    if ((origin & blend::kInCorpus) != 0) {
+      return static_cast<int32_t>((origin & ~blend::kInCorpus) - row.blend.corpus.begin);
+    }
+    const auto position = static_cast<int32_t>(origin);
+    return position < row.prompt_begin ? position : position - row.prompt_begin;
+  }
+
+  // The tokens on the longest path.
+  int32_t Depth() const {
+    int32_t deepest = 0;
+    for (int32_t i = 0; i < outcome.draft_length; ++i) {
+      int32_t depth = 0;
+      for (int32_t at = i; at >= 0; at = node(at).parent) ++depth;
+      deepest = std::max(deepest, depth);
+    }
+    return deepest;
+  }
+
+  const Work& work;
+  const Row& row;
+  const Outcome& outcome;
+};
 
 }  // namespace
 
@@ -82,22 +117,32 @@ bool StepPlan::Absorb(const absl::Status& batch_status) {
   return behind;
 }
 
-void StepPlan::WriteDrafts(size_t count, StepOutput& output) const {
-  for (size_t i = 0; i < count; ++i) {
+void StepPlan::WriteDrafts(const StepInput::Drafts& drafts, StepOutput& output) const {
+  for (size_t i = 0; i < drafts.ids.size(); ++i) {
     const Outcome outcome = rows_[i].status.ok() ? work_.outcomes[i] : Outcome{};
+    const Row& row = work_.rows[i];
+    const DraftReader draft = {work_, row, outcome};
     output.counts.push_back(outcome.draft_length);
     output.match_lengths.push_back(outcome.match_length);
     output.sources.push_back(outcome.source);
-    const auto draft = work_.drafts.begin() + work_.rows[i].draft_begin;
-    output.tokens.insert(output.tokens.end(), draft, draft + outcome.draft_length);
+    const auto tokens = work_.drafts.begin() + row.draft_begin;
+    output.tokens.insert(output.tokens.end(), tokens, tokens + outcome.draft_length);
     for (int32_t j = 0; !work_.nodes.empty() && j < outcome.draft_length; ++j) {
-      const blend::Node node = work_.rows[i].drafter == Drafter::kBlend
-                                   ? work_.nodes[work_.rows[i].draft_begin + j]
-                                   : blend::Node{static_cast<int16_t>(j - 1), 0};
-      output.parents.push_back(node.parent);
-      output.probabilities.push_back(static_cast<float>(node.probability) / blend::kCertain);
+      output.parents.push_back(draft.node(j).parent);
+      output.probabilities.push_back(static_cast<float>(draft.node(j).probability) /
+                                     blend::kCertain);
+    }
+    for (int32_t j = 0; drafts.explain && j < outcome.draft_length; ++j) {
+      output.origin_sources.push_back(SourceAt(row, draft.node(j).origin));
+      output.origin_positions.push_back(draft.OriginPosition(j));
+    }
+    if (const auto& dead_end = rows_[i].call.masks.dead_end;
+        dead_end && draft.Depth() == dead_end) {
+      output.dead_ends.push_back(static_cast<int32_t>(i));
     }
   }
+  output.logits_rows = static_cast<int32_t>(drafts.ids.size() + drafts.provisional_tokens.size() +
+                                            output.tokens.size());
 }
 
 }  // namespace draftd

@@ -32,8 +32,7 @@ class StepPlan {
 
   // Why a row has no draft, if it failed.
   const absl::Status& status(size_t row) const { return rows_[row].status; }
-  // Writes the drafts of the first `count` rows.
-  void WriteDrafts(size_t count, StepOutput& output) const;
+  void WriteDrafts(const StepInput::Drafts& drafts, StepOutput& output) const;
 
  private:
   struct PlannedRow {

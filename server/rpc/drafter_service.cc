@@ -1,5 +1,6 @@
 #include "server/rpc/drafter_service.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/grpc_status.h"
@@ -77,6 +78,18 @@ grpc::Status DrafterService::Inspect(grpc::ServerContext* /*context*/,
     for (const RequestInfo& info : *infos) ToWire(info, *reply->add_requests());
   }
   ToWire(engine_.Totals(), *reply);
+  return grpc::Status::OK;
+}
+
+grpc::Status DrafterService::Echo(
+    grpc::ServerContext* /*context*/,
+    grpc::ServerReaderWriter<v1::EchoMessage, v1::EchoMessage>* stream) {
+  constexpr uint32_t kMaxReplyBytes = 1 << 20;
+  for (v1::EchoMessage message; stream->Read(&message);) {
+    if (message.has_reply_bytes())
+      message.mutable_payload()->resize(std::min(message.reply_bytes(), kMaxReplyBytes));
+    if (!stream->Write(message)) break;
+  }
   return grpc::Status::OK;
 }
 

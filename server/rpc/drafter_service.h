@@ -29,6 +29,9 @@ class DrafterService final : public v1::Drafter::Service {
   grpc::Status Inspect(grpc::ServerContext* context, const v1::InspectRequest* request,
                        v1::InspectReply* reply) override;
 
+  grpc::Status Echo(grpc::ServerContext* context,
+                    grpc::ServerReaderWriter<v1::EchoMessage, v1::EchoMessage>* stream) override;
+
  private:
   // Kept between the steps of a stream, for its capacity.
   struct Scratch {

@@ -11,8 +11,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/grpc_lifetime.h"
 #include "server/rpc/corpora_service.h"
 #include "server/rpc/drafter_service.h"
+#include "server/rpc/mask_service.h"
 
 namespace draftd::rpc {
 namespace {
@@ -37,7 +39,7 @@ absl::Status CheckAddress(const std::string& address) {
 class GrpcServer final : public Server {
  public:
   GrpcServer(Engine& engine, const ServerOptions& options)
-      : drafter_(engine, options), corpora_(engine.corpora()) {}
+      : drafter_(engine, options), corpora_(engine.corpora()), masker_(engine.masking()) {}
 
   ~GrpcServer() override {
     if (!server_) return;
@@ -46,6 +48,7 @@ class GrpcServer final : public Server {
   }
 
   absl::Status Listen(const ServerOptions& options) {
+    KeepGrpcRunning();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -56,13 +59,14 @@ class GrpcServer final : public Server {
     builder.SetMaxReceiveMessageSize(options.max_message_bytes);
     builder.RegisterService(&drafter_);
     builder.RegisterService(&corpora_);
+    builder.RegisterService(&masker_);
     server_ = builder.BuildAndStart();
     if (!server_) {
       return absl::UnavailableError(
           absl::StrCat("cannot listen on ", absl::CHexEscape(options.listen)));
     }
-    for (const char* service :
-         {v1::Drafter::service_full_name(), v1::Corpora::service_full_name()}) {
+    for (const char* service : {v1::Drafter::service_full_name(), v1::Corpora::service_full_name(),
+                                v1::Masker::service_full_name()}) {
       server_->GetHealthCheckService()->SetServingStatus(service, true);
     }
     address_ = IsUnix(options.listen)
@@ -76,6 +80,7 @@ class GrpcServer final : public Server {
  private:
   DrafterService drafter_;
   CorporaService corpora_;
+  MaskService masker_;
   std::string address_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -26,13 +26,14 @@ static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &
               static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES);
 
 template <typename T>
-std::span<const T> Column(const google::protobuf::RepeatedField<T>& field) {
-  return {field.data(), static_cast<size_t>(field.size())};
-}
-
-template <typename T>
 void SetColumn(const std::vector<T>& values, google::protobuf::RepeatedField<T>* field) {
   field->Assign(values.begin(), values.end());
+}
+
+void SetColumn(const std::vector<Source>& sources,
+               google::protobuf::RepeatedField<int32_t>* field) {
+  field->Reserve(static_cast<int>(sources.size()));
+  for (const Source source : sources) field->Add(static_cast<int32_t>(source));
 }
 
 DraftOptions FromWire(const v1::DraftOptions& wire, DraftOptions options) {
@@ -73,7 +74,12 @@ StepInput::Drafts FromWire(const v1::Drafts& wire) {
       .provisional_tokens = Column(wire.provisional_tokens()),
       .threshold = wire.has_threshold() ? std::optional(wire.threshold()) : std::nullopt,
       .draft_cost = Column(wire.draft_cost()),
-      .token_budget = wire.has_token_budget() ? std::optional(wire.token_budget()) : std::nullopt};
+      .token_budget = wire.has_token_budget() ? std::optional(wire.token_budget()) : std::nullopt,
+      .mask_counts = Column(wire.mask_counts()),
+      .mask_words = Column(wire.mask_words()),
+      .masks = Column(wire.masks()),
+      .draft_past_masks = wire.draft_past_masks(),
+      .explain = wire.explain()};
 }
 
 }  // namespace
@@ -131,8 +137,11 @@ void ToWire(const StepOutput& output, v1::StepReply& wire) {
   SetColumn(output.tokens, drafts.mutable_tokens());
   SetColumn(output.parents, drafts.mutable_parents());
   SetColumn(output.probabilities, drafts.mutable_probabilities());
-  drafts.mutable_sources()->Reserve(static_cast<int>(output.sources.size()));
-  for (const Source source : output.sources) drafts.add_sources(static_cast<int32_t>(source));
+  SetColumn(output.sources, drafts.mutable_sources());
+  SetColumn(output.origin_sources, drafts.mutable_origin_sources());
+  SetColumn(output.origin_positions, drafts.mutable_origin_positions());
+  SetColumn(output.dead_ends, drafts.mutable_dead_ends());
+  drafts.set_logits_rows(output.logits_rows);
 }
 
 void ToWire(const DraftOptions& options, v1::DraftOptions& wire) {

@@ -10,6 +10,11 @@
 
 namespace draftd::rpc {
 
+template <typename T>
+std::span<const T> Column(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
 // The result borrows from `request`, and from `opens`, which is overwritten.
 StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
                    std::vector<Open>& opens);

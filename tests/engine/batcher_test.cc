@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "kernels/device/cpu_backend.h"
+#include "kernels/device/forwarding_backend.h"
 #include "server/engine/step_builder.h"
 #include "tests/support/engine_test.h"
 
@@ -12,22 +13,17 @@ namespace {
 
 // The CPU back end, with a hook that runs before each batch and can fail it. It is given the number
 // of steps, less the one that holds the batch's corpus lines.
-class HookedBackend final : public Backend {
+class HookedBackend final : public ForwardingBackend {
  public:
-  explicit HookedBackend(std::function<absl::Status(size_t steps)> hook) : hook_(std::move(hook)) {}
-  std::string name() const override { return "hooked"; }
-  Memory& memory() override { return cpu_->memory(); }
+  explicit HookedBackend(std::function<absl::Status(size_t steps)> hook)
+      : ForwardingBackend(MakeCpuBackend()), hook_(std::move(hook)) {}
   absl::Status Run(std::span<Work* const> steps) override {
     DRAFTD_RETURN_IF_ERROR(hook_(steps.size() - 1));
-    return cpu_->Run(steps);
-  }
-  absl::Status BuildIndex(const blend::SourceView& source) override {
-    return cpu_->BuildIndex(source);
+    return ForwardingBackend::Run(steps);
   }
 
  private:
   std::function<absl::Status(size_t)> hook_;
-  std::unique_ptr<Backend> cpu_ = MakeCpuBackend();
 };
 
 // Queues steps with these payloads behind a batch that is held, and returns the batches' sizes.

@@ -1,5 +1,4 @@
 // Bad input, and input at and past each limit.
-#include <numeric>
 
 #include "tests/support/engine_test.h"
 #include "tests/support/random_text.h"

@@ -15,9 +15,11 @@
 #define ASSERT_OK(status) ASSERT_EQ((status), absl::OkStatus())
 #define EXPECT_OK(status) EXPECT_EQ((status), absl::OkStatus())
 
-#define ON_EVERY_BACKEND(Suite)                                               \
-  INSTANTIATE_TEST_SUITE_P(Backends, Suite, ::testing::Values("cpu", "cuda"), \
+#define ON_BACKENDS(Suite, ...)                                             \
+  INSTANTIATE_TEST_SUITE_P(Backends, Suite, ::testing::Values(__VA_ARGS__), \
                            [](const auto& test) { return std::string(test.param); })
+#define ON_EVERY_BACKEND(Suite) ON_BACKENDS(Suite, "cpu", "cuda")
+#define ON_THE_GPU(Suite) ON_BACKENDS(Suite, "cuda")
 
 namespace draftd::test {
 

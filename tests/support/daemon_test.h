@@ -19,6 +19,8 @@ class DaemonTest : public ::testing::Test {
 
   void SetUp() override { Restart(); }
 
+  virtual std::unique_ptr<Backend> NewBackend() { return MakeCpuBackend(); }
+
   void Stop() {
     server_ = nullptr;
     engine_ = nullptr;
@@ -26,7 +28,7 @@ class DaemonTest : public ::testing::Test {
 
   void Restart() {
     Stop();
-    engine_ = Engine::Create(MakeCpuBackend(), engine_options_).value();
+    engine_ = Engine::Create(NewBackend(), engine_options_).value();
     server_ = rpc::Server::Start(*engine_, options_).value();
   }
 

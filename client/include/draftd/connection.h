@@ -16,6 +16,12 @@ class Channel;
 
 namespace draftd::client {
 
+using Clock = std::chrono::steady_clock;
+using Deadline = Clock::time_point;
+
+template <typename Request, typename Reply>
+class AsyncStream;
+
 // Where a daemon listens unless it is told otherwise.
 inline constexpr char kDefaultAddress[] = "127.0.0.1:7433";
 
@@ -27,17 +33,25 @@ class Connection {
   explicit Connection(const std::string& address,
                       std::chrono::milliseconds timeout = std::chrono::seconds(10));
 
+  // The same daemon and settings, over a channel of its own.
+  Connection Separate() const { return Connection(address_, timeout_); }
+
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
   absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
   absl::StatusOr<v1::ListReply> ListCorpora() const;
   absl::Status DropCorpus(const std::string& name) const;
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  const std::string& address() const { return address_; }
+  // Ask again for each call.
+  std::shared_ptr<grpc::Channel> channel() const;
   std::chrono::milliseconds timeout() const { return timeout_; }
 
  private:
-  std::shared_ptr<grpc::Channel> channel_;
+  struct Shared;
+
+  std::string address_;
+  std::shared_ptr<Shared> shared_;
   std::chrono::milliseconds timeout_;
 };
 

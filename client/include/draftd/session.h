@@ -12,8 +12,6 @@
 
 namespace draftd::client {
 
-class StepStream;
-
 // Not thread-safe. It starts no thread: each step is sent and awaited by the caller.
 class Session {
  public:
@@ -30,13 +28,24 @@ class Session {
   // the reply's instance_id has changed, the daemon has restarted and no request is open.
   absl::Status Send(Step& step, Reply& reply, std::chrono::microseconds timeout);
 
+  // Send in two halves. Each Start needs an Await that ends in anything but DEADLINE_EXCEEDED, or a
+  // Reset, before the next. A step that is larger than the socket's buffer finishes going out
+  // during Await.
+  void Start(Step& step);
+  absl::Status Await(Reply& reply, Deadline deadline);
+  // Gives up on the step that was started.
+  void Reset();
+
   const std::string& client_id() const { return client_id_; }
 
  private:
   Connection connection_;
   std::string client_id_;
   uint64_t sequence_ = 0;
-  std::unique_ptr<StepStream> stream_;  // Null before the first step and after a failure.
+  bool awaited_ = false;  // Whether a reply is owed.
+  int draft_rows_ = 0;    // In the step that was started.
+  // Null before the first step and after a failure.
+  std::unique_ptr<AsyncStream<v1::StepRequest, v1::StepReply>> stream_;
 };
 
 }  // namespace draftd::client

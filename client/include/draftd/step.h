@@ -16,6 +16,9 @@ struct DraftRow {
   int32_t max_draft = 0;
   int32_t tokens_left = std::numeric_limits<int32_t>::max();
   std::span<const int32_t> provisional;
+  // A grammar's masks for each depth of the draft and one more, end to end.
+  int32_t mask_words = 0;
+  std::span<const uint32_t> masks;
 };
 
 // The calls may come in any order: the daemon applies opens, forks, truncates, appends, drafts and
@@ -48,6 +51,7 @@ struct Draft {
   std::span<const float> probabilities;
   int32_t match_length = 0;
   v1::Source source = v1::SOURCE_NONE;
+  bool dead_end = false;  // The mask after it allows nothing.
 };
 
 class Reply {

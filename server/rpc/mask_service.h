@@ -1,0 +1,24 @@
+// The Masker service, over an engine's masking.
+#pragma once
+
+#include "draftd/v1/mask.grpc.pb.h"
+#include "server/engine/masking.h"
+
+namespace draftd::rpc {
+
+// Each stream has a thread of its own, and holds nothing that a step needs.
+class MaskService final : public v1::Masker::Service {
+ public:
+  explicit MaskService(Masking& masking) : masking_(masking) {}
+
+  grpc::Status Mask(grpc::ServerContext* context,
+                    grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) override;
+  grpc::Status MaskInPlace(
+      grpc::ServerContext* context,
+      grpc::ServerReaderWriter<v1::MaskReply, v1::InPlaceRequest>* stream) override;
+
+ private:
+  Masking& masking_;
+};
+
+}  // namespace draftd::rpc
