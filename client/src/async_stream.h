@@ -9,6 +9,8 @@
 
 #include <chrono>
 #include <memory>
+#include <thread>
+#include <utility>
 
 #include "base/grpc_status.h"
 #include "base/status_macros.h"
@@ -32,49 +34,52 @@ class AsyncStream {
               std::unique_ptr<Call> (Stub::*prepare)(grpc::ClientContext*,
                                                      grpc::CompletionQueue*)) {
     // The call then starts with its first write, and has no completion of its own.
-    context_.set_initial_metadata_corked(true);
-    call_ = (Stub(channel).*prepare)(&context_, &queue_);
-    call_->StartCall(nullptr);
+    state_->context.set_initial_metadata_corked(true);
+    state_->call = (Stub(channel).*prepare)(&state_->context, &state_->queue);
+    state_->call->StartCall(nullptr);
   }
 
+  // Never waits for the daemon. Not even cancelling ends a write that is stuck in a full socket,
+  // so that is left to a thread, until the daemon reads or dies.
   ~AsyncStream() {
-    context_.TryCancel();
-    queue_.Shutdown();
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_.Next(&tag, &ok)) {
-    }
+    state_->context.TryCancel();
+    state_->queue.Shutdown();
+    if (state_->Drain(std::chrono::system_clock::now())) return;
+    std::thread([state = std::move(state_)] { state->Drain(WallTime::max()); }).detach();
   }
 
   bool can_write() const { return !writing_; }
   // Serialises the request, and does not wait.
   void Write(const Request& request) {
     writing_ = true;
-    call_->Write(request, &writing_);
+    state_->call->Write(request, &writing_);
   }
 
   // Waits until a write has gone or a reply has come. There must have been a write.
   absl::Status Progress(Deadline deadline) {
-    if (!reading_ && !has_reply_) {
+    if (!reading_ && !finishing_ && !has_reply_) {
       reading_ = true;
-      call_->Read(&reply_, &reading_);
+      state_->call->Read(&state_->reply, &reading_);
     }
     void* tag = nullptr;
     bool ok = false;
-    const auto wall_deadline = std::chrono::system_clock::now() + (deadline - Clock::now());
-    if (queue_.AsyncNext(&tag, &ok, wall_deadline) == grpc::CompletionQueue::TIMEOUT) {
+    const WallTime wall_deadline = std::chrono::system_clock::now() + (deadline - Clock::now());
+    if (state_->queue.AsyncNext(&tag, &ok, wall_deadline) == grpc::CompletionQueue::TIMEOUT) {
       return absl::DeadlineExceededError("the daemon did not answer in time");
     }
     *static_cast<bool*>(tag) = false;
+    if (tag == &finishing_) return Ending();
     // A write that fails makes the read fail too, once the replies before it have been read.
     if (tag == &writing_) return absl::OkStatus();
     has_reply_ = ok;
-    return ok ? absl::OkStatus() : Finish();
+    finishing_ = !ok;
+    if (finishing_) state_->call->Finish(&state_->status, &finishing_);
+    return absl::OkStatus();
   }
 
   // Swaps a reply that has come into `reply`, and returns whether there was one.
   bool TakeReply(Reply& reply) {
-    if (has_reply_) reply.Swap(&reply_);
+    if (has_reply_) reply.Swap(&state_->reply);
     return std::exchange(has_reply_, false);
   }
 
@@ -85,25 +90,39 @@ class AsyncStream {
   }
 
  private:
-  // The status comes with the end of the replies, so this does not wait for the daemon.
-  absl::Status Finish() {
-    grpc::Status status;
-    call_->Finish(&status, &status);
-    void* tag = nullptr;
-    for (bool ok = false; tag != &status;) queue_.Next(&tag, &ok);
-    // From a proxy, perhaps. Here that code means that the stream goes on.
-    if (status.ok() || status.error_code() == grpc::DEADLINE_EXCEEDED) {
-      return absl::UnavailableError("the daemon ended the stream");
+  using WallTime = std::chrono::system_clock::time_point;
+
+  // All that gRPC touches while an operation is pending.
+  struct State {
+    bool Drain(WallTime deadline) {
+      void* tag = nullptr;
+      for (bool ok = false;;) {
+        const auto next = queue.AsyncNext(&tag, &ok, deadline);
+        if (next != grpc::CompletionQueue::GOT_EVENT)
+          return next == grpc::CompletionQueue::SHUTDOWN;
+      }
     }
-    return FromGrpc(status);
+
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    std::unique_ptr<Call> call;
+    Reply reply;
+    grpc::Status status;
+  };
+
+  absl::Status Ending() const {
+    // A proxy may end a stream with DEADLINE_EXCEEDED, which here would mean that it goes on.
+    const grpc::Status& status = state_->status;
+    return status.ok() || status.error_code() == grpc::DEADLINE_EXCEEDED
+               ? absl::UnavailableError("the daemon ended the stream")
+               : FromGrpc(status);
   }
 
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  std::unique_ptr<Call> call_;
-  Reply reply_;
+  std::unique_ptr<State> state_ = std::make_unique<State>();
+  // The address of each is the tag of its operation.
   bool writing_ = false;
   bool reading_ = false;
+  bool finishing_ = false;
   bool has_reply_ = false;
 };
 
