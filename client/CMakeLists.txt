@@ -2,9 +2,11 @@ add_library(draftd_client STATIC
   src/connection.cc
   src/corpus_load.cc
   src/daemon_process.cc
+  src/drafter.cc
   src/in_place_link.cc
   src/mask_job.cc
   src/masker.cc
+  src/requests.cc
   src/session.cc
   src/step.cc)
 target_include_directories(draftd_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

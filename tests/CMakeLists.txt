@@ -24,7 +24,7 @@ add_test_program(engine_test
   LIBRARIES draftd_engine)
 add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
 add_test_program(rpc_test
-  SOURCES rpc/daemon_test.cc rpc/in_place_link_test.cc rpc/masker_test.cc
+  SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_link_test.cc rpc/masker_test.cc
   LIBRARIES draftd_rpc draftd_client)
 add_dependencies(rpc_test draftd)
 if(DRAFTD_WITH_CUDA)

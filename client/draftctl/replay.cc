@@ -103,6 +103,10 @@ absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
   if (global.json) {
     report["digest"] = absl::StrFormat("%016x", log.digest());
     report["calibration"] = CalibrationReport(log);
+    report["positions"] = Report::array();
+    for (const trace::DraftLog::Depth& depth : log.depths()) {
+      report["positions"].push_back({{"drafted", depth.drafted}, {"accepted", depth.accepted}});
+    }
   }
   Print(report, global.json);
   return absl::OkStatus();

@@ -3,39 +3,30 @@
 #include <iostream>
 #include <vector>
 
-#include "draftd/session.h"
+#include "draftd/drafter.h"
 
 int main(int argc, char** argv) {
   namespace client = draftd::client;
-  constexpr uint64_t kId = 1;
-  client::Session session(client::Connection(argc > 1 ? argv[1] : client::kDefaultAddress),
-                          "example");
+  constexpr uint64_t kIds[] = {1};
+  // Whatever happens to the daemon, the loop goes on, at worst with empty drafts.
+  client::Drafter drafter(client::Connection(argc > 1 ? argv[1] : client::kDefaultAddress),
+                          {.deadline = std::chrono::seconds(1)});
+  drafter.WaitReady(std::chrono::seconds(10));
 
   std::vector<int32_t> history = {0, 1, 2};
   const auto model = [&] { return (history.back() + 1) % 10; };
-  bool open = false;
-  size_t sent = 0;
+  drafter.Open(kIds[0], history);
   int passes = 0;
-  client::Step step;
-  client::Reply reply;
   for (; history.size() < 100; ++passes) {
-    step.Clear();
-    if (open) {
-      step.Append(kId, static_cast<int32_t>(sent), std::span(history).subspan(sent));
-    } else {
-      step.Open(kId, history).set_replace(true);
-    }
-    step.Draft(kId);
-    sent = history.size();
-    // Whatever goes wrong, decode without a draft, and open the request again next time.
-    open = session.Send(step, reply, std::chrono::seconds(1)).ok() && reply.FirstError().ok();
-    if (open) {
-      for (const int32_t token : reply.drafts()[0].tokens) {
-        if (token != model()) break;
-        history.push_back(token);
-      }
+    const size_t before = history.size();
+    drafter.Submit(kIds);
+    for (const int32_t token : drafter.Collect()[0].tokens) {
+      if (token != model()) break;
+      history.push_back(token);
     }
     history.push_back(model());
+    drafter.Append(kIds[0], std::span(history).subspan(before));
   }
+  drafter.Close(kIds[0]);
   std::cout << history.size() << " tokens in " << passes << " passes\n";
 }

@@ -9,6 +9,12 @@ namespace draftd::mask {
 namespace {
 
 constexpr int kThreads = 256;
+// As many as fit. When little is banned, time goes in waiting for the masks.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kBlocksPerSm = 8;
+#else
+constexpr int kBlocksPerSm = 4;
+#endif
 constexpr int64_t kRowsPerLaunch = 65535;  // The height of a grid.
 using Vector = uint4;
 
@@ -110,7 +116,7 @@ __device__ void NoteSkipped(const Plan& plan) {
 }
 
 template <typename Format, int kVectors, bool kIndirect>
-__global__ void __launch_bounds__(kThreads) TileKernel(const Plan plan) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerSm) TileKernel(const Plan plan) {
   const Row row(plan, blockIdx.y, kIndirect);
   if (row.skipped()) return NoteSkipped(plan);
   Tile<Format, kVectors>(plan, row).Mask(plan, row);

@@ -80,7 +80,9 @@ class Row {
   // Any word, in the mask or not, without the bits that stand for no token.
   DRAFTD_HD uint32_t Word(int32_t index) const {
     const uint32_t first = static_cast<uint32_t>(index) * kWordBits;
-    return first < tokens_ ? words_[index] & LowBits(tokens_ - first) : 0;
+    // Only the load is conditional, so that a GPU thread can have several in flight.
+    const uint32_t word = first < tokens_ ? words_[index] : 0;
+    return word & LowBits(tokens_ - first);
   }
 
   // Masks one column, whether or not the plan is in order. Returns whether it is kept.

@@ -1,5 +1,8 @@
 #include "server/rpc/mask_service.h"
 
+#include <mutex>
+#include <thread>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/grpc_status.h"
@@ -64,15 +67,27 @@ void ToWire(const EmptyRows& rows, v1::MaskReply& reply) {
 
 grpc::Status MaskService::Mask(grpc::ServerContext* /*context*/,
                                grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) {
-  v1::MaskRequest request;
-  v1::MaskReply reply;
-  while (stream->Read(&request)) {
-    reply.Clear();
-    const EmptyRows rows = MaskChunk(masking_, request.job(), *request.mutable_logits());
-    ToWire(rows, reply);
-    if (rows.ok()) reply.mutable_logits()->swap(*request.mutable_logits());
-    if (!stream->Write(reply)) break;
-  }
+  // Two threads take turns, so one reads a chunk while the other masks and writes the last. Each
+  // takes the second lock before it lets go of the first, which keeps the replies in order.
+  std::mutex reading;
+  std::mutex replying;
+  const auto serve = [&] {
+    v1::MaskRequest request;
+    v1::MaskReply reply;
+    while (true) {
+      std::unique_lock read_turn(reading);
+      if (!stream->Read(&request)) return;
+      const std::lock_guard reply_turn(replying);
+      read_turn.unlock();
+      reply.Clear();
+      const EmptyRows rows = MaskChunk(masking_, request.job(), *request.mutable_logits());
+      ToWire(rows, reply);
+      if (rows.ok()) reply.mutable_logits()->swap(*request.mutable_logits());
+      if (!stream->Write(reply)) return;
+    }
+  };
+  const std::jthread second(serve);
+  serve();
   return grpc::Status::OK;
 }
 

@@ -6,7 +6,7 @@
 
 namespace draftd::rpc {
 
-// Each stream has a thread of its own, and holds nothing that a step needs.
+// Each stream has threads of its own, and holds nothing that a step needs.
 class MaskService final : public v1::Masker::Service {
  public:
   explicit MaskService(Masking& masking) : masking_(masking) {}

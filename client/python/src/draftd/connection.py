@@ -1,0 +1,133 @@
+"""Where a daemon is, and the calls that are not steps."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+import numpy as np
+from google.protobuf import json_format
+from numpy.typing import ArrayLike
+
+from draftd import _wire
+
+DEFAULT_ADDRESS = "127.0.0.1:7433"
+_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+
+class DraftdError(Exception):
+    """A call that failed. `code` is the name of a gRPC status code, such as "NOT_FOUND"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+
+    def __str__(self) -> str:
+        return ": ".join(self.args)
+
+    @classmethod
+    def from_rpc(cls, error: grpc.RpcError) -> "DraftdError":
+        return cls(error.code().name, error.details() or "")
+
+    @classmethod
+    def from_wire(cls, error: Any) -> "DraftdError":
+        return cls(_CODES.get(error.code, grpc.StatusCode.UNKNOWN).name, error.message)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    tokenizer_id: str
+    tokens: int
+    bytes: int
+
+
+def _corpus(info: Any) -> Corpus:
+    return Corpus(info.name, info.tokenizer_id, info.tokens, info.bytes)
+
+
+class Connection:
+    """Thread-safe. It holds no socket between calls, each of which raises DraftdError if it fails.
+
+    `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else the daemon's.
+    """
+
+    def __init__(self, address: str | None = None, timeout: float = 10.0) -> None:
+        self.address = address or os.environ.get("DRAFTD_SERVER") or DEFAULT_ADDRESS
+        self.timeout = timeout
+
+    def channel(self) -> grpc.Channel:
+        """A channel with a socket of its own, for the caller to close."""
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            # A machine's web proxy is no way to a daemon, and must not see the tokens.
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        return grpc.insecure_channel(self.address, options)
+
+    def info(self) -> dict[str, Any]:
+        """The daemon's version, device, limits and defaults."""
+        reply = self._call("Drafter/GetInfo", "GetInfo")
+        return json_format.MessageToDict(reply, preserving_proto_field_name=True)
+
+    def corpora(self) -> list[Corpus]:
+        return [_corpus(info) for info in self._call("Corpora/List", "List").corpora]
+
+    def drop_corpus(self, name: str) -> None:
+        self._call("Corpora/Drop", "Drop", name=name)
+
+    def load_corpus(
+        self,
+        name: str,
+        documents: Iterable[ArrayLike],
+        *,
+        tokenizer_id: str = "",
+        vocab_size: int = 0,
+        timeout: float = 3600.0,
+    ) -> Corpus:
+        """Adds all the documents, each an array of tokens, or none of them."""
+        failures: list[Exception] = []
+
+        def messages() -> Iterator[bytes]:
+            request = _wire.message("LoadRequest")(
+                name=name, tokenizer_id=tokenizer_id, vocab_size=vocab_size
+            )
+            size = 0
+            try:
+                for document in documents:
+                    size += 4 + len(request.documents.add(tokens=_wire.column(document)).tokens)
+                    if size >= 1 << 18:
+                        yield request.SerializeToString()
+                        request.Clear()
+                        size = 0
+                request.commit = True
+                yield request.SerializeToString()
+            except Exception as error:  # This is gRPC's thread, which would only log it.
+                failures.append(error)
+
+        with self.channel() as channel:
+            try:
+                reply = channel.stream_unary("/draftd.v1.Corpora/Load")(messages(), timeout)
+            except grpc.RpcError as error:
+                raise (failures or [DraftdError.from_rpc(error)])[0] from None
+        return _corpus(_wire.message("CorpusInfo").FromString(reply))
+
+    def read_history(self, client_id: str, wire_id: int) -> _wire.Int32s:
+        reply = self._call("Drafter/ReadHistory", "ReadHistory", client_id=client_id, id=wire_id)
+        return np.frombuffer(reply.tokens, np.int32)
+
+    def _call(self, method: str, messages: str, **fields: object) -> Any:
+        request = _wire.message(f"{messages}Request")(**fields).SerializeToString()
+        with self.channel() as channel:
+            try:
+                reply = channel.unary_unary(f"/draftd.v1.{method}")(request, self.timeout)
+            except grpc.RpcError as error:
+                raise DraftdError.from_rpc(error) from None
+        return _wire.message(f"{messages}Reply").FromString(reply)
+
+
+def connect(to: "Connection | str | None") -> Connection:
+    return to if isinstance(to, Connection) else Connection(to)

@@ -1,0 +1,1 @@
+"""Adapters for inference engines, and what they share."""

@@ -1,0 +1,65 @@
+"""Measures what speculation would have given, for an engine that is handed no drafts."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from draftd._wire import Int32s, Int64s
+from draftd.drafter import Drafter, PendingDrafts
+
+
+@dataclass
+class _Walk:
+    """A request's way through a draft: each node's children by token, and the node it is at."""
+
+    children: dict[tuple[int, int], int] = field(default_factory=dict)
+    node: int = -1
+
+
+class Shadow:
+    """Follows each draft as the real tokens come, and asks for the next only when the engine would
+    have: after the first token that the draft lacks. A reply is collected a step later.
+    """
+
+    def __init__(self, drafter: Drafter) -> None:
+        self.tokens = 0
+        self.steps = 0  # That the tokens would have taken.
+        self._drafter = drafter
+        self._walks: dict[int, _Walk] = {}
+        self._asked: list[int] = []
+        self._pending: PendingDrafts | None = None
+
+    def forget(self, id: int) -> None:
+        self.collect()
+        self._walks.pop(id, None)
+
+    def step(self, ids: Int64s, counts: Int32s, tokens: Int32s) -> None:
+        self.collect()
+        ends = counts.cumsum().tolist()
+        for id, count, end in zip(ids.tolist(), counts.tolist(), ends, strict=True):
+            for token in tokens[end - count : end].tolist():
+                self._follow(id, token)
+        self._drafter.append(ids, counts, tokens)
+        self._asked = [id for id in ids[counts > 0].tolist() if id not in self._walks]
+        self._pending = self._drafter.submit(np.array(self._asked, np.int64))
+
+    def _follow(self, id: int, token: int) -> None:
+        if (walk := self._walks.get(id)) is None:
+            return
+        self.tokens += 1
+        if (walk.node, token) in walk.children:
+            walk.node = walk.children[walk.node, token]
+            self._drafter.stats.accepted_tokens += 1
+        else:
+            del self._walks[id]
+
+    def collect(self) -> None:
+        if self._pending is None:
+            return
+        drafts, self._pending = self._pending.result(), None
+        self.steps += len(self._asked)
+        for row, id in enumerate(self._asked):
+            edges = zip(
+                drafts.parents[drafts.span(row)].tolist(), drafts[row].tolist(), strict=True
+            )
+            self._walks[id] = _Walk({edge: node for node, edge in enumerate(edges)})

@@ -1,0 +1,1 @@
+"""Commands for trying draftd on one's own work before deploying it."""

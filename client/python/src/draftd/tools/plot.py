@@ -1,0 +1,59 @@
+"""Draws results of `draftctl replay --json` side by side, each under the name of its file."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+
+class Result(NamedTuple):
+    name: str
+    tokens_per_step: float
+    accepted_shares: list[float]  # Of all steps, by position.
+
+
+def read(path: Path) -> Result:
+    try:
+        replay = json.loads(path.read_bytes())
+        shares = [position["accepted"] / replay["steps"] for position in replay["positions"]]
+        return Result(path.stem, float(replay["tokens_per_step"]), shares)
+    except (ValueError, KeyError, TypeError, ZeroDivisionError):
+        raise ValueError(f"{path} is not the output of draftctl replay --json") from None
+
+
+def draw(results: list[Result]) -> Figure:
+    figure = Figure(figsize=(11, 4), layout="constrained")
+    totals, positions = figure.subplots(1, 2)
+    for place, result in enumerate(results):
+        totals.bar_label(
+            totals.barh(place, result.tokens_per_step, color=f"C{place}"), fmt="%.2f", padding=3
+        )
+        shares = result.accepted_shares
+        positions.plot(range(1, len(shares) + 1), shares, marker="o", color=f"C{place}")
+    totals.set_yticks(range(len(results)), [result.name for result in results])
+    totals.set(title="Tokens per step")
+    totals.invert_yaxis()
+    totals.margins(x=0.1)
+    positions.set(
+        title="Steps whose draft was accepted this far", xlabel="Draft position", ylim=(0, 1)
+    )
+    positions.xaxis.set_major_locator(MaxNLocator(integer=True))
+    positions.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="draftd-plot", description=__doc__)
+    parser.add_argument("results", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, required=True, help="a .png, .svg or .pdf file")
+    flags = parser.parse_args()
+    try:
+        with rc_context({"text.parse_math": False}):  # A file's name is only text.
+            draw([read(path) for path in flags.results]).savefig(flags.out, dpi=150)
+    except (OSError, ValueError) as error:
+        sys.exit(f"draftd-plot: {error}")

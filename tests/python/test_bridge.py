@@ -1,0 +1,117 @@
+"""What the engine adapters share."""
+
+import json
+import logging
+import threading
+
+import numpy as np
+import pytest
+import torch
+from conftest import LOOP
+from prometheus_client import REGISTRY
+
+from draftd import Options
+from draftd.engines.bridge import Bridge
+from draftd.engines.metrics import Reporter
+from draftd.engines.relay import SideThreadRelay
+from draftd.engines.settings import Settings
+
+
+def bridge_to(daemon, options=None, report=None, **settings):
+    chosen = Settings.load({"server": daemon.address, "deadline_ms": 60_000, **settings})
+    bridge = Bridge("test", chosen, options or Options(max_draft=3), report)
+    assert bridge.drafter.wait_ready(60)
+    return bridge
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"mode": "of"},
+        {"deadline_ms": "soon"},
+        {"draft_cost": -1},
+        {"sever": "x"},
+        {"corpus": "c", "policy": "ngram"},
+    ],
+)
+def test_a_wrong_setting_is_named(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        Settings.load(wrong)
+
+
+def test_a_request_chooses_its_corpus_unless_the_operator_forbids_it():
+    def chosen(request, **settings):
+        options = Settings.load(settings).options_for(Options(), request)
+        return options.corpus, options.publish
+
+    assert chosen({}) == ("", "never")
+    assert chosen({}, corpus="all") == ("all", "running")
+    assert chosen({"draftd_corpus": ""}, corpus="all") == ("", "never")
+    assert chosen({"draftd_corpus": "a", "draftd_publish": "never"}) == ("a", "never")
+    assert chosen({"draftd_corpus": "a"}, corpus="all", request_corpus="ignore") == (
+        "all",
+        "running",
+    )
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"draftd_hint": "text"},
+        {"draftd_hint": [2**70]},
+        {"draftd_hint": [-5]},
+        {"draftd_publish": 3},
+        {"draftd_corpus": "x" * 999},
+        ["list"],
+    ],
+)
+def test_a_users_wrong_choice_costs_only_that_requests_drafts(daemon, wrong):
+    bridge = bridge_to(daemon, corpus="c")
+    bridge.open(1, LOOP, wrong)
+    bridge.open(2, LOOP, None)
+    assert bridge.step([1, 2], [1, 1], [13, 13]).counts.tolist() == [0, 3]
+
+
+@pytest.mark.parametrize("tree", [False, True])
+def test_shadow_mode_counts_the_steps_that_a_replay_takes(daemon, sample, tmp_path, tree):
+    lines = sample.read_text().splitlines()[:6]
+    (tmp_path / "trace").write_text("\n".join(lines))
+    bridge = bridge_to(daemon, Options(max_draft=8, tree=tree), mode="shadow", policy="blend")
+    for id, recording in enumerate(map(json.loads, lines)):
+        bridge.open(id, recording["prompt"], None)
+        for token in recording["response"][:-1]:
+            assert not bridge.step([id], [1], [token]).counts.any()
+        bridge.close(id, recording["response"][-1:])
+    replay = daemon.json("replay", tmp_path / "trace", *["--tree"] * tree)
+    assert bridge.totals()["shadow_steps"] == pytest.approx(replay["steps"], rel=0.02)
+
+
+def test_counts_reach_the_engines_prometheus_registry(daemon):
+    bridge = bridge_to(daemon, report=Reporter(logging.getLogger()))
+    bridge.open(1, LOOP, None)
+    bridge.step([1], [0], [])
+    assert REGISTRY.get_sample_value("draftd_client_drafted_tokens_total") == 3
+
+
+def test_the_side_thread_answers_in_stream_order_while_the_caller_runs_ahead(gpu):
+    relay, gate = SideThreadRelay(gpu, deadline=60), threading.Event()
+    relay.call(gate.wait)
+    value = torch.zeros(3, 2, dtype=torch.int32, device=gpu)
+    for _ in range(20):
+        value = relay.exchange(value, (3, 2), lambda down: down + np.int32([1, 2]))
+    assert not torch.cuda.current_stream().query()
+    gate.set()
+    assert value.tolist() == [[20, 40]] * 3
+    relay.close()
+
+
+def test_the_gpu_goes_on_when_the_side_thread_is_late_or_fails(gpu):
+    relay, gate = SideThreadRelay(gpu, deadline=0.05), threading.Event()
+    value = torch.ones(1, 2, dtype=torch.int32, device=gpu)
+    assert relay.exchange(value, (1, 2), lambda down: 1 / 0).tolist() == [[-1, -1]]
+    relay.call(gate.wait)
+    late = relay.exchange(value, (1, 2), np.copy)
+    assert late.tolist() == [[-1, -1]]
+    gate.set()
+    relay.close()
+    assert late.tolist() == [[-1, -1]]

@@ -1,0 +1,144 @@
+"""A real model generates through a real daemon."""
+
+import pytest
+import torch
+from conftest import MODEL, eventually
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from draftd.engines.transformers import Speculator
+
+EDIT = """Rename the variable `total` to `result`, and change nothing else:
+
+```python
+def {name}(values):
+    total = 0
+    for value in values:
+        if value > {least}:
+            total = total + value
+    return total
+```"""
+
+
+class Engine:
+    def __init__(self):
+        self.tokenizer = AutoTokenizer.from_pretrained(MODEL)
+        self.model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+        self.model.register_forward_pre_hook(self.count_pass)
+        self.passes = 0
+        self.before_pass = {}
+        self.plain = [self.edit(task) for task in range(3)]
+
+    def count_pass(self, *_):
+        self.passes += 1
+        self.before_pass.pop(self.passes, int)()
+
+    def edit(self, task, **options):
+        """Returns the tokens, and the forward passes that they took."""
+        text = EDIT.format(name=["add_up", "sum_large", "tally"][task], least=task)
+        inputs = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": text}], add_generation_prompt=True, return_tensors="pt"
+        )
+        self.passes = 0
+        output = self.model.generate(**inputs, max_new_tokens=70, do_sample=False, **options)
+        return output[0].tolist(), self.passes
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return Engine()
+
+
+def speculator(engine, daemon, **settings):
+    return Speculator(
+        engine.tokenizer, **{"server": daemon.address, "deadline_ms": 10_000} | settings
+    )
+
+
+def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, daemon):
+    ours = speculator(engine, daemon, corpus="edits")
+    drafted = [engine.edit(task, custom_generate=ours) for task in range(3)]
+    lookup = [engine.edit(task, prompt_lookup_num_tokens=8) for task in range(3)]
+    assert [tokens for tokens, _ in drafted] == [tokens for tokens, _ in engine.plain]
+    passes = [sum(count for _, count in runs) for runs in (drafted, lookup, engine.plain)]
+    assert passes[0] < passes[1] < passes[2]
+    eventually(lambda: daemon.requests() == 0)
+
+
+def test_sampling_agrees_with_a_draft_as_often_as_the_model_says(engine, daemon):
+    """A wrong acceptance rule would show as too many or too few samples that follow the draft."""
+    ours = speculator(engine, daemon, policy="ngram")
+    text = engine.tokenizer("red fox, blue bird, red fox, blue", return_tensors="pt").input_ids
+    prompt, draft = text[:, :-3], text[0, -3:]
+    with torch.no_grad():
+        chances = engine.model(text).logits[0, -4:-1].softmax(-1)[range(3), draft]
+    reach = torch.cat([torch.ones(1), chances.cumprod(0), torch.zeros(1)])
+    samples = 200
+    expected = samples * (reach[:-1] - reach[1:])
+    torch.manual_seed(0)
+    seen = torch.zeros(4)
+    for _ in range(samples):
+        options = {
+            "do_sample": True,
+            "temperature": 1.0,
+            "top_k": 0,
+            "top_p": 1.0,
+            "max_new_tokens": 4,
+        }
+        output = engine.model.generate(prompt, custom_generate=ours, **options)[
+            0, prompt.shape[1] :
+        ]
+        seen[(output[:3] == draft[: len(output)]).cumprod(0).sum()] += 1
+    assert expected.min() > 5
+    assert ours.bridge.totals()["accepted_tokens"] > samples / 10
+    assert ((seen - expected) ** 2 / expected).sum() < 16.27  # Chi-squared, 3 degrees, p = 0.001.
+
+
+@pytest.mark.parametrize(
+    ("fault", "cure"), [("kill", "start"), ("stop", "resume"), ("start", None)]
+)
+def test_output_is_the_same_when_the_daemon_fails_and_drafts_come_back(engine, daemon, fault, cure):
+    ours = speculator(engine, daemon, deadline_ms=200)
+    totals = []
+    engine.before_pass = {
+        2: getattr(daemon, fault),
+        6: getattr(daemon, cure) if cure else int,
+        3: lambda: totals.append(ours.bridge.totals()),
+    }
+    assert engine.edit(0, custom_generate=ours)[0] == engine.plain[0][0]
+    assert totals[0]["timeouts"] + totals[0]["faults"] > 0
+    assert ours.bridge.totals()["accepted_tokens"] > totals[0]["accepted_tokens"]
+
+
+def test_shadow_mode_predicts_the_passes_and_saves_none(engine, daemon):
+    shadow = speculator(engine, daemon, mode="shadow")
+    assert engine.edit(0, custom_generate=shadow) == engine.plain[0]
+    _, passes = engine.edit(0, custom_generate=speculator(engine, daemon))
+    assert abs(shadow.bridge.totals()["shadow_steps"] - passes) <= 1
+
+
+def test_the_off_switch_wins_and_calls_nobody(engine, daemon, monkeypatch):
+    monkeypatch.setenv("DRAFTD_MODE", "off")
+    assert engine.edit(0, custom_generate=speculator(engine, daemon, mode="on")) == engine.plain[0]
+    assert daemon.json("inspect")["steps"] == 0
+
+
+def test_a_request_chooses_its_corpus_hint_and_streamer(engine, daemon):
+    class Streamer(list):
+        put = list.append
+        end = int
+
+    ours, streamer = speculator(engine, daemon), Streamer()
+    tokens, _ = engine.plain[0]
+    options = {"draftd_corpus": "mine", "draftd_hint": tokens, "draftd_streamer": streamer}
+    assert engine.edit(0, custom_generate=ours, **options)[1] <= 12
+    streamed = torch.cat(streamer, 1)[0].tolist()
+    assert streamed == tokens[-len(streamed) :]
+    assert [corpus["name"] for corpus in daemon.json("corpus", "list")["corpora"]] == ["mine"]
+
+
+def test_a_batch_is_generated_plainly(engine, daemon):
+    inputs = engine.tokenizer(["a b a", "c d c"], return_tensors="pt")
+    ours = engine.model.generate(
+        **inputs, max_new_tokens=3, custom_generate=speculator(engine, daemon)
+    )
+    assert torch.equal(ours, engine.model.generate(**inputs, max_new_tokens=3))
