@@ -52,8 +52,9 @@ absl::Status Time(const std::vector<std::pair<const char*, Call>>& calls, int co
   return absl::OkStatus();
 }
 
-// The logits go up and come back as the Masker would send them, but with no masks and no copies.
-Call Echo(const client::Connection& connection, const MatrixView& logits) {
+// The logits go up and come back as the Masker would send them, but with no masks. Without
+// `real_bytes` the messages only have the same sizes, and the logits are neither read nor written.
+Call Echo(const client::Connection& connection, const MatrixView& logits, bool real_bytes) {
   auto stream = std::make_shared<client::AsyncStream<v1::EchoMessage, v1::EchoMessage>>(
       connection.Separate().channel(), &v1::Drafter::Stub::PrepareAsyncEcho);
   const int64_t rows = std::max<int64_t>(1, client::kMaskChunkBytes / logits.row_bytes());
@@ -61,11 +62,17 @@ Call Echo(const client::Connection& connection, const MatrixView& logits) {
     for (int64_t sent = 0, received = 0; received < logits.rows;) {
       if (sent < logits.rows && stream->can_write()) {
         request.mutable_payload()->resize(logits.Rows(sent, rows).bytes());
+        if (real_bytes)
+          std::memcpy(request.mutable_payload()->data(), logits.Row(sent),
+                      request.payload().size());
         stream->Write(request);
         sent += rows;
       }
       DRAFTD_RETURN_IF_ERROR(stream->Progress(Clock::now() + connection.timeout()));
-      if (stream->TakeReply(reply)) received += rows;
+      if (!stream->TakeReply(reply)) continue;
+      if (real_bytes)
+        std::memcpy(logits.Row(received), reply.payload().data(), reply.payload().size());
+      received += rows;
     }
     return absl::OkStatus();
   };
@@ -129,9 +136,10 @@ absl::Status Run(const Flags& flags) {
         .status();
   };
   std::cout << "                                p50 us    p99 us\n";
-  DRAFTD_RETURN_IF_ERROR(
-      Time({{"echo of the logits", Echo(connection, logits.view())}, {"streamed", streamed}},
-           flags.calls));
+  DRAFTD_RETURN_IF_ERROR(Time({{"echo of their size", Echo(connection, logits.view(), false)},
+                               {"echo of the logits", Echo(connection, logits.view(), true)},
+                               {"streamed", streamed}},
+                              flags.calls));
   DRAFTD_RETURN_IF_ERROR(Time({{"linked, CPU",
                                 [&] {
                                   return mask::ApplyOnCpu({logits.view(), masks.view()});

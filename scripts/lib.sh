@@ -44,10 +44,18 @@ build() {
   cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
-# Puts the Python tools on the PATH, from an environment under build/.
+# use_python DIRECTORY UV-PIP-INSTALL-ARGUMENT...
+# Puts an environment with those packages on the PATH. pip would take minutes over PyTorch.
+use_python() {
+  install_packages git python3 python3-venv
+  local directory=$PWD/$1
+  shift
+  [[ -x $directory/bin/pip ]] || python3 -m venv "$directory"
+  "$directory/bin/pip" install --quiet --disable-pip-version-check uv==0.13.15
+  UV_NATIVE_TLS=1 "$directory/bin/uv" pip install --quiet --python "$directory" "$@"
+  PATH=$directory/bin:$PATH
+}
+
 use_python_tools() {
-  install_packages python3 python3-venv
-  [[ -x build/venv/bin/pip ]] || python3 -m venv build/venv
-  build/venv/bin/pip install --quiet --disable-pip-version-check -r scripts/requirements.txt
-  PATH=$PWD/build/venv/bin:$PATH
+  use_python build/venv --requirement scripts/requirements.txt
 }

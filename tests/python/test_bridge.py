@@ -94,14 +94,17 @@ def test_counts_reach_the_engines_prometheus_registry(daemon):
 
 
 def test_the_side_thread_answers_in_stream_order_while_the_caller_runs_ahead(gpu):
-    relay, gate = SideThreadRelay(gpu, deadline=60), threading.Event()
-    relay.call(gate.wait)
-    value = torch.zeros(3, 2, dtype=torch.int32, device=gpu)
-    for _ in range(20):
-        value = relay.exchange(value, (3, 2), lambda down: down + np.int32([1, 2]))
-    assert not torch.cuda.current_stream().query()
-    gate.set()
-    assert value.tolist() == [[20, 40]] * 3
+    relay = SideThreadRelay(gpu, deadline=5)
+
+    def run_ahead():
+        torch.cuda._sleep(1_000_000_000)
+        value = torch.zeros(3, 2, dtype=torch.int32, device=gpu)
+        for _ in range(4):
+            value = relay.exchange(value, (3, 2), lambda down: down + np.int32([1, 2]))
+        return torch.cuda.current_stream().query(), value.tolist()
+
+    run_ahead()  # Allocating and loading kernels wait for the GPU, the first time.
+    assert run_ahead() == (False, [[4, 8]] * 3)
     relay.close()
 
 

@@ -47,7 +47,7 @@ def test_a_batch_goes_in_and_out_as_arrays(daemon):
         assert result.parents.tolist() == [-1, 0, 1, -1, 0]
         assert result.sources.tolist() == [Source.PROMPT, Source.NONE, Source.HINT, Source.NONE]
         assert 0 < result.probabilities[2] <= result.probabilities[0] < 1
-        drafter.append([7], [3], [13, 14, 9])
+        drafter.step([7], [3], [13, 14, 9], max_draft=0)
         assert (drafter.stats.drafted_tokens, drafter.stats.accepted_tokens) == (5, 2)
         assert daemon.requests() == 3
     assert daemon.requests() == 0
@@ -180,9 +180,11 @@ def test_under_random_changes_and_faults_each_draft_is_right_or_empty(daemon):
             del texts[id][rng.randint(0, len(texts[id])) :]
             drafter.truncate(id, len(texts[id]))
         else:
-            added = rng.choices(range(4), k=rng.choice([0, 1, 3, 400]))
-            texts[id] += added
-            drafter.append([id], [len(added)], added)
+            ids = [id] if kind < 12 else list(texts)
+            added = [rng.choices(range(4), k=rng.choice([0, 1, 3, 3, 3, 100])) for _ in ids]
+            for id, tokens in zip(ids, added, strict=True):
+                texts[id] += tokens
+            drafter.append(ids, list(map(len, added)), [token for row in added for token in row])
         {20: daemon.stop, 40: daemon.start if step % 500 == 40 else daemon.resume}.get(
             step % 100, int
         )()

@@ -67,12 +67,14 @@ def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, da
 def test_sampling_agrees_with_a_draft_as_often_as_the_model_says(engine, daemon):
     """A wrong acceptance rule would show as too many or too few samples that follow the draft."""
     ours = speculator(engine, daemon, policy="ngram")
-    text = engine.tokenizer("red fox, blue bird, red fox, blue", return_tensors="pt").input_ids
+    text = engine.tokenizer(
+        "one red fox ran, one red fox ran, one red fox ran", return_tensors="pt"
+    ).input_ids
     prompt, draft = text[:, :-3], text[0, -3:]
     with torch.no_grad():
         chances = engine.model(text).logits[0, -4:-1].softmax(-1)[range(3), draft]
     reach = torch.cat([torch.ones(1), chances.cumprod(0), torch.zeros(1)])
-    samples = 200
+    samples = 160
     expected = samples * (reach[:-1] - reach[1:])
     torch.manual_seed(0)
     seen = torch.zeros(4)

@@ -47,7 +47,7 @@ class MaskJob:
             raise ValueError(f"d2t must be {self.columns} integers of 32 bits")
         if not 0 <= vocab_size <= 32 * words or (d2t is None and vocab_size > self.columns):
             raise ValueError(
-                f"{self.columns} columns and masks of {words} words do not cover a vocabulary of {vocab_size}"
+                f"{self.columns} columns and {words} words do not cover {vocab_size} tokens"
             )
 
     def to_wire(self, rows: slice) -> Any:

@@ -4,7 +4,7 @@ import itertools
 import random
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,12 @@ class _Request:
     closed: bool = False
 
 
+class _Batch(NamedTuple):
+    slots: Int64s
+    counts: bytes
+    tokens: bytes
+
+
 class Requests:
     """A step is taken to have been applied once it is written. Whatever proves otherwise has one
     cure: the request is opened again under a new id on the wire, and its old id is closed.
@@ -38,7 +44,7 @@ class Requests:
     """
 
     def __init__(self, recovery: Recovery, stats: Stats) -> None:
-        self.histories = Histories()
+        self._histories = Histories()
         self._recovery = recovery
         self._stats = stats
         self._random = random.Random()  # Engines seed the shared one, alike on every replica.
@@ -50,6 +56,9 @@ class Requests:
         self._truncations: dict[int, int] = {}
         self._closing: list[int] = []  # Slots that are kept until their last tokens have gone.
         self._closes: list[int] = []  # Wire ids.
+        # The last append. Most steps send just that, so it is stored only once it is on its way.
+        self._batch: _Batch | None = None
+        self._behind = False  # Whether any stored token may be unsent.
         # By slot.
         self.wire_ids = np.zeros(1, np.uint64)
         self.drafted = np.zeros(1, np.int32)
@@ -63,10 +72,11 @@ class Requests:
             self._grow()
         slot = self._slots[id] = self._free.pop()
         self._requests[slot] = _Request(settings, len(tokens) - output_length)
-        self.histories.set(slot, tokens.tobytes())
+        self._histories.set(slot, tokens.tobytes())
         self._open_after[slot] = self.drafted[slot] = 0
 
     def close(self, id: int) -> None:
+        self.store_batch()
         self._last_lookup = (b"", np.zeros(0, np.int64), True)
         if (slot := self._slots.pop(id, _NOBODY)) == _NOBODY:
             return
@@ -77,10 +87,11 @@ class Requests:
             self._closing.append(slot)
 
     def truncate(self, id: int, length: int) -> None:
+        self.store_batch()
         slot = self._slots.get(id, _NOBODY)
-        if slot == _NOBODY or not 0 <= length <= self.histories.lengths[slot]:
+        if slot == _NOBODY or not 0 <= length <= self._histories.lengths[slot]:
             raise ValueError(f"request {id} is not open, or cannot be cut to {length} tokens")
-        self.histories.truncate(slot, length)
+        self._histories.truncate(slot, length)
         self._requests[slot].prompt_length = min(length, self._requests[slot].prompt_length)
         if length < self._sent[slot]:
             self._sent[slot] = self._truncations[slot] = length
@@ -101,21 +112,48 @@ class Requests:
             known = slots != _NOBODY
             self._stats.row_errors += len(slots) - int(known.sum())
             slots, counts, tokens = slots[known], counts[known], tokens[known.repeat(counts)]
-        self.histories.append(slots, counts, tokens)
+        self.store_batch()
+        self._batch = _Batch(slots, counts.tobytes(), tokens.tobytes())
+
+    def store_batch(self, sent: bool = False) -> None:
+        if (batch := self._batch) is None:
+            return
+        slots, counts, self._batch = batch.slots, np.frombuffer(batch.counts, np.int32), None
+        self._histories.append(slots, counts, np.frombuffer(batch.tokens, np.int32))
+        if sent:
+            self._sent[slots] += counts
+        self._behind = not sent
         accepted = np.minimum(counts, self.drafted[slots] + 1)
         self._stats.accepted_tokens += int(accepted.sum() - np.count_nonzero(accepted))
         self.drafted[slots] = 0
 
+    def lengths(self, ids: Int64s) -> Int64s:
+        self.store_batch()
+        return self._histories.lengths[self.lookup(ids)[0]]
+
     def write(self, step: Any, slots: Int64s) -> int:
-        """Writes all but the step's drafts. Returns how many of `slots` are still not open."""
-        waiting = (self._sent[slots] == _NOT_OPEN).nonzero()[0]
-        if len(waiting) > 0:
-            self._write_opens(step, slots[waiting])
+        """Writes every change, and the ids of the drafts. Returns how many of those are not open.
+
+        Once the step is sent, call store_batch(sent=True).
+        """
+        wire_ids = self.wire_ids[slots]
+        unopened = len(slots) - int(np.count_nonzero(wire_ids))
+        batch = self._batch
+        if batch is not None and batch.slots is slots and unopened == 0 and not self._behind:
+            appends = step.appends
+            appends.ids = step.drafts.ids = wire_ids.tobytes()
+            appends.offsets = self._sent[slots].astype(np.int32).tobytes()
+            appends.counts, appends.tokens = batch.counts, batch.tokens
+        else:
+            self.store_batch()
+            self._write_opens(step, slots[wire_ids == 0])
+            self._write_appends(step.appends)
+            step.drafts.ids = self.wire_ids[slots].tobytes()
+            unopened -= len(step.opens)
         if self._truncations:
             step.truncates.ids = self.wire_ids[list(self._truncations)].tobytes()
             step.truncates.lengths = np.array(list(self._truncations.values()), np.int32).tobytes()
             self._truncations.clear()
-        self._write_appends(step.appends)
         for slot in self._closing:
             self._closes.append(int(self.wire_ids[slot]))
             self._release(slot)
@@ -123,7 +161,7 @@ class Requests:
         if self._closes:
             step.closes = np.array(self._closes[:_CLOSES_PER_STEP], np.uint64).tobytes()
             del self._closes[:_CLOSES_PER_STEP]
-        return len(waiting) - len(step.opens)
+        return unopened
 
     def refuse_open(self, wire_id: int, code: str) -> None:
         """Puts off the next attempt: for good, or for twice as long as the last time."""
@@ -156,25 +194,26 @@ class Requests:
             reopens_left -= request.opened_before
             self._stats.reopens += request.opened_before
             request.opened_before = True
-            length = self._sent[slot] = int(self.histories.lengths[slot])
+            length = self._sent[slot] = int(self._histories.lengths[slot])
             tokens_left -= length + len(request.settings.hint) // 4
             step.opens.append(request.settings)
             message = step.opens[-1]
             message.id = self.wire_ids[slot] = next(self._next_wire_id)
-            message.tokens = self.histories.read(slot)
+            message.tokens = self._histories.read(slot)
             message.output_length = length - request.prompt_length
 
     def _write_appends(self, appends: Any) -> None:
+        self._behind = False
         # As unsigned, _NOT_OPEN is past every length.
-        slots = (self._sent.view(np.uint64) < self.histories.lengths.view(np.uint64)).nonzero()[0]
+        slots = (self._sent.view(np.uint64) < self._histories.lengths.view(np.uint64)).nonzero()[0]
         if len(slots) == 0:
             return
-        offsets, lengths = self._sent[slots], self.histories.lengths[slots]
+        offsets, lengths = self._sent[slots], self._histories.lengths[slots]
         counts = lengths - offsets
         appends.ids = self.wire_ids[slots].tobytes()
         appends.offsets = offsets.astype(np.int32).tobytes()
         appends.counts = counts.astype(np.int32).tobytes()
-        appends.tokens = self.histories.read_ends(slots, offsets, counts)
+        appends.tokens = self._histories.read_ends(slots, offsets, counts)
         self._sent[slots] = lengths
 
     def _lose(self, slot: int, delay: float = 0.0) -> None:
@@ -190,7 +229,7 @@ class Requests:
 
     def _release(self, slot: int) -> None:
         del self._requests[slot]
-        self.histories.set(slot, b"")
+        self._histories.set(slot, b"")
         self._sent[slot], self.wire_ids[slot], self._open_after[slot] = _NOT_OPEN, 0, np.inf
         self._free.append(slot)
 
@@ -200,5 +239,5 @@ class Requests:
         self.wire_ids, self.drafted = np.pad(self.wire_ids, more), np.pad(self.drafted, more)
         self._sent = np.pad(self._sent, more, constant_values=_NOT_OPEN)
         self._open_after = np.pad(self._open_after, more, constant_values=np.inf)
-        self.histories.grow(len(self._sent))
+        self._histories.grow(len(self._sent))
         self._free += reversed(range(old, len(self._sent)))

@@ -17,7 +17,7 @@ class Arrival(NamedTuple):
 
 
 class Stream:
-    """Only `receive` ever waits. Connecting, reading and closing are done by a thread of its own."""
+    """Only `receive` ever waits. Connecting, reading and closing are done by its own thread."""
 
     def __init__(self, connection: Connection, method: str) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -44,13 +44,19 @@ class Stream:
         self._requests.put(None)
         self._call.add_done_callback(lambda call: call.result().cancel())
 
+    def _arrive(self, reply: bytes) -> bytes:
+        """gRPC's own thread calls this, which saves the wait for ours to wake."""
+        self._arrivals.put(Arrival(reply, time.monotonic()))
+        return reply
+
     def _run(self, connection: Connection, method: str) -> None:
         with connection.channel() as channel:
-            call = channel.stream_stream(f"/draftd.v1.{method}")(iter(self._requests.get, None))
+            stub = channel.stream_stream(f"/draftd.v1.{method}", response_deserializer=self._arrive)
+            call = stub(iter(self._requests.get, None))
             self._call.set_result(call)
             try:
-                for reply in call:
-                    self._arrivals.put(Arrival(reply, time.monotonic()))
+                for _ in call:
+                    pass
                 self._arrivals.put(DraftdError("UNAVAILABLE", "the daemon ended the stream"))
             except grpc.RpcError as error:
                 self._arrivals.put(DraftdError.from_rpc(error))

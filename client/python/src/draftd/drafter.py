@@ -119,7 +119,7 @@ class Drafter:
 
     def lengths(self, ids: ArrayLike) -> _wire.Int64s:
         """The tokens in each history; 0 for an id that is not open."""
-        return self._requests.histories.lengths[self._requests.lookup(np.asarray(ids, np.int64))[0]]
+        return self._requests.lengths(np.asarray(ids, np.int64))
 
     def append(self, ids: ArrayLike, counts: ArrayLike, tokens: ArrayLike) -> None:
         """Adds `counts[i]` of the tokens, which lie end to end, to request `ids[i]`."""
@@ -217,9 +217,9 @@ class Drafter:
         self._stream = self._flight = None
 
     def _send(self, step: Any, slots: _wire.Int64s, deadline: float) -> _Flight:
-        unopened = self._requests.write(step, slots)
-        step.drafts.ids = self._requests.wire_ids[slots].tobytes()
-        return self._launch(_Flight(step, slots, unopened, deadline))
+        flight = self._launch(_Flight(step, slots, self._requests.write(step, slots), deadline))
+        self._requests.store_batch(sent=True)
+        return flight
 
     def _launch(self, flight: _Flight) -> _Flight:
         assert self._stream is not None
@@ -237,6 +237,7 @@ class Drafter:
             self.stats.skipped += not waits
             self.stats.timeouts += waits and flight is self._flight
             return None
+        self._requests.store_batch()
         self._requests.drafted[flight.slots] = flight.drafts.counts
         self.stats.drafted_tokens += len(flight.drafts.tokens)
         return flight.drafts

@@ -80,7 +80,7 @@ class Drafts:
         return slice(self._ends[row] - self.counts[row], self._ends[row])
 
     def padded(self, column: NDArray[_T], width: int, fill: float) -> NDArray[_T]:
-        """A column of tokens as a matrix with a row for each draft, none of which is past `width`."""
+        """A column of tokens as a matrix with a row for each draft. None may be past `width`."""
         matrix = np.full((len(self), width), fill, column.dtype)
         matrix[np.arange(width) < self.counts[:, None]] = column
         return matrix

@@ -54,7 +54,7 @@ class Masker:
         mask_of_row: ArrayLike | None = None,
         d2t: ArrayLike | None = None,
     ) -> Masked[_T]:
-        """In place, on any DLPack tensors. A wrong argument raises ValueError, and changes nothing."""
+        """In place, on any DLPack tensors. A wrong argument raises ValueError, with no change."""
         bits, dtype = _dlpack.matrix_of(logits, "logits")
         job = MaskJob(dtype, bits.shape, bits.strides, masks, vocab_size, mask_of_row, d2t)
         try:

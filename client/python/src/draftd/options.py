@@ -28,7 +28,7 @@ class Options:
     publish: Literal["never", "running", "close"] = "never"
 
     def to_wire(self) -> Any:
-        """An Open with no id or tokens. Raises ValueError or TypeError for a value that it cannot hold."""
+        """An Open with no id or tokens. A wrong value raises ValueError or TypeError."""
         names = ("max_draft", "min_ngram", "max_ngram", "split_prompt", "tree", "draft_cost")
         options = {name: getattr(self, name) for name in names}
         return _wire.message("Open")(

@@ -16,7 +16,7 @@ def _counter(name: str) -> Counter:
 
 
 class Reporter:
-    """Counters, and not a collector, since only those cross from a worker to the serving process."""
+    """Counters, not a collector, since only those cross from a worker to the serving process."""
 
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger

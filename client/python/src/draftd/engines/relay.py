@@ -25,7 +25,7 @@ class BlockingRelay:
         job()
 
     def exchange(self, down: torch.Tensor, shape: tuple[int, int], ask: Ask) -> torch.Tensor:
-        """Returns `ask(down)`, an int32 matrix, on the same device. If that is late it is all -1."""
+        """Returns `ask(down)`, an int32 matrix, on the same device. If late, it is all -1."""
         return torch.from_numpy(ask(down.cpu().numpy())).to(down.device, non_blocking=True)
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ class SideThreadRelay(BlockingRelay):
         self._jobs.put(job)
 
     def exchange(self, down: torch.Tensor, shape: tuple[int, int], ask: Ask) -> torch.Tensor:
-        # Fresh blocks from PyTorch's cache, which reuses none until the stream and the job are done.
+        # Fresh blocks from PyTorch's cache, which reuses none until stream and job are done.
         landed = torch.empty(down.shape, dtype=torch.int32, pin_memory=True)
         answer = torch.empty(1 + shape[0] * shape[1], dtype=torch.int32, pin_memory=True)
         words = answer.numpy()

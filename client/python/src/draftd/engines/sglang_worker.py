@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sglang.srt.distributed.parallel_state import get_tp_group
+from sglang.srt.runtime_context import get_parallel
 from sglang.srt.speculative import ngram_worker
 
 from draftd.drafts import Drafts
@@ -53,7 +53,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         self._running: dict[str, _Running] = {}
         self._next_sweep = 0.0
         self.bridge: Bridge | None = None
-        if settings.mode == "off" or get_tp_group().rank_in_group != 0:
+        if settings.mode == "off" or get_parallel().tp_group.rank_in_group != 0:
             return
         tokenizer = self.target_worker.tokenizer
         options = Options(
@@ -67,7 +67,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         )
 
     def insert_prompt_tails(self, batch: Any) -> None:
-        """Called as a prefill is launched, also a retracted request's. The daemon indexes meanwhile."""
+        """Called as a prefill is launched, a retracted request's too. Indexing overlaps it."""
         if self.bridge is not None:
             self.bridge.flush(
                 [
@@ -105,7 +105,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             drafted = np.arange(nodes - 1) < drafts.counts[:, None]
             tokens[:, 1:][drafted] = drafts.tokens
             parents[:, 1:][drafted] = drafts.parents + 1
-        if (group := get_tp_group()).world_size > 1:
+        if (group := get_parallel().tp_group).world_size > 1:
             torch.distributed.broadcast(torch.from_numpy(tree), group.first_rank, group.cpu_group)
         masks = np.tile(np.eye(nodes, dtype=np.int64), (rows, 1, 1))
         for node in range(1, nodes):

@@ -36,7 +36,7 @@ class _Candidates(CandidateGenerator):  # type: ignore[misc]
                 [self.id], [len(added)], added, tokens_left=max(0, self._max_length - self._sent)
             )
         draft = input_ids.new_tensor([drafts.tokens.tolist()])
-        # With no logits, transformers samples as it would have, and keeps the draft where it agrees.
+        # With no logits, transformers samples as usual, and keeps the draft where it agrees.
         return torch.cat([input_ids, draft], dim=1), None
 
     def update_candidate_strategy(self, input_ids: torch.Tensor, *_: Any) -> None:
@@ -77,7 +77,7 @@ class Speculator:
         draftd_streamer: Any = None,
         **kwargs: Any,
     ) -> Any:
-        """transformers does not pass `streamer` on to a custom method, so it has another name here."""
+        """transformers keeps `streamer` from a custom method, so it has another name here."""
         if generation_config.num_beams not in (None, 1):
             raise ValueError("draftd cannot speculate in a beam search")
         kwargs |= {"generation_config": generation_config, "streamer": draftd_streamer}
@@ -100,7 +100,7 @@ class Speculator:
                 stop_tokens=[] if ends is None else ends.tolist(),
                 banned_tokens=[token for token in placeholders if token is not None],
             )
-        # A shallow copy shares the weights, and leaves the caller's model as it is for other threads.
+        # A shallow copy shares the weights, and leaves the model as it is for other threads.
         assisted = copy.copy(model)
         assisted._get_candidate_generator = lambda **_: candidates
         try:

@@ -56,7 +56,7 @@ def recordings(record: Any, tokenizer: Any) -> Iterator[dict[str, Any]]:
             for end in (turn, turn + 1)
         )
         # Some templates open an answer one way, and show it afterwards in another.
-        answer = after[len(os.path.commonprefix([before, after])) :]
+        answer = after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071  Not paths.
         response = tokenizer.encode(answer, add_special_tokens=False)
         if tokenizer.eos_token_id in response:  # What the template adds after it was not generated.
             del response[response.index(tokenizer.eos_token_id) + 1 :]
@@ -79,7 +79,7 @@ def _convert(paths: list[Path], tokenizer: Any, corpus: bool, out: TextIO) -> tu
                     lines = list(recordings(json.loads(text), tokenizer)) if text else []
                 except Exception as error:  # A chat template can raise anything.
                     print(
-                        f"draftd-trace: {path}:{number}: skipped: {type(error).__name__}: {str(error)!r}",
+                        f"{path}:{number}: skipped: {type(error).__name__}: {str(error)!r}",
                         file=sys.stderr,
                     )
                     failed += 1
