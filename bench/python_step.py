@@ -8,6 +8,7 @@ import argparse
 import queue
 import time
 from collections.abc import Callable
+from typing import Any
 
 import grpc
 import numpy as np
@@ -17,7 +18,8 @@ from draftd import Connection, Drafter, Options, Recovery, _wire
 
 def plain_stream(channel: grpc.Channel, method: str) -> Callable[[bytes], bytes]:
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    replies = channel.stream_stream(f"/draftd.v1.Drafter/{method}")(iter(requests.get, None))
+    stub: Any = channel.stream_stream(f"/draftd.v1.Drafter/{method}")
+    replies = stub(iter(requests.get, None))
 
     def call(request: bytes) -> bytes:
         requests.put(request)
@@ -46,6 +48,7 @@ def main() -> None:
     for id in ids.tolist():
         drafter.open(id, random.integers(50, size=1000))
     times = np.zeros((flags.steps, 3))
+    reply = b""
     for row in times:
         counts = random.integers(3, 6, flags.batch, np.int32)
         tokens = random.integers(50, size=counts.sum(), dtype=np.int32)
@@ -58,16 +61,17 @@ def main() -> None:
         assert pending._flight is not None
         pending._flight.step.client_id += "-twin"
         request = pending._flight.step.SerializeToString()
-        start = time.perf_counter()
-        reply = step_bytes(request)
-        row[1] = time.perf_counter() - start
-
-        request = _wire.message("EchoMessage")(
+        # Between the two steps, so that the daemon has had a like pause before each.
+        echoed = _wire.message("EchoMessage")(
             payload=request, reply_bytes=len(reply)
         ).SerializeToString()
         start = time.perf_counter()
-        echo(request)
+        echo(echoed)
         row[2] = time.perf_counter() - start
+
+        start = time.perf_counter()
+        reply = step_bytes(request)
+        row[1] = time.perf_counter() - start
     channel.close()
     times = times[flags.steps // 10 :] * 1e6
     print(f"{'':26}p50 us    p99 us")

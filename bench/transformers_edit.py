@@ -2,7 +2,6 @@
 
 import argparse
 import time
-from collections import Counter
 from typing import Any
 
 import torch
@@ -37,8 +36,8 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(flags.model)
     model = AutoModelForCausalLM.from_pretrained(flags.model, dtype=torch.float32)
     model.generate(max_new_tokens=2)
-    passes: Counter[str] = Counter()
-    model.register_forward_pre_hook(lambda *_: passes.update([method]))
+    passes: list[None] = []
+    model.register_forward_pre_hook(lambda *_: passes.append(None))
     speculator = Speculator(tokenizer, server=flags.server, corpus=f"edits-{time.time_ns()}")
     methods: dict[str, dict[str, Any]] = {
         "plain": {},
@@ -47,6 +46,7 @@ def main() -> None:
     }
     print("method         tokens  passes  seconds")
     for method, options in methods.items():
+        passes.clear()
         tokens, start = 0, time.perf_counter()
         for name, test in FUNCTIONS.items():
             chat = [{"role": "user", "content": TASK.format(name=name, test=test)}]
@@ -55,7 +55,7 @@ def main() -> None:
             )
             output = model.generate(**inputs, max_new_tokens=100, do_sample=False, **options)
             tokens += output.shape[1] - inputs.input_ids.shape[1]
-        print(f"{method:14}{tokens:7}{passes[method]:8}{time.perf_counter() - start:9.1f}")
+        print(f"{method:14}{tokens:7}{len(passes):8}{time.perf_counter() - start:9.1f}")
 
 
 if __name__ == "__main__":

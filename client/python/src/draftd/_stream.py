@@ -51,7 +51,9 @@ class Stream:
 
     def _run(self, connection: Connection, method: str) -> None:
         with connection.channel() as channel:
-            stub = channel.stream_stream(f"/draftd.v1.{method}", response_deserializer=self._arrive)
+            stub: Any = channel.stream_stream(
+                f"/draftd.v1.{method}", response_deserializer=self._arrive
+            )
             call = stub(iter(self._requests.get, None))
             self._call.set_result(call)
             try:

@@ -51,3 +51,8 @@ def integers(values: ArrayLike) -> Int32s:
 
 def column(values: ArrayLike) -> bytes:
     return integers(values).tobytes()
+
+
+def total(counts: Int32s) -> int:
+    """Their sum as unsigned numbers, so that a negative count cannot make up for another."""
+    return int(np.add.reduce(counts.view(np.uint32)))

@@ -110,7 +110,8 @@ class Connection:
 
         with self.channel() as channel:
             try:
-                reply = channel.stream_unary("/draftd.v1.Corpora/Load")(messages(), timeout)
+                stub: Any = channel.stream_unary("/draftd.v1.Corpora/Load")
+                reply = stub(messages(), timeout)
             except grpc.RpcError as error:
                 raise (failures or [DraftdError.from_rpc(error)])[0] from None
         return _corpus(_wire.message("CorpusInfo").FromString(reply))
@@ -123,7 +124,7 @@ class Connection:
         request = _wire.message(f"{messages}Request")(**fields).SerializeToString()
         with self.channel() as channel:
             try:
-                reply = channel.unary_unary(f"/draftd.v1.{method}")(request, self.timeout)
+                reply: bytes = channel.unary_unary(f"/draftd.v1.{method}")(request, self.timeout)
             except grpc.RpcError as error:
                 raise DraftdError.from_rpc(error) from None
         return _wire.message(f"{messages}Reply").FromString(reply)

@@ -128,7 +128,7 @@ class Drafter:
             _wire.integers(counts),
             _wire.integers(tokens),
         )
-        if rows.shape != counts.shape or counts.view(np.uint32).sum() != len(tokens):
+        if rows.shape != counts.shape or _wire.total(counts) != len(tokens):
             raise ValueError(
                 f"{counts.size} counts do not share {tokens.size} tokens among {rows.size} ids"
             )
@@ -256,7 +256,7 @@ class Drafter:
             reply = _StepReply.FromString(arrival.reply)
             if reply.HasField("refusal"):
                 raise DraftdError.from_wire(reply.refusal)
-            flight.drafts = Drafts.from_wire(reply.drafts, len(flight.slots))
+            flight.drafts = Drafts(reply.drafts, len(flight.slots))
         except (DraftdError, DecodeError, ValueError) as error:
             self._fail(flight, error)
             return

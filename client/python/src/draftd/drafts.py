@@ -1,16 +1,17 @@
 """The drafts of one step."""
 
 import enum
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from draftd import _wire
 from draftd._wire import Int32s
 
 _T = TypeVar("_T", bound=np.generic)
+_DraftResults = _wire.message("DraftResults")
 
 
 class Source(enum.IntEnum):
@@ -22,52 +23,52 @@ class Source(enum.IntEnum):
     CORPUS = 5
 
 
-@dataclass(frozen=True)
 class Drafts:
-    """Read-only columns. `drafts[row]` is one row's tokens."""
+    """Read-only columns. `drafts[row]` is one row's tokens.
 
-    # One for each row. A source is that of the draft's first token.
-    counts: Int32s
-    match_lengths: Int32s
-    sources: Int32s
-    # One for each token, with the rows end to end. A parent is an index within its own draft, or -1
-    # for the history. A probability includes its ancestors', and is 0 under the exact policies.
-    tokens: Int32s
-    parents: Int32s
-    probabilities: NDArray[np.float32]
-    # The rows whose draft leads to a mask that allows nothing.
-    dead_ends: Int32s
+    `counts`, `match_lengths` and `sources` have a value for each row. `tokens`, `parents` and
+    `probabilities` have one for each token, with the rows end to end.
+    """
+
+    def __init__(self, wire: Any, rows: int) -> None:
+        """From a DraftResults. Raises ValueError if it does not fit the step."""
+        self._wire = wire
+        self.counts: Int32s = np.frombuffer(wire.counts, np.int32)
+        self.tokens: Int32s = np.frombuffer(wire.tokens, np.int32)
+        if len(self.counts) != rows or _wire.total(self.counts) != len(self.tokens):
+            raise ValueError("the columns of the daemon's reply do not fit the step")
 
     @classmethod
     def empty(cls, rows: int) -> "Drafts":
-        zeros, none = np.zeros(rows, np.int32), np.zeros(0, np.int32)
-        return cls(zeros, zeros, zeros, none, none, np.zeros(0, np.float32), none)
+        zeros = bytes(4 * rows)
+        return cls(_DraftResults(counts=zeros, match_lengths=zeros, sources=zeros), rows)
 
-    @classmethod
-    def from_wire(cls, wire: Any, rows: int) -> "Drafts":
-        """Raises ValueError if the columns do not fit together."""
-        counts, tokens = np.frombuffer(wire.counts, np.int32), np.frombuffer(wire.tokens, np.int32)
-        parents = np.frombuffer(wire.parents, np.int32)
-        probabilities = np.frombuffer(wire.probabilities, np.float32)
-        # As unsigned, so that a negative count cannot make up for another.
-        if len(counts) != rows or counts.view(np.uint32).sum() != len(tokens):
-            raise ValueError("the columns of the daemon's reply do not fit the step")
-        if len(parents) != len(tokens) or len(probabilities) != len(tokens):
-            parents = (
-                np.arange(len(tokens)) - (counts.cumsum() - counts + 1).repeat(counts)
-            ).astype(np.int32)
-            probabilities = np.zeros(len(tokens), np.float32)
-        match_lengths = np.frombuffer(wire.match_lengths, np.int32)
-        sources = np.frombuffer(wire.sources, np.int32)
-        return cls(
-            counts,
-            match_lengths,
-            sources,
-            tokens,
-            parents,
-            probabilities,
-            np.frombuffer(wire.dead_ends, np.int32),
-        )
+    @cached_property
+    def match_lengths(self) -> Int32s:
+        return np.frombuffer(self._wire.match_lengths, np.int32)
+
+    @cached_property
+    def sources(self) -> Int32s:
+        """The Source of each draft's first token."""
+        return np.frombuffer(self._wire.sources, np.int32)
+
+    @cached_property
+    def parents(self) -> Int32s:
+        """An index within the token's own draft, or -1 for the history."""
+        if len(sent := self._wire.parents) == self.tokens.nbytes:
+            return np.frombuffer(sent, np.int32)
+        starts = (self._ends - self.counts).repeat(self.counts)
+        return (np.arange(len(self.tokens)) - starts - 1).astype(np.int32)
+
+    @cached_property
+    def probabilities(self) -> NDArray[np.float32]:
+        """That the token and its ancestors are accepted. 0 under the exact policies."""
+        return np.frombuffer(self._wire.probabilities or bytes(self.tokens.nbytes), np.float32)
+
+    @cached_property
+    def dead_ends(self) -> Int32s:
+        """The rows whose draft leads to a mask that allows nothing."""
+        return np.frombuffer(self._wire.dead_ends, np.int32)
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -3,12 +3,14 @@
 import contextlib
 import ctypes
 import time
+import uuid
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch.utils.dlpack import from_dlpack
 
 from draftd import _dlpack
 from draftd._in_place_link import InPlaceLink
@@ -65,12 +67,12 @@ class InPlaceMasker:
             raise ValueError("masking in place needs a Unix socket, and a buffer")
         self.timeout = timeout
         self.fall_back = fall_back
-        self._buffers = [_Buffer(torch.from_dlpack(buffer)) for buffer in buffers]
+        self._buffers = [_Buffer(from_dlpack(buffer)) for buffer in buffers]
         self._device = self._buffers[0].tensor.device
         self._ready = torch.cuda.Event(interprocess=True)
         self._ready.record(torch.cuda.current_stream(self._device))
         registration = {
-            "gpu_uuid": bytes(torch.cuda.get_device_properties(self._device).uuid.bytes),
+            "gpu_uuid": uuid.UUID(str(torch.cuda.get_device_properties(self._device).uuid)).bytes,
             "ready_event": self._ready.ipc_handle(),
             "buffers": [buffer.handle for buffer in self._buffers],
         }
@@ -80,7 +82,7 @@ class InPlaceMasker:
 
     def is_free(self, buffer: Any) -> bool:
         """False while the daemon may still write to it. Until then, do not use it or let it go."""
-        return not self._link.may_be_written(self._index_of(torch.from_dlpack(buffer)))
+        return not self._link.may_be_written(self._index_of(from_dlpack(buffer)))
 
     def mask(
         self,
@@ -96,7 +98,7 @@ class InPlaceMasker:
         The masks are on the host. The timeout must allow for the stream's work. Sample from the
         result's logits: if the daemon may still write to the caller's, they are a copy.
         """
-        tensor = torch.from_dlpack(logits)
+        tensor = from_dlpack(logits)
         matrix = tensor[None] if tensor.ndim == 1 else tensor
         dtype = str(tensor.dtype).removeprefix("torch.")
         job = MaskJob(

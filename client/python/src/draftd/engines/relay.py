@@ -3,8 +3,11 @@
 import queue
 import sys
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +48,7 @@ class SideThreadRelay(BlockingRelay):
 
         self._await_flag = partial(await_flag[(1,)], nanoseconds=int(deadline * 1e9), num_warps=1)
         self._device = device
+        self._held: deque[tuple[object, object, object, weakref.ref[Any]]] = deque()
         self._jobs: queue.Queue[Callable[[], None] | None] = queue.Queue(_QUEUED_JOBS)
         # The round trip takes the lock several times. While the engine's thread is busy in Python,
         # each would take the default interval of 5 ms.
@@ -67,12 +71,19 @@ class SideThreadRelay(BlockingRelay):
         copied = torch.cuda.Event()
         copied.record()
 
+        tokens = landed.numpy()
+
         def job() -> None:
             copied.synchronize()
-            words[1:] = ask(landed.numpy()).ravel()
+            words[1:] = ask(tokens).ravel()
             words[0] = 1
 
         self.call(job)
+        # Freeing these makes CUDA calls, which would block the side thread for as long as the
+        # engine's waits in a copy from the stream. So the last reference is dropped here.
+        self._held.append((tokens, words, copied, weakref.ref(job)))
+        while self._held and self._held[0][-1]() is None:
+            self._held.popleft()
         on_time = torch.empty((), dtype=torch.bool, device=self._device)
         self._await_flag(answer, on_time)
         return torch.where(on_time, answer.to(self._device, non_blocking=True)[1:].view(shape), -1)

@@ -20,7 +20,7 @@ def _normalised(message: Message) -> Message:
     content = message.get("content") or ""
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content)
-    result = {key: value for key, value in message.items() if value} | {"content": content}
+    result: Message = {key: value for key, value in message.items() if value} | {"content": content}
     for call in result.get("tool_calls", ()):
         function = call["function"]
         if isinstance(function.get("arguments"), str):
