@@ -33,6 +33,7 @@ class _Batch(NamedTuple):
     slots: Int64s
     counts: bytes
     tokens: bytes
+    sent: bool = False
 
 
 class Requests:
@@ -115,14 +116,14 @@ class Requests:
         self.store_batch()
         self._batch = _Batch(slots, counts.tobytes(), tokens.tobytes())
 
-    def store_batch(self, sent: bool = False) -> None:
+    def store_batch(self) -> None:
         if (batch := self._batch) is None:
             return
         slots, counts, self._batch = batch.slots, np.frombuffer(batch.counts, np.int32), None
         self._histories.append(slots, counts, np.frombuffer(batch.tokens, np.int32))
-        if sent:
+        if batch.sent:
             self._sent[slots] += counts
-        self._behind = not sent
+        self._behind = not batch.sent
         accepted = np.minimum(counts, self.drafted[slots] + 1)
         self._stats.accepted_tokens += int(accepted.sum() - np.count_nonzero(accepted))
         self.drafted[slots] = 0
@@ -132,10 +133,9 @@ class Requests:
         return self._histories.lengths[self.lookup(ids)[0]]
 
     def write(self, step: Any, slots: Int64s) -> int:
-        """Writes every change, and the ids of the drafts. Returns how many of those are not open.
-
-        Once the step is sent, call store_batch(sent=True).
-        """
+        """Writes every change, and the ids of the drafts. Returns how many of them are not open."""
+        if self._batch is not None and self._batch.sent:
+            self.store_batch()
         wire_ids = self.wire_ids[slots]
         unopened = len(slots) - int(np.count_nonzero(wire_ids))
         batch = self._batch
@@ -144,6 +144,7 @@ class Requests:
             appends.ids = step.drafts.ids = wire_ids.tobytes()
             appends.offsets = self._sent[slots].astype(np.int32).tobytes()
             appends.counts, appends.tokens = batch.counts, batch.tokens
+            self._batch = _Batch(slots, batch.counts, batch.tokens, sent=True)
         else:
             self.store_batch()
             self._write_opens(step, slots[wire_ids == 0])
@@ -217,6 +218,7 @@ class Requests:
         self._sent[slots] = lengths
 
     def _lose(self, slot: int, delay: float = 0.0) -> None:
+        self.store_batch()
         self._closes.append(int(self.wire_ids[slot]))
         self._truncations.pop(slot, None)
         self._sent[slot], self.wire_ids[slot] = _NOT_OPEN, 0

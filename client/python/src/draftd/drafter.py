@@ -26,6 +26,7 @@ _StepRequest = _wire.message("StepRequest")
 _StepReply = _wire.message("StepReply")
 _RowError = _wire.message("RowError")
 _NO_SLOTS = np.zeros(0, np.int64)
+_SENDING_SECONDS = 250e-6
 
 
 @dataclass
@@ -128,7 +129,7 @@ class Drafter:
             _wire.integers(counts),
             _wire.integers(tokens),
         )
-        if rows.shape != counts.shape or _wire.total(counts) != len(tokens):
+        if rows.shape != counts.shape or counts.view(np.uint32).sum() != len(tokens):
             raise ValueError(
                 f"{counts.size} counts do not share {tokens.size} tokens among {rows.size} ids"
             )
@@ -217,9 +218,7 @@ class Drafter:
         self._stream = self._flight = None
 
     def _send(self, step: Any, slots: _wire.Int64s, deadline: float) -> _Flight:
-        flight = self._launch(_Flight(step, slots, self._requests.write(step, slots), deadline))
-        self._requests.store_batch(sent=True)
-        return flight
+        return self._launch(_Flight(step, slots, self._requests.write(step, slots), deadline))
 
     def _launch(self, flight: _Flight) -> _Flight:
         assert self._stream is not None
@@ -232,7 +231,11 @@ class Drafter:
     def _collect(self, flight: _Flight | None) -> Drafts | None:
         waits = flight is not None and not self._breaker.tripped
         if flight is not None and flight is self._flight:
-            self._settle(flight.deadline if waits else 0.0)
+            deadline = flight.deadline if waits else 0.0
+            # The sending thread needs the interpreter lock first. Then there is time to spare.
+            self._settle(min(deadline, time.monotonic() + _SENDING_SECONDS))
+            self._requests.store_batch()
+            self._settle(deadline)
         if flight is None or flight.drafts is None:
             self.stats.skipped += not waits
             self.stats.timeouts += waits and flight is self._flight
