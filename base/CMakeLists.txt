@@ -4,4 +4,5 @@ target_link_libraries(draftd_base INTERFACE deps::absl)
 target_compile_definitions(draftd_base INTERFACE DRAFTD_VERSION="${PROJECT_VERSION}")
 
 add_library(draftd_files STATIC files.cc)
-target_link_libraries(draftd_files PUBLIC draftd_base)
+target_link_libraries(draftd_files PUBLIC $<BUILD_INTERFACE:draftd_base>)
+export_library(files)

@@ -1,31 +1,14 @@
 #include "base/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 
 #include <filesystem>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "base/file_descriptor.h"
-#include "base/status_macros.h"
 
 namespace draftd {
-namespace {
-
-absl::Status WriteParts(const FileDescriptor& file, const std::vector<absl::string_view>& parts,
-                        const std::string& path) {
-  if (!file.valid()) return FileError("write", path);
-  for (absl::string_view part : parts) {
-    while (!part.empty()) {
-      const ssize_t count = write(file.get(), part.data(), part.size());
-      if (count < 0) return FileError("write", path);
-      part.remove_prefix(count);
-    }
-  }
-  return absl::OkStatus();
-}
-
-}  // namespace
 
 absl::Status FileError(const char* verb, const std::string& path) {
   const int error = errno;
@@ -45,21 +28,48 @@ absl::StatusOr<std::string> ReadFile(const std::string& path) {
   }
 }
 
-absl::Status ReplaceFile(const std::string& path, const std::vector<absl::string_view>& parts,
-                         mode_t mode) {
+absl::StatusOr<std::unique_ptr<NewFile>> NewFile::Create(const std::string& path, mode_t mode) {
+  std::unique_ptr<NewFile> made(new NewFile);
+  made->path_ = path;
   if (std::error_code unknown; std::filesystem::is_other(path, unknown)) {
-    return WriteParts(FileDescriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC)), parts, path);
+    made->file_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  } else {
+    made->temporary_ = path + ".tmp";
+    unlink(made->temporary_.c_str());
+    made->file_ = FileDescriptor(
+        open(made->temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   }
-  const std::string temporary = path + ".tmp";
-  unlink(temporary.c_str());
-  const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
-  absl::Status status = WriteParts(file, parts, path);
-  if (status.ok() && (fsync(file.get()) != 0 || rename(temporary.c_str(), path.c_str()) != 0)) {
-    status = FileError("write", path);
+  if (!made->file_.valid()) return FileError("write", path);
+  return made;
+}
+
+NewFile::~NewFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::Status NewFile::Write(absl::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file_.get(), bytes.data(), bytes.size());
+    if (count < 0) return FileError("write", path_);
+    bytes.remove_prefix(count);
   }
-  if (status.ok()) return SyncFolderOf(path);
-  unlink(temporary.c_str());
-  return status;
+  return absl::OkStatus();
+}
+
+absl::Status NewFile::Commit() {
+  if (temporary_.empty()) return absl::OkStatus();
+  if (fsync(file_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
+    return FileError("write", path_);
+  }
+  temporary_.clear();
+  return SyncFolderOf(path_);
+}
+
+absl::StatusOr<FileDescriptor> LockFile(const std::string& path, const std::string& what) {
+  FileDescriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (file.valid() && flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
+  if (errno != EWOULDBLOCK) return FileError("lock", path);
+  return absl::AlreadyExistsError("another daemon is using " + absl::Utf8SafeCHexEscape(what));
 }
 
 absl::Status SyncFolderOf(const std::string& path) {

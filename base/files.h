@@ -1,13 +1,14 @@
-// Whole files. Errors name the path and the system's cause.
+// Files that are read or replaced whole. Errors name the path and the system's cause.
 #pragma once
 
 #include <sys/types.h>
 
+#include <memory>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/file_descriptor.h"
 
 namespace draftd {
 
@@ -16,12 +17,31 @@ absl::Status FileError(const char* verb, const std::string& path);
 
 absl::StatusOr<std::string> ReadFile(const std::string& path);
 
-// Writes the parts to PATH.tmp and renames that, so a crash leaves the old file or the new. Once it
-// returns, the new one is on disk. A device or a pipe is written to directly.
-absl::Status ReplaceFile(const std::string& path, const std::vector<absl::string_view>& parts,
-                         mode_t mode = 0666);
+// Is written as PATH.tmp and then renamed, so a crash leaves the old file or the new. Destroyed
+// before Commit, it leaves the old. A device or a pipe is written to directly.
+class NewFile {
+ public:
+  static absl::StatusOr<std::unique_ptr<NewFile>> Create(const std::string& path,
+                                                         mode_t mode = 0666);
+  ~NewFile();
+
+  absl::Status Write(absl::string_view bytes);
+  // Returns once the file is on disk under its name.
+  absl::Status Commit();
+
+ private:
+  NewFile() = default;
+
+  std::string path_;
+  std::string temporary_;  // Empty if there is none.
+  FileDescriptor file_;
+};
 
 // Makes the creation, renaming or removal of `path` last.
 absl::Status SyncFolderOf(const std::string& path);
+
+// Held until the descriptor is closed or the process ends. ALREADY_EXISTS, saying that another
+// daemon is using `what`, if it is held already.
+absl::StatusOr<FileDescriptor> LockFile(const std::string& path, const std::string& what);
 
 }  // namespace draftd

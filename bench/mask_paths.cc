@@ -56,7 +56,7 @@ absl::Status Time(const std::vector<std::pair<const char*, Call>>& calls, int co
 // `real_bytes` the messages only have the same sizes, and the logits are neither read nor written.
 Call Echo(const client::Connection& connection, const MatrixView& logits, bool real_bytes) {
   auto stream = std::make_shared<client::AsyncStream<v1::EchoMessage, v1::EchoMessage>>(
-      connection.Separate().channel(), &v1::Drafter::Stub::PrepareAsyncEcho);
+      connection.Separate(), &v1::Drafter::Stub::PrepareAsyncEcho);
   const int64_t rows = std::max<int64_t>(1, client::kMaskChunkBytes / logits.row_bytes());
   return [=, request = v1::EchoMessage(), reply = v1::EchoMessage()]() mutable {
     for (int64_t sent = 0, received = 0; received < logits.rows;) {

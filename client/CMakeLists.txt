@@ -10,7 +10,7 @@ add_library(draftd_client STATIC
   src/session.cc
   src/step.cc)
 target_include_directories(draftd_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(draftd_client PUBLIC draftd_mask draftd_proto)
+target_link_libraries(draftd_client PUBLIC draftd_files draftd_mask draftd_proto)
 export_library(client)
 
 if(DRAFTD_WITH_CUDA)
@@ -31,7 +31,7 @@ add_executable(draftctl
   draftctl/replay.cc
   draftctl/report.cc)
 target_link_libraries(draftctl PRIVATE
-  draftd_client draftd_files draftd_health_proto draftd_trace CLI11::CLI11)
+  draftd_client draftd_corpus_file draftd_health_proto draftd_trace CLI11::CLI11)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/draftd)

@@ -18,17 +18,26 @@ add_library(draftd_engine STATIC
   engine/request.cc
   engine/step.cc
   engine/step_builder.cc
-  engine/step_plan.cc)
+  engine/step_plan.cc
+  engine/tenants.cc)
 target_link_libraries(draftd_engine PUBLIC draftd_kernels)
 
+add_library(draftd_ops STATIC ops/corpus_messages.cc ops/snapshots.cc)
+target_link_libraries(draftd_ops PUBLIC draftd_corpus_file draftd_engine)
+
 add_library(draftd_rpc STATIC
+  rpc/address.cc
   rpc/corpora_service.cc
+  rpc/credentials.cc
   rpc/drafter_service.cc
   rpc/mask_service.cc
   rpc/server.cc
   rpc/wire.cc)
-target_link_libraries(draftd_rpc PUBLIC draftd_engine draftd_proto)
+target_link_libraries(draftd_rpc PUBLIC draftd_ops PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(draftd_daemon STATIC daemon.cc)
+target_link_libraries(draftd_daemon PUBLIC draftd_rpc deps::spdlog)
 
 add_executable(draftd flags.cc main.cc)
-target_link_libraries(draftd PRIVATE draftd_rpc deps::spdlog CLI11::CLI11)
+target_link_libraries(draftd PRIVATE draftd_daemon CLI11::CLI11)
 install(TARGETS draftd)

@@ -25,8 +25,9 @@ void AddDefaults(CLI::App& group, DraftOptions& options) {
                    "Of verifying a token, as a fraction of a step");
 }
 
-void AddSeconds(CLI::App& group, const char* name, std::chrono::seconds& value, const char* help) {
-  group
+CLI::Option* AddSeconds(CLI::App& group, const char* name, std::chrono::seconds& value,
+                        const char* help) {
+  return group
       .add_option_function<int32_t>(
           name, [&value](int32_t seconds) { value = std::chrono::seconds(seconds); }, help)
       ->default_str(std::to_string(value.count()));
@@ -37,6 +38,10 @@ void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
   group.add_option("--memory", limits.memory_bytes, "The budget for all tokens and indexes")
       ->transform(size)
       ->default_str("8GiB");
+  group
+      .add_option("--tenant-memory", limits.tenant_memory_bytes,
+                  "Each tenant's part of it; 0 for all")
+      ->transform(size);
   group.add_option("--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
       ->transform(size)
       ->check(CLI::Range(1, std::numeric_limits<int32_t>::max()))
@@ -54,6 +59,47 @@ void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
   group.add_option("--max-corpora", limits.corpora, "At once");
   AddSeconds(group, "--corpus-idle-seconds", limits.corpus_idle,
              "Until an unused corpus that was never loaded into is dropped; 0 for never");
+}
+
+void AddSecurity(CLI::App& group, rpc::ServerOptions& server) {
+  const auto set_mode = [&](const std::string& mode) {
+    if (mode.empty() || mode.size() > 4 ||
+        mode.find_first_not_of("01234567") != std::string::npos) {
+      throw CLI::ValidationError("--socket-mode", "must be octal, such as 660");
+    }
+    server.socket_mode = std::stoul(mode, nullptr, 8);
+  };
+  group.add_option_function<std::string>("--socket-mode", set_mode, "Of a Unix socket, in octal")
+      ->default_str("660");
+  auto* key = group.add_option("--tls-key", server.tls_key, "A PEM file");
+  auto* certificate =
+      group.add_option("--tls-cert", server.tls_certificate, "A PEM file; turns TLS on")
+          ->needs(key);
+  key->needs(certificate);
+  auto* client_ca = group
+                        .add_option("--tls-client-ca", server.tls_client_ca,
+                                    "Admit only clients with its certificates")
+                        ->needs(certificate);
+  auto* credentials = group.add_option("--credentials", server.credentials,
+                                       "A JSON file of callers and their tenants");
+  // An empty path, from a variable that was not set, must not turn a guard off.
+  for (CLI::Option* path : {key, certificate, client_ca, credentials})
+    path->check(CLI::ExistingFile);
+  group.add_flag("--allow-insecure", server.allow_insecure,
+                 "Listen beyond loopback without TLS and credentials");
+}
+
+void AddLifecycle(CLI::App& group, Flags& flags) {
+  const CLI::Range positive(1, std::numeric_limits<int32_t>::max());
+  group.add_option("--state-dir", flags.state_dir, "Where corpora are kept across restarts");
+  AddSeconds(group, "--snapshot-seconds", flags.snapshot_interval,
+             "Between saves of changed corpora")
+      ->check(positive);
+  AddSeconds(group, "--stuck-seconds", flags.stuck_batch,
+             "Until a running batch fails health checks")
+      ->check(positive);
+  AddSeconds(group, "--shutdown-seconds", flags.shutdown, "The longest that stopping may take")
+      ->check(positive);
 }
 
 // The same message as a caller would get, and the flags as they are typed.
@@ -80,6 +126,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   AddDefaults(*app.add_option_group("Defaults", "For requests that do not choose"),
               flags.server.defaults);
   AddLimits(*app.add_option_group("Limits"), flags.engine.limits, flags.server);
+  AddSecurity(*app.add_option_group("Security"), flags.server);
+  AddLifecycle(*app.add_option_group("Restarts and faults"), flags);
   app.callback([&] { CheckDefaults(flags.server.defaults); });
   try {
     app.parse(argc, argv);

@@ -11,7 +11,11 @@ namespace draftd {
 
 struct Flags {
   std::string device = "auto";
-  std::string weights;  // A path; empty for the built-in ones.
+  std::string weights;    // A path; empty for the built-in ones.
+  std::string state_dir;  // Empty for none.
+  std::chrono::seconds snapshot_interval{300};
+  std::chrono::seconds stuck_batch{30};
+  std::chrono::seconds shutdown{25};
   EngineOptions engine;
   rpc::ServerOptions server;
 };

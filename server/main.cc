@@ -3,29 +3,46 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
-#include "base/periodic_thread.h"
 #include "base/random_id.h"
-#include "server/flags.h"
-#include "server/rpc/server.h"
+#include "server/daemon.h"
 
 namespace draftd {
 namespace {
 
-// Blocks the signals that stop the daemon. Threads started later inherit that, so sigwait gets
-// them.
-sigset_t BlockStopSignals() {
+// Blocks the signals that stop the daemon. Threads started later inherit that, so only the main
+// thread, which asks for them, gets them.
+Lifecycle StopOnSignals(std::chrono::seconds deadline) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
+  // A write to a closed log, or past a limit on file size, fails alone.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  const auto await_stop = [signals](std::chrono::milliseconds pause) {
+    const timespec timeout = {pause.count() / 1000, pause.count() % 1000 * 1'000'000};
+    const int signal = sigtimedwait(&signals, nullptr, &timeout);
+    if (signal > 0) spdlog::info("stopping on signal {}", signal);
+    return signal > 0;
+  };
+  const auto exit_by_deadline = [deadline] {
+    std::thread([deadline] {
+      std::this_thread::sleep_for(deadline);
+      spdlog::error("still stopping after {} seconds", deadline.count());
+      std::_Exit(EXIT_FAILURE);
+    }).detach();
+  };
+  return {await_stop, exit_by_deadline};
 }
 
 absl::Status Serve(Flags flags) {
-  const sigset_t stop_signals = BlockStopSignals();
+  // Otherwise the first step that needs a kernel waits while it is loaded.
+  setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
+  const Lifecycle lifecycle = StopOnSignals(flags.shutdown);
   DRAFTD_ASSIGN_OR_RETURN(const blend::Weights weights, flags.weights.empty()
                                                             ? blend::DefaultWeights()
                                                             : blend::ReadWeights(flags.weights));
@@ -33,21 +50,7 @@ absl::Status Serve(Flags flags) {
   spdlog::info("device {}, because {}", choice.backend->name(), choice.reason);
   flags.server.device_reason = choice.reason;
   flags.engine.hash_seed = static_cast<uint32_t>(RandomId());
-  DRAFTD_ASSIGN_OR_RETURN(const auto engine,
-                          Engine::Create(std::move(choice.backend), flags.engine));
-  const PeriodicThread reaper(std::chrono::seconds(1), [&] {
-    if (const size_t count = engine->ExpireLeases()) spdlog::info("leases expired: {}", count);
-    if (const size_t count = engine->ExpireCorpora()) {
-      spdlog::info("idle corpora dropped: {}", count);
-    }
-  });
-  DRAFTD_ASSIGN_OR_RETURN(const auto server, rpc::Server::Start(*engine, flags.server));
-  spdlog::info("draftd {} listening on {}", DRAFTD_VERSION, server->address());
-
-  int signal = 0;
-  sigwait(&stop_signals, &signal);
-  spdlog::info("stopping on signal {}", signal);
-  return absl::OkStatus();
+  return RunDaemon(flags, std::move(choice.backend), lifecycle);
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ add_test_program(engine_test
           engine/corpus_test.cc engine/draft_masks_test.cc engine/lifecycle_test.cc
           engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
   LIBRARIES draftd_engine)
+add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/snapshots_test.cc
+  LIBRARIES draftd_client draftd_daemon draftd_health_proto)
 add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
 add_test_program(rpc_test
   SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_link_test.cc rpc/masker_test.cc

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "draftd/connection.h"
 
 namespace draftd::ctl {
 
@@ -14,6 +15,8 @@ struct GlobalFlags {
   std::string server;
   double timeout_seconds = 60;
   bool json = false;
+  std::string tenant;
+  client::Credentials credentials;
 };
 
 struct VocabularyFlags {
@@ -68,6 +71,11 @@ struct AddCorpusCommand {
   VocabularyFlags vocabulary;
 };
 
+struct CorpusFileCommand {
+  std::string name;
+  std::string file;
+};
+
 struct DropCorpusCommand {
   std::string name;
 };
@@ -87,6 +95,8 @@ absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
 absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
 absl::Status Mask(const GlobalFlags& global, const MaskCommand& command);
+absl::Status ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
+absl::Status ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
 absl::Status ListCorpora(const GlobalFlags& global);
 absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command);
 

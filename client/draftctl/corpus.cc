@@ -1,11 +1,15 @@
+#include "base/column.h"
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/report.h"
 #include "draftd/corpus_load.h"
+#include "proto/corpus_file.h"
 #include "tools/trace/token_files.h"
 
 namespace draftd::ctl {
 namespace {
+
+constexpr std::chrono::hours kTransferTimeout(1);
 
 Report InfoReport(const v1::CorpusInfo& info) {
   return {{"name", info.name()},
@@ -19,9 +23,10 @@ Report InfoReport(const v1::CorpusInfo& info) {
 absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command) {
   v1::LoadRequest header;
   header.set_name(command.name);
+  header.set_tenant(global.tenant);
   header.set_tokenizer_id(command.vocabulary.tokenizer_id);
   header.set_vocab_size(command.vocabulary.size);
-  client::CorpusLoad load(Connect(global), header, std::chrono::hours(1));
+  client::CorpusLoad load(Connect(global), header, kTransferTimeout);
   // The daemon's error may be about an earlier line, so it is kept apart from the reader's.
   absl::Status sent;
   const absl::Status read = trace::ForEachDocument(
@@ -35,8 +40,39 @@ absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& comman
   return absl::OkStatus();
 }
 
+absl::Status ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
+  v1::ExportRequest request;
+  request.set_name(command.name);
+  request.set_tenant(global.tenant);
+  DRAFTD_RETURN_IF_ERROR(WriteCorpusFile(command.file, [&](const CorpusSink& sink) {
+    return Connect(global).ExportCorpus(request, kTransferTimeout, sink);
+  }));
+  Print(Report::object({{"exported", command.name}}), global.json);
+  return absl::OkStatus();
+}
+
+absl::Status ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
+  std::optional<client::CorpusLoad> load;
+  DRAFTD_RETURN_IF_ERROR(ReadCorpusFile(command.file, [&](const v1::LoadRequest& message) {
+    if (!load) {
+      v1::LoadRequest header;
+      header.set_name(command.name);
+      header.set_tenant(global.tenant);
+      header.set_tokenizer_id(message.tokenizer_id());
+      load.emplace(Connect(global), header, kTransferTimeout);
+    }
+    for (const v1::Document& document : message.documents()) {
+      DRAFTD_RETURN_IF_ERROR(load->Add(Column(document.context()), Column(document.tokens())));
+    }
+    return absl::OkStatus();
+  }));
+  DRAFTD_ASSIGN_OR_RETURN(const v1::CorpusInfo info, load->Commit());
+  Print(InfoReport(info), global.json);
+  return absl::OkStatus();
+}
+
 absl::Status ListCorpora(const GlobalFlags& global) {
-  DRAFTD_ASSIGN_OR_RETURN(const v1::ListReply reply, Connect(global).ListCorpora());
+  DRAFTD_ASSIGN_OR_RETURN(const v1::ListReply reply, Connect(global).ListCorpora(global.tenant));
   Report corpora = Report::array();
   for (const v1::CorpusInfo& info : reply.corpora()) corpora.push_back(InfoReport(info));
   Print(Report::object({{"corpora", corpora}}), global.json);
@@ -44,7 +80,7 @@ absl::Status ListCorpora(const GlobalFlags& global) {
 }
 
 absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command) {
-  DRAFTD_RETURN_IF_ERROR(Connect(global).DropCorpus(command.name));
+  DRAFTD_RETURN_IF_ERROR(Connect(global).DropCorpus(command.name, global.tenant));
   Print(Report::object({{"dropped", command.name}}), global.json);
   return absl::OkStatus();
 }

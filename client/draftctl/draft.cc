@@ -30,9 +30,10 @@ Report Origins(const v1::DraftResults& results) {
   return origins;
 }
 
-absl::Status FillStep(const DraftCommand& command, v1::StepRequest& step) {
+absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
+                      v1::StepRequest& step) {
   v1::Open& open = *step.add_opens();
-  DRAFTD_ASSIGN_OR_RETURN(open, OpenSettings(command.draft));
+  DRAFTD_ASSIGN_OR_RETURN(open, OpenSettings(global, command.draft));
   if (command.tokens_file) {
     DRAFTD_ASSIGN_OR_RETURN(const trace::Tokens tokens,
                             trace::ReadTokensFile(*command.tokens_file));
@@ -60,7 +61,7 @@ absl::Status FillStep(const DraftCommand& command, v1::StepRequest& step) {
 
 absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
   client::Step step;
-  DRAFTD_RETURN_IF_ERROR(FillStep(command, step.message()));
+  DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
   const client::Connection connection = Connect(global);
   client::Session session(connection, "draftctl");
   client::Reply reply;

@@ -10,11 +10,13 @@ namespace draftd::ctl {
 client::Connection Connect(const GlobalFlags& global) {
   return client::Connection(global.server,
                             std::chrono::ceil<std::chrono::milliseconds>(
-                                std::chrono::duration<double>(global.timeout_seconds)));
+                                std::chrono::duration<double>(global.timeout_seconds)),
+                            global.credentials);
 }
 
-absl::StatusOr<v1::Open> OpenSettings(const DraftFlags& flags) {
+absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags) {
   v1::Open open;
+  open.set_tenant(global.tenant);
   v1::DraftOptions& options = *open.mutable_options();
   if (v1::Policy policy{};
       v1::Policy_Parse("POLICY_" + absl::AsciiStrToUpper(flags.policy), &policy)) {

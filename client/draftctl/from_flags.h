@@ -11,7 +11,7 @@ namespace draftd::ctl {
 client::Connection Connect(const GlobalFlags& global);
 
 // The settings that the flags give every request; the id and tokens are left out.
-absl::StatusOr<v1::Open> OpenSettings(const DraftFlags& flags);
+absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags);
 
 // Parses the token list given as `flag` into `field`.
 absl::Status SetTokens(const char* flag, const std::string& text,

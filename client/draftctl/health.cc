@@ -21,6 +21,7 @@ Report LimitsReport(const v1::Limits& limits) {
           {"max_ngram", limits.max_ngram()},
           {"max_forbidden_tokens", limits.max_forbidden_tokens()},
           {"max_corpus_bytes", limits.max_corpus_bytes()},
+          {"tenant_memory_bytes", limits.tenant_memory_bytes()},
           {"max_corpora", limits.max_corpora()},
           {"corpus_idle_seconds", limits.corpus_idle_seconds()}};
 }

@@ -76,6 +76,11 @@ void AddFlags(CLI::App& app, AddCorpusCommand& command) {
   AddVocabularyFlags(app, command.vocabulary);
 }
 
+void AddFlags(CLI::App& app, CorpusFileCommand& command) {
+  app.add_option("name", command.name)->required();
+  app.add_option("file", command.file, "In the format of a snapshot")->required();
+}
+
 void AddFlags(CLI::App& app, DropCorpusCommand& command) {
   app.add_option("name", command.name)->required();
 }
@@ -103,6 +108,8 @@ class Program {
     app_.add_option("--timeout", global_.timeout_seconds, "Seconds to wait for each call")
         ->check(CLI::Range(0.001, 86400.0))
         ->capture_default_str();
+    app_.add_option("--tenant", global_.tenant, "Whose requests and corpora")
+        ->envname("DRAFTD_TENANT");
     app_.add_flag("--json", global_.json, "Print one JSON object");
 
     app_.add_subcommand("health", "Check the daemon, and show its device and limits")
@@ -116,12 +123,17 @@ class Program {
     corpus.add_subcommand("list", "List the corpora")->callback([this] {
       status_ = ListCorpora(global_);
     });
+    AddCommand(corpus, "export", "Write a corpus to a file", ExportCorpus);
+    AddCommand(corpus, "import", "Add an exported file or a snapshot, all or none", ImportCorpus);
     AddCommand(corpus, "drop", "Drop a corpus", DropCorpus);
   }
 
   int Run(int argc, char** argv) {
+    const auto credentials = client::Credentials::FromEnvironment();
+    status_ = credentials.status();
+    global_.credentials = credentials.value_or(client::Credentials());
     try {
-      app_.parse(argc, argv);
+      if (status_.ok()) app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       return app_.exit(error);
     }

@@ -112,11 +112,12 @@ absl::Status WriteNpy(const Npy& npy, const std::string& path) {
   const char version_and_length[] = {1, 0, static_cast<char>(header.size()),
                                      static_cast<char>(header.size() >> 8)};
   const MatrixView& view = npy.matrix.view();
-  return ReplaceFile(
-      path, {kMagic,
-             {version_and_length, 4},
-             header,
-             {reinterpret_cast<const char*>(view.data), static_cast<size_t>(view.bytes())}});
+  DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(path));
+  DRAFTD_RETURN_IF_ERROR(
+      file->Write(absl::StrCat(kMagic, absl::string_view(version_and_length, 4), header)));
+  DRAFTD_RETURN_IF_ERROR(
+      file->Write({reinterpret_cast<const char*>(view.data), static_cast<size_t>(view.bytes())}));
+  return file->Commit();
 }
 
 }  // namespace draftd::ctl

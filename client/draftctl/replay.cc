@@ -81,7 +81,7 @@ Report CalibrationReport(const trace::DraftLog& log) {
 }  // namespace
 
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
-  DRAFTD_ASSIGN_OR_RETURN(v1::Open settings, OpenSettings(command.draft));
+  DRAFTD_ASSIGN_OR_RETURN(v1::Open settings, OpenSettings(global, command.draft));
   if (v1::Publish publish{};
       !command.draft.corpus.empty() &&
       v1::Publish_Parse("PUBLISH_" + absl::AsciiStrToUpper(command.publish), &publish)) {

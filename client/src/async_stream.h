@@ -30,12 +30,13 @@ class AsyncStream {
 
   // `prepare` is a generated stub's PrepareAsync method.
   template <typename Stub>
-  AsyncStream(const std::shared_ptr<grpc::Channel>& channel,
+  AsyncStream(const Connection& connection,
               std::unique_ptr<Call> (Stub::*prepare)(grpc::ClientContext*,
                                                      grpc::CompletionQueue*)) {
     // The call then starts with its first write, and has no completion of its own.
     state_->context.set_initial_metadata_corked(true);
-    state_->call = (Stub(channel).*prepare)(&state_->context, &state_->queue);
+    state_->call =
+        (Stub(connection.Prepare(state_->context)).*prepare)(&state_->context, &state_->queue);
     state_->call->StartCall(nullptr);
   }
 

@@ -2,6 +2,10 @@
 
 #include <grpcpp/create_channel.h>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
 #include "base/grpc_lifetime.h"
 #include "base/mutex.h"
 #include "client/src/unary_call.h"
@@ -10,7 +14,8 @@
 namespace draftd::client {
 namespace {
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
+                                           const Credentials& credentials) {
   KeepGrpcRunning();
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -20,25 +25,58 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   // Retries keep a copy of each message, and a late draft is of no use.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  const bool plain =
+      credentials.authority.empty() && credentials.certificate.empty() && credentials.key.empty();
+  return grpc::CreateCustomChannel(
+      address,
+      plain
+          ? grpc::InsecureChannelCredentials()
+          : grpc::SslCredentials({credentials.authority, credentials.key, credentials.certificate}),
+      arguments);
 }
 
 }  // namespace
+
+absl::StatusOr<Credentials> Credentials::FromEnvironment() {
+  const auto variable = [](const char* name) {
+    return absl::NullSafeStringView(std::getenv(name));
+  };
+  Credentials credentials = {.token =
+                                 std::string(absl::StripAsciiWhitespace(variable("DRAFTD_TOKEN")))};
+  for (const auto& [name, pem] : {std::pair{"DRAFTD_TLS_CA", &credentials.authority},
+                                  {"DRAFTD_TLS_CERT", &credentials.certificate},
+                                  {"DRAFTD_TLS_KEY", &credentials.key}}) {
+    if (variable(name).empty()) continue;
+    DRAFTD_ASSIGN_OR_RETURN(*pem, ReadFile(std::string(variable(name))));
+    if (pem->empty()) return absl::InvalidArgumentError(absl::StrCat(name, " names an empty file"));
+  }
+  if (credentials.certificate.empty() != credentials.key.empty()) {
+    return absl::InvalidArgumentError("DRAFTD_TLS_CERT and DRAFTD_TLS_KEY go together");
+  }
+  return credentials;
+}
 
 struct Connection::Shared {
   Mutex mutex;
   std::shared_ptr<grpc::Channel> channel ABSL_GUARDED_BY(mutex);
 };
 
-Connection::Connection(const std::string& address, std::chrono::milliseconds timeout)
-    : address_(address), shared_(std::make_shared<Shared>()), timeout_(timeout) {}
+Connection::Connection(const std::string& address, std::chrono::milliseconds timeout,
+                       Credentials credentials)
+    : address_(address),
+      credentials_(std::move(credentials)),
+      shared_(std::make_shared<Shared>()),
+      timeout_(timeout) {}
 
-std::shared_ptr<grpc::Channel> Connection::channel() const {
+std::shared_ptr<grpc::Channel> Connection::Prepare(grpc::ClientContext& context) const {
+  // Escaped, since gRPC aborts the process over a header that is not printable.
+  if (!credentials_.token.empty())
+    context.AddMetadata("authorization", "Bearer " + absl::CEscape(credentials_.token));
   const MutexLock lock(shared_->mutex);
   // A channel that has failed reconnects only while some thread polls it, which none does if its
   // calls fail at once. So it would stay down long after the daemon was back.
   if (!shared_->channel || shared_->channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-    shared_->channel = MakeChannel(address_);
+    shared_->channel = MakeChannel(address_, credentials_);
   }
   return shared_->channel;
 }
@@ -61,14 +99,27 @@ absl::StatusOr<std::vector<int32_t>> Connection::ReadHistory(const std::string& 
   return std::vector<int32_t>(reply.tokens().begin(), reply.tokens().end());
 }
 
-absl::StatusOr<v1::ListReply> Connection::ListCorpora() const {
-  return UnaryCall(*this, &v1::Corpora::Stub::List, v1::ListRequest());
+absl::StatusOr<v1::ListReply> Connection::ListCorpora(const std::string& tenant) const {
+  v1::ListRequest request;
+  request.set_tenant(tenant);
+  return UnaryCall(*this, &v1::Corpora::Stub::List, request);
 }
 
-absl::Status Connection::DropCorpus(const std::string& name) const {
+absl::Status Connection::DropCorpus(const std::string& name, const std::string& tenant) const {
   v1::DropRequest request;
+  request.set_tenant(tenant);
   request.set_name(name);
   return UnaryCall(*this, &v1::Corpora::Stub::Drop, request).status();
+}
+
+absl::Status Connection::ExportCorpus(
+    const v1::ExportRequest& request, std::chrono::seconds timeout,
+    const std::function<absl::Status(const v1::LoadRequest&)>& sink) const {
+  grpc::ClientContext context;
+  context.set_deadline(std::chrono::system_clock::now() + timeout);
+  const auto reader = v1::Corpora::Stub(Prepare(context)).Export(&context, request);
+  for (v1::LoadRequest message; reader->Read(&message);) DRAFTD_RETURN_IF_ERROR(sink(message));
+  return FromGrpc(reader->Finish());
 }
 
 }  // namespace draftd::client

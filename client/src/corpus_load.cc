@@ -29,7 +29,8 @@ CorpusLoad::CorpusLoad(const Connection& connection, const v1::LoadRequest& head
                        std::chrono::seconds timeout)
     : call_(std::make_unique<Call>()) {
   call_->context.set_deadline(std::chrono::system_clock::now() + timeout);
-  call_->writer = v1::Corpora::Stub(connection.channel()).Load(&call_->context, &call_->info);
+  call_->writer =
+      v1::Corpora::Stub(connection.Prepare(call_->context)).Load(&call_->context, &call_->info);
   call_->message = header;
 }
 

@@ -25,7 +25,7 @@ absl::Status InPlaceLink::Prepare(Deadline deadline) {
     DRAFTD_ASSIGN_OR_RETURN(daemon_, DaemonProcess::Find(connection_.address()));
     // A new connection, so that the daemon found is the one that answers, or else has ended.
     stream_ = std::make_unique<AsyncStream<v1::InPlaceRequest, v1::MaskReply>>(
-        connection_.Separate().channel(), &v1::Masker::Stub::PrepareAsyncMaskInPlace);
+        connection_.Separate(), &v1::Masker::Stub::PrepareAsyncMaskInPlace);
     stream_->Write(registration_);
     reply_owed_ = true;
   }

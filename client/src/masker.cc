@@ -13,7 +13,7 @@ namespace draftd::client {
 class Masker::Transfer {
  public:
   explicit Transfer(const Connection& connection)
-      : stream_(connection.channel(), &v1::Masker::Stub::PrepareAsyncMask) {}
+      : stream_(connection, &v1::Masker::Stub::PrepareAsyncMask) {}
 
   absl::StatusOr<Masked> Run(const mask::Job& job, Deadline deadline) {
     const int64_t rows = std::max<int64_t>(1, kMaskChunkBytes / job.logits.row_bytes());

@@ -37,7 +37,7 @@ void Session::Start(Step& step) {
   draft_rows_ = request.drafts().ids_size();
   if (!stream_) {
     stream_ = std::make_unique<AsyncStream<v1::StepRequest, v1::StepReply>>(
-        connection_.channel(), &v1::Drafter::Stub::PrepareAsyncStepStream);
+        connection_, &v1::Drafter::Stub::PrepareAsyncStepStream);
   }
   stream_->Write(request);
   awaited_ = true;

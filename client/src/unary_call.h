@@ -17,7 +17,7 @@ absl::StatusOr<Reply> UnaryCall(const Connection& connection,
                                 const Request& request) {
   grpc::ClientContext context;
   context.set_deadline(std::chrono::system_clock::now() + connection.timeout());
-  Stub stub(connection.channel());
+  Stub stub(connection.Prepare(context));
   Reply reply;
   DRAFTD_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &reply)));
   return reply;

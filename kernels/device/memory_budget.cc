@@ -1,6 +1,7 @@
 #include "kernels/device/memory_budget.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace draftd {
 
@@ -18,12 +19,21 @@ void MemoryBudget::Charge::Add(Charge other) {
 }
 
 void MemoryBudget::Charge::Release() {
-  if (bytes_ > 0) {
-    budget_->used_bytes_.fetch_sub(std::exchange(bytes_, 0), std::memory_order_relaxed);
+  for (MemoryBudget* budget = budget_; bytes_ > 0 && budget != nullptr; budget = budget->whole_) {
+    budget->used_bytes_.fetch_sub(bytes_, std::memory_order_relaxed);
   }
+  bytes_ = 0;
 }
 
 absl::StatusOr<MemoryBudget::Charge> MemoryBudget::Take(size_t bytes, Purpose purpose) {
+  DRAFTD_RETURN_IF_ERROR(Reserve(bytes, purpose));
+  absl::Status status = whole_ == nullptr ? absl::OkStatus() : whole_->Reserve(bytes, purpose);
+  if (status.ok()) return Charge(this, bytes);
+  used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
+  return status;
+}
+
+absl::Status MemoryBudget::Reserve(size_t bytes, Purpose purpose) {
   // By purpose: the eighths of the budget that it must leave free, and its name.
   constexpr std::pair<size_t, const char*> kPurposes[] = {
       {0, ""}, {1, " open to new requests"}, {2, " open to corpora"}};
@@ -32,12 +42,12 @@ absl::StatusOr<MemoryBudget::Charge> MemoryBudget::Take(size_t bytes, Purpose pu
   size_t used = used_bytes();
   do {
     if (bytes > limit || used > limit - bytes) {
-      return absl::ResourceExhaustedError(absl::StrCat("the memory budget has no room for ", bytes,
-                                                       " more bytes: ", used, " are in use, of ",
-                                                       limit, name));
+      return absl::ResourceExhaustedError(absl::StrCat(
+          whole_ == nullptr ? "the" : "the tenant's", " memory budget has no room for ", bytes,
+          " more bytes: ", used, " are in use, of ", limit, name));
     }
   } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
-  return Charge(this, bytes);
+  return absl::OkStatus();
 }
 
 }  // namespace draftd

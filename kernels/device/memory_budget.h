@@ -38,7 +38,9 @@ class MemoryBudget {
   // Corpora stop growing while a quarter is free, so that they never shut requests out.
   enum class Purpose { kLiveWork, kNewWork, kCorpus };
 
-  explicit MemoryBudget(size_t limit_bytes) : limit_bytes_(limit_bytes) {}
+  // What is taken from a tenant's budget is taken from `whole` too, which must outlive it.
+  explicit MemoryBudget(size_t limit_bytes, MemoryBudget* whole = nullptr)
+      : limit_bytes_(limit_bytes), whole_(whole) {}
 
   // RESOURCE_EXHAUSTED if the bytes do not fit.
   absl::StatusOr<Charge> Take(size_t bytes, Purpose purpose = Purpose::kLiveWork);
@@ -47,7 +49,10 @@ class MemoryBudget {
   size_t limit_bytes() const { return limit_bytes_; }
 
  private:
+  absl::Status Reserve(size_t bytes, Purpose purpose);
+
   const size_t limit_bytes_;
+  MemoryBudget* const whole_;
   std::atomic<size_t> used_bytes_ = 0;
 };
 

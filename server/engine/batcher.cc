@@ -70,11 +70,22 @@ size_t Batcher::queue_length() const {
   return queue_.size();
 }
 
+absl::Status Batcher::fatal_error() const {
+  const MutexLock lock(mutex_);
+  return fatal_error_;
+}
+
+std::chrono::steady_clock::duration Batcher::batch_age() const {
+  const MutexLock lock(mutex_);
+  return batch_start_ ? std::chrono::steady_clock::now() - *batch_start_ : std::chrono::seconds(0);
+}
+
 bool Batcher::AwaitTurn(Waiter& waiter) {
   const MutexLock lock(mutex_);
   queue_.push_back(&waiter);
   while (!waiter.done && queue_.front() != &waiter) waiter.wake.Wait(mutex_);
   if (waiter.done) return false;
+  batch_start_ = std::chrono::steady_clock::now();
   members_.clear();
   int64_t cost = 0;
   for (const Waiter* next : queue_) {
@@ -87,6 +98,8 @@ bool Batcher::AwaitTurn(Waiter& waiter) {
 
 void Batcher::Finish(const absl::Status& status) {
   const MutexLock lock(mutex_);
+  batch_start_.reset();
+  if (!absl::IsResourceExhausted(status)) fatal_error_.Update(status);
   const auto end = queue_.begin() + std::ssize(members_);
   // The next batch starts first: it is the longer wait.
   if (end != queue_.end()) (*end)->wake.NotifyOne();

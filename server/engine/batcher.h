@@ -2,8 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -37,6 +39,10 @@ class Batcher {
   uint64_t batches() const { return batches_.load(std::memory_order_relaxed); }
   // The callers inside Run.
   size_t queue_length() const;
+  // The first error of a batch, other than a lack of memory.
+  absl::Status fatal_error() const;
+  // Zero if no batch is running.
+  std::chrono::steady_clock::duration batch_age() const;
 
  private:
   struct Waiter {
@@ -57,6 +63,8 @@ class Batcher {
   std::atomic<uint64_t> batches_ = 0;
   mutable Mutex mutex_;
   std::vector<Waiter*> queue_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::chrono::steady_clock::time_point> batch_start_ ABSL_GUARDED_BY(mutex_);
+  absl::Status fatal_error_ ABSL_GUARDED_BY(mutex_);
   // These belong to the caller at the head of the queue.
   std::vector<const Waiter*> members_;
   std::vector<Work*> steps_;

@@ -3,8 +3,10 @@
 namespace draftd {
 
 absl::StatusOr<std::unique_ptr<BlendState>> BlendState::Create(Resources& resources,
+                                                               MemoryBudget* budget,
                                                                const Open& open) {
-  std::unique_ptr<BlendState> state(new BlendState(blend::Trail(resources.backend_heap())));
+  std::unique_ptr<BlendState> state(
+      new BlendState(blend::Trail({&resources.backend->memory(), budget})));
   if (!open.corpus.name.empty()) {
     DRAFTD_ASSIGN_OR_RETURN(state->link_,
                             CorpusLink::Create(resources.corpora, open.corpus, open.publish,

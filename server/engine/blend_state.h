@@ -17,7 +17,8 @@ namespace draftd {
 // Not thread-safe.
 class BlendState {
  public:
-  static absl::StatusOr<std::unique_ptr<BlendState>> Create(Resources& resources, const Open& open);
+  static absl::StatusOr<std::unique_ptr<BlendState>> Create(Resources& resources,
+                                                            MemoryBudget* budget, const Open& open);
   absl::StatusOr<std::unique_ptr<BlendState>> Fork(int32_t length) const;
 
   // Fills blend's part of a row that drafts, but for the corpus, which the batcher fills.

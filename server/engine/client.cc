@@ -41,7 +41,8 @@ absl::Status Client::Step(const StepInput& step, StepOutput& output) {
 
 void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
   for (size_t row = 0; row < step.opens.size(); ++row) {
-    Report(Section::kOpens, row, step.opens[row].id, OpenRequest(step.opens[row]), output);
+    Report(Section::kOpens, row, step.opens[row].id, OpenRequest(step.opens[row], *step.caller),
+           output);
   }
   for (size_t row = 0; row < step.forks.ids.size(); ++row) {
     const RequestId id = step.forks.ids[row];
@@ -96,7 +97,8 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
   }
 }
 
-absl::Status Client::OpenRequest(const Open& open) {
+absl::Status Client::OpenRequest(Open open, const Caller& caller) {
+  DRAFTD_ASSIGN_OR_RETURN(open.corpus.tenant, caller.TenantFor(open.corpus.tenant));
   const auto old = requests_.find(open.id);
   const bool replacing = open.replace && old != requests_.end();
   if (!replacing) DRAFTD_RETURN_IF_ERROR(CheckNewId(open.id));

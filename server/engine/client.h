@@ -42,7 +42,7 @@ class Client {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Draft(const StepInput& step, StepOutput& output) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  absl::Status OpenRequest(const Open& open) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status OpenRequest(Open open, const Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ForkRequest(RequestId id, RequestId parent_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status PlanDraft(const DraftRow& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckNewId(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

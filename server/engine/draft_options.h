@@ -20,6 +20,9 @@ inline constexpr int32_t kMaxForbiddenTokens = 1024;
 // The size of the vocabulary that takes every token id.
 inline constexpr int64_t kMaxVocabSize = int64_t{1} << 31;
 
+// Callers write 0 for that.
+constexpr int64_t VocabSizeOrAny(uint32_t size) { return size == 0 ? kMaxVocabSize : size; }
+
 // proto/draftd/v1/draftd.proto gives the meaning of each field.
 struct DraftOptions {
   Policy policy = Policy::kBlend;

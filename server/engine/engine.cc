@@ -3,6 +3,8 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace draftd {
 namespace {
 
@@ -26,6 +28,11 @@ absl::Status CheckOptions(const EngineOptions& options) {
   return CheckRange("index_threads", options.index_threads, 1, 256);
 }
 
+// What a caller's client is called in the table.
+std::string KeyOf(const Caller& caller, absl::string_view client_id) {
+  return absl::StrCat(caller.name, absl::string_view("\0", caller.name.empty() ? 0 : 1), client_id);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> backend,
@@ -42,32 +49,38 @@ Engine::Engine(std::unique_ptr<Backend> backend, const EngineOptions& options)
 absl::Status Engine::Step(const StepInput& step, StepOutput& output) {
   output.Clear();
   DRAFTD_RETURN_IF_ERROR(CheckStep(step, limits()));
-  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(step.client_id));
+  const std::string key = KeyOf(*step.caller, step.client_id);
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(key));
   DRAFTD_RETURN_IF_ERROR(client->Step(step, output));
-  if (step.last) clients_.Remove(step.client_id);
+  if (step.last) clients_.Remove(key);
   steps_.fetch_add(1, std::memory_order_relaxed);
   drafted_tokens_.fetch_add(output.tokens.size(), std::memory_order_relaxed);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Token>> Engine::ReadHistory(absl::string_view client_id, RequestId id) {
-  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(client_id));
+absl::StatusOr<std::vector<Token>> Engine::ReadHistory(absl::string_view client_id, RequestId id,
+                                                       const Caller& caller) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(KeyOf(caller, client_id)));
   return client->ReadHistory(id);
 }
 
 absl::StatusOr<std::vector<RequestInfo>> Engine::Inspect(absl::string_view client_id,
-                                                         std::optional<RequestId> id) {
-  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(client_id));
+                                                         std::optional<RequestId> id,
+                                                         const Caller& caller) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(KeyOf(caller, client_id)));
   return client->Inspect(id);
 }
 
-EngineTotals Engine::Totals() const {
-  EngineTotals totals = {.used_bytes = resources_.budget.used_bytes(),
+EngineTotals Engine::Totals(const Caller& caller) const {
+  EngineTotals totals = {.used_bytes = resources_.budgets.whole().used_bytes(),
                          .steps = steps_.load(std::memory_order_relaxed),
                          .batches = resources_.batcher.batches(),
                          .drafted_tokens = drafted_tokens_.load(std::memory_order_relaxed)};
-  for (const auto& [id, client] : clients_.List()) {
-    ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = id});
+  if (!caller.acts_for_all()) totals = {};
+  const std::string prefix = KeyOf(caller, "");
+  for (const auto& [key, client] : clients_.List()) {
+    if (!key.starts_with(prefix)) continue;
+    ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = key.substr(prefix.size())});
     const auto requests = client->Inspect(std::nullopt);
     for (const RequestInfo& request : *requests) {
       ++info.requests;

@@ -50,11 +50,19 @@ class Engine {
   // step was applied. Items that fail do so alone, and are listed in output.errors.
   absl::Status Step(const StepInput& step, StepOutput& output);
 
-  absl::StatusOr<std::vector<Token>> ReadHistory(absl::string_view client_id, RequestId id);
+  absl::StatusOr<std::vector<Token>> ReadHistory(absl::string_view client_id, RequestId id,
+                                                 const Caller& caller = kAnyone);
   // One request of the client, or all of them.
   absl::StatusOr<std::vector<RequestInfo>> Inspect(absl::string_view client_id,
-                                                   std::optional<RequestId> id);
-  EngineTotals Totals() const;
+                                                   std::optional<RequestId> id,
+                                                   const Caller& caller = kAnyone);
+  // The caller's own clients, and the rest only if it acts for all tenants.
+  EngineTotals Totals(const Caller& caller = kAnyone) const;
+
+  // The first error of the back end's that does not pass, such as a CUDA context's end.
+  absl::Status fatal_error() const { return resources_.batcher.fatal_error(); }
+  // How long the batch that is running has taken so far.
+  std::chrono::steady_clock::duration batch_age() const { return resources_.batcher.batch_age(); }
 
   // Closes the requests of clients whose lease has run out, and returns how many clients that was.
   // The owner calls it now and then.

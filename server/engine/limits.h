@@ -8,12 +8,15 @@
 namespace draftd {
 
 inline constexpr size_t kMaxNameBytes = 256;
+// With a budget of their own, in one run of the daemon.
+inline constexpr size_t kMaxTenants = 65536;
 
 // The highest setting of Limits::request_tokens: a history and a hint of this length fit one text.
 inline constexpr int32_t kMaxRequestTokens = 4'000'000;
 
 struct Limits {
   size_t memory_bytes = size_t{8} << 30;
+  size_t tenant_memory_bytes = 0;    // 0: no limit of its own.
   int32_t request_tokens = 1 << 21;  // In a history, and again in a hint.
   int32_t step_rows = 16384;         // In each section of a step.
   int32_t client_requests = 65536;

@@ -9,8 +9,20 @@
 namespace draftd {
 namespace {
 
-ReplicaSpec SpecFor(Resources& resources, Policy policy) {
-  return {policy, resources.backend.get(), resources.backend_heap(), resources.hash_seed};
+ReplicaSpec SpecFor(Resources& resources, MemoryBudget* budget, Policy policy) {
+  return {
+      policy, resources.backend.get(), {&resources.backend->memory(), budget}, resources.hash_seed};
+}
+
+// Fails unless there is room, as new work, for a request and the replica that it will need. Holds
+// the replica's place.
+absl::StatusOr<MemoryBudget::Charge> Admit(const ReplicaSpec& spec, MemoryBudget& budget,
+                                           size_t text_length) {
+  const size_t replica_bytes = spec.EstimateBytes(text_length);
+  const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
+  DRAFTD_RETURN_IF_ERROR(
+      budget.Take(history_bytes + replica_bytes, MemoryBudget::Purpose::kNewWork).status());
+  return budget.Take(replica_bytes);
 }
 
 absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
@@ -51,41 +63,34 @@ absl::Status CheckOpen(const Open& open, const Limits& limits) {
 
 }  // namespace
 
-Request::Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
-                 std::vector<Token> forbidden, History history, Replicator replicator)
+Request::Request(Resources& resources, MemoryBudget* budget, const DraftOptions& options,
+                 int64_t vocab_size, std::vector<Token> forbidden, History history,
+                 Replicator replicator)
     : resources_(&resources),
+      budget_(budget),
       options_(options),
       vocab_size_(vocab_size),
       forbidden_(std::move(forbidden)),
       history_(std::move(history)),
       replicator_(std::move(replicator)) {}
 
-absl::StatusOr<MemoryBudget::Charge> Request::Admit(Resources& resources, Policy policy,
-                                                    size_t text_length) {
-  const size_t replica_bytes = SpecFor(resources, policy).EstimateBytes(text_length);
-  const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
-  DRAFTD_RETURN_IF_ERROR(
-      resources.budget.Take(history_bytes + replica_bytes, MemoryBudget::Purpose::kNewWork)
-          .status());
-  return resources.budget.Take(replica_bytes);
-}
-
 absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) {
   DRAFTD_RETURN_IF_ERROR(CheckOpen(open, resources.limits));
-  DRAFTD_ASSIGN_OR_RETURN(
-      auto admission, Admit(resources, open.options.policy, open.hint.size() + open.tokens.size()));
-  DRAFTD_ASSIGN_OR_RETURN(History history, History::Create(resources.host_heap(), open.hint,
+  DRAFTD_ASSIGN_OR_RETURN(MemoryBudget* const budget, resources.budgets.Of(open.corpus.tenant));
+  const ReplicaSpec spec = SpecFor(resources, budget, open.options.policy);
+  DRAFTD_ASSIGN_OR_RETURN(auto admission,
+                          Admit(spec, *budget, open.hint.size() + open.tokens.size()));
+  DRAFTD_ASSIGN_OR_RETURN(History history, History::Create({&HostMemory(), budget}, open.hint,
                                                            open.tokens, open.output_length));
   // A stop token is the verifier's own token at no cost, so it is never worth a place in a draft.
   std::vector<Token> forbidden(open.stop_tokens.begin(), open.stop_tokens.end());
   forbidden.insert(forbidden.end(), open.banned_tokens.begin(), open.banned_tokens.end());
   std::ranges::sort(forbidden);
-  Request request(resources, open.options, open.vocab_size, std::move(forbidden),
-                  std::move(history),
-                  Replicator(SpecFor(resources, open.options.policy), resources.indexer));
+  Request request(resources, budget, open.options, open.vocab_size, std::move(forbidden),
+                  std::move(history), Replicator(spec, resources.indexer));
   request.admission_ = std::move(admission);
   if (open.options.policy == Policy::kBlend) {
-    DRAFTD_ASSIGN_OR_RETURN(request.blend_, BlendState::Create(resources, open));
+    DRAFTD_ASSIGN_OR_RETURN(request.blend_, BlendState::Create(resources, budget, open));
   }
   return request;
 }
@@ -94,13 +99,13 @@ absl::StatusOr<Request> Request::Fork() {
   admission_.Release();
   int32_t allowance = std::numeric_limits<int32_t>::max();
   DRAFTD_RETURN_IF_ERROR(replicator_.Prepare(history_, allowance).status());
-  DRAFTD_ASSIGN_OR_RETURN(auto admission,
-                          Admit(*resources_, options_.policy, history_.text().size()));
+  DRAFTD_ASSIGN_OR_RETURN(auto admission, Admit(SpecFor(*resources_, budget_, options_.policy),
+                                                *budget_, history_.text().size()));
   // A replica that is copied now pays for itself.
   if (replicator_.replica().bytes() > 0) admission.Release();
   DRAFTD_ASSIGN_OR_RETURN(History history, history_.Clone());
   DRAFTD_ASSIGN_OR_RETURN(Replicator replicator, replicator_.Clone());
-  Request fork(*resources_, options_, vocab_size_, forbidden_, std::move(history),
+  Request fork(*resources_, budget_, options_, vocab_size_, forbidden_, std::move(history),
                std::move(replicator));
   fork.admission_ = std::move(admission);
   if (blend_) {

@@ -80,15 +80,13 @@ class Request {
   RequestInfo info() const;
 
  private:
-  Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
-          std::vector<Token> forbidden, History history, Replicator replicator);
+  Request(Resources& resources, MemoryBudget* budget, const DraftOptions& options,
+          int64_t vocab_size, std::vector<Token> forbidden, History history, Replicator replicator);
 
-  // Fails unless there is room, as new work, for a request like this and the replica it will need.
-  static absl::StatusOr<MemoryBudget::Charge> Admit(Resources& resources, Policy policy,
-                                                    size_t text_length);
   Drafter DrafterFor(const DraftCall& call) const;
 
   Resources* resources_;
+  MemoryBudget* budget_;  // Its tenant's.
   DraftOptions options_;
   int64_t vocab_size_;
   std::vector<Token> forbidden_;  // Sorted.

@@ -11,6 +11,7 @@
 #include "server/engine/corpus/store.h"
 #include "server/engine/indexer.h"
 #include "server/engine/limits.h"
+#include "server/engine/tenants.h"
 
 namespace draftd {
 
@@ -21,23 +22,15 @@ struct Resources {
       : limits(limits),
         hash_seed(hash_seed),
         backend(std::move(backend)),
-        budget(limits.memory_bytes),
+        budgets(limits),
         batcher(*this->backend),
         indexer(index_threads),
-        corpora({.backend = this->backend.get(),
-                 .indexer = &indexer,
-                 .host = {&HostMemory(), &budget, MemoryBudget::Purpose::kCorpus},
-                 .device = {&this->backend->memory(), &budget, MemoryBudget::Purpose::kCorpus},
-                 .max_lines = limits.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens},
-                limits, batcher) {}
-
-  Heap host_heap() { return {&HostMemory(), &budget}; }
-  Heap backend_heap() { return {&backend->memory(), &budget}; }
+        corpora(*this->backend, indexer, budgets, limits, batcher) {}
 
   const Limits limits;
   const uint32_t hash_seed;
   const std::unique_ptr<Backend> backend;
-  MemoryBudget budget;
+  TenantBudgets budgets;
   Batcher batcher;
   Indexer indexer;
   CorpusStore corpora;

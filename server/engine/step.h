@@ -28,7 +28,7 @@ struct Open {
   std::span<const Token> stop_tokens;
   std::span<const Token> banned_tokens;
   bool replace = false;
-  CorpusKey corpus;  // With no name, the request shares nothing.
+  CorpusKey corpus;  // With no name, the request shares nothing. Its tenant is the request's.
   Publish publish = Publish::kNever;
 };
 
@@ -74,6 +74,7 @@ struct StepInput {
   std::span<const RequestId> closes;
   bool wait = false;
   bool last = false;
+  const Caller* caller = &kAnyone;
 };
 
 enum class Section { kOpens = 1, kForks, kTruncates, kAppends, kDrafts, kCloses };

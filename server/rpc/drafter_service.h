@@ -6,6 +6,7 @@
 
 #include "draftd/v1/draftd.grpc.pb.h"
 #include "server/engine/engine.h"
+#include "server/rpc/credentials.h"
 #include "server/rpc/server_options.h"
 
 namespace draftd::rpc {
@@ -15,7 +16,7 @@ namespace draftd::rpc {
 // blocks only that thread.
 class DrafterService final : public v1::Drafter::Service {
  public:
-  DrafterService(Engine& engine, ServerOptions options);
+  DrafterService(Engine& engine, const Credentials& credentials, ServerOptions options);
 
   grpc::Status StepStream(
       grpc::ServerContext* context,
@@ -39,9 +40,11 @@ class DrafterService final : public v1::Drafter::Service {
     StepOutput output;
   };
 
-  void RunStep(const v1::StepRequest& request, Scratch& scratch, v1::StepReply& reply);
+  void RunStep(const Caller& caller, const v1::StepRequest& request, Scratch& scratch,
+               v1::StepReply& reply);
 
   Engine& engine_;
+  const Credentials& credentials_;
   const ServerOptions options_;
   const uint64_t instance_id_;
 };

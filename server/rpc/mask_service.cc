@@ -5,7 +5,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "base/grpc_status.h"
+#include "base/column.h"
+#include "server/rpc/authenticate.h"
 #include "server/rpc/wire.h"
 
 namespace draftd::rpc {
@@ -65,8 +66,9 @@ void ToWire(const EmptyRows& rows, v1::MaskReply& reply) {
 
 }  // namespace
 
-grpc::Status MaskService::Mask(grpc::ServerContext* /*context*/,
+grpc::Status MaskService::Mask(grpc::ServerContext* context,
                                grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) {
+  DRAFTD_AUTHENTICATE(caller, credentials_, context);
   // Two threads take turns, so one reads a chunk while the other masks and writes the last. Each
   // takes the second lock before it lets go of the first, which keeps the replies in order.
   std::mutex reading;
@@ -94,6 +96,7 @@ grpc::Status MaskService::Mask(grpc::ServerContext* /*context*/,
 grpc::Status MaskService::MaskInPlace(
     grpc::ServerContext* context,
     grpc::ServerReaderWriter<v1::MaskReply, v1::InPlaceRequest>* stream) {
+  DRAFTD_AUTHENTICATE(caller, credentials_, context);
   // A handle is a key to another process's memory, and means nothing on another machine.
   if (!absl::StartsWith(context->peer(), "unix:")) {
     return ToGrpc(absl::FailedPreconditionError("masking in place needs a Unix socket"));

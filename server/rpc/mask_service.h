@@ -3,13 +3,15 @@
 
 #include "draftd/v1/mask.grpc.pb.h"
 #include "server/engine/masking.h"
+#include "server/rpc/credentials.h"
 
 namespace draftd::rpc {
 
 // Each stream has threads of its own, and holds nothing that a step needs.
 class MaskService final : public v1::Masker::Service {
  public:
-  explicit MaskService(Masking& masking) : masking_(masking) {}
+  MaskService(Masking& masking, const Credentials& credentials)
+      : masking_(masking), credentials_(credentials) {}
 
   grpc::Status Mask(grpc::ServerContext* context,
                     grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) override;
@@ -19,6 +21,7 @@ class MaskService final : public v1::Masker::Service {
 
  private:
   Masking& masking_;
+  const Credentials& credentials_;
 };
 
 }  // namespace draftd::rpc

@@ -4,14 +4,15 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <sys/stat.h>
 
 #include <chrono>
 
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/files.h"
 #include "base/grpc_lifetime.h"
+#include "server/rpc/address.h"
 #include "server/rpc/corpora_service.h"
 #include "server/rpc/drafter_service.h"
 #include "server/rpc/mask_service.h"
@@ -21,25 +22,36 @@ namespace {
 
 constexpr std::chrono::milliseconds kShutdownGrace(250);
 
-bool IsUnix(const std::string& address) { return absl::StartsWith(address, "unix:"); }
-
-// gRPC would take a missing port for 443, and a port past 65535 modulo 65536.
-absl::Status CheckAddress(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  uint32_t port = 0;
-  if (IsUnix(address) ? colon + 1 < address.size()
-                      : colon != std::string::npos &&
-                            absl::SimpleAtoi(address.substr(colon + 1), &port) && port <= 65535) {
-    return absl::OkStatus();
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> Transport(const ServerOptions& options) {
+  if (options.tls_certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls;
+  auto& pair = tls.pem_key_cert_pairs.emplace_back();
+  DRAFTD_ASSIGN_OR_RETURN(pair.cert_chain, ReadFile(options.tls_certificate));
+  DRAFTD_ASSIGN_OR_RETURN(pair.private_key, ReadFile(options.tls_key));
+  if (!options.tls_client_ca.empty()) {
+    DRAFTD_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadFile(options.tls_client_ca));
+    tls.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("address \"", absl::CHexEscape(address), "\" is not unix:PATH or HOST:PORT"));
+  return grpc::SslServerCredentials(tls);
+}
+
+absl::Status CheckExposure(const Address& address, const ServerOptions& options) {
+  const bool guarded = !options.tls_certificate.empty() &&
+                       (!options.credentials.empty() || !options.tls_client_ca.empty());
+  if (address.is_local() || guarded || options.allow_insecure) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "other machines could read and change corpora at ", absl::CHexEscape(options.listen),
+      ": give --tls-cert with --credentials or --tls-client-ca, or else --allow-insecure"));
 }
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Engine& engine, const ServerOptions& options)
-      : drafter_(engine, options), corpora_(engine.corpora()), masker_(engine.masking()) {}
+  GrpcServer(Engine& engine, const ServerOptions& options, Credentials credentials,
+             ops::Snapshots* snapshots)
+      : credentials_(std::move(credentials)),
+        drafter_(engine, credentials_, options),
+        corpora_(engine.corpora(), credentials_, snapshots),
+        masker_(engine.masking(), credentials_) {}
 
   ~GrpcServer() override {
     if (!server_) return;
@@ -47,37 +59,51 @@ class GrpcServer final : public Server {
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
   }
 
-  absl::Status Listen(const ServerOptions& options) {
+  absl::Status Listen(const Address& address, const ServerOptions& options) {
+    // gRPC replaces whatever socket is there, which is right only if its daemon is dead.
+    if (!address.path.empty()) {
+      DRAFTD_ASSIGN_OR_RETURN(socket_lock_, LockFile(address.path + ".lock", options.listen));
+    }
+    DRAFTD_ASSIGN_OR_RETURN(const auto transport, Transport(options));
     KeepGrpcRunning();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     int port = 0;
-    builder.AddListeningPort(options.listen, grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort(options.listen, transport, &port);
     // Otherwise a second daemon binds the same port, and takes half of the connections.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.SetMaxReceiveMessageSize(options.max_message_bytes);
     builder.RegisterService(&drafter_);
     builder.RegisterService(&corpora_);
     builder.RegisterService(&masker_);
+    // With chmod afterwards, the socket would be open to others for a moment.
+    const mode_t old_mask = umask(~options.socket_mode & 0777);
     server_ = builder.BuildAndStart();
+    umask(old_mask);
     if (!server_) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot listen on ", absl::CHexEscape(options.listen)));
+      return absl::UnavailableError(absl::StrCat(
+          "cannot listen on ", absl::CHexEscape(options.listen),
+          options.tls_certificate.empty() ? "" : ", or cannot use the TLS certificate and key"));
     }
-    for (const char* service : {v1::Drafter::service_full_name(), v1::Corpora::service_full_name(),
-                                v1::Masker::service_full_name()}) {
-      server_->GetHealthCheckService()->SetServingStatus(service, true);
-    }
-    address_ = IsUnix(options.listen)
-                   ? options.listen
-                   : absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), port);
+    SetServing(true);
+    address_ = address.path.empty() ? absl::StrCat(address.host, ":", port) : options.listen;
     return absl::OkStatus();
   }
 
   std::string address() const override { return address_; }
 
+  void SetServing(bool serving) override {
+    for (const char* service :
+         {"", v1::Drafter::service_full_name(), v1::Corpora::service_full_name(),
+          v1::Masker::service_full_name()}) {
+      server_->GetHealthCheckService()->SetServingStatus(service, serving);
+    }
+  }
+
  private:
+  FileDescriptor socket_lock_;
+  const Credentials credentials_;
   DrafterService drafter_;
   CorporaService corpora_;
   MaskService masker_;
@@ -87,11 +113,17 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine,
-                                                      const ServerOptions& options) {
-  DRAFTD_RETURN_IF_ERROR(CheckAddress(options.listen));
-  auto server = std::make_unique<GrpcServer>(engine, options);
-  DRAFTD_RETURN_IF_ERROR(server->Listen(options));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine, const ServerOptions& options,
+                                                      ops::Snapshots* snapshots) {
+  DRAFTD_ASSIGN_OR_RETURN(const Address address, Address::Parse(options.listen));
+  DRAFTD_RETURN_IF_ERROR(CheckExposure(address, options));
+  Credentials credentials;
+  if (!options.credentials.empty()) {
+    DRAFTD_ASSIGN_OR_RETURN(const std::string json, ReadFile(options.credentials));
+    DRAFTD_ASSIGN_OR_RETURN(credentials, Credentials::Parse(json));
+  }
+  auto server = std::make_unique<GrpcServer>(engine, options, std::move(credentials), snapshots);
+  DRAFTD_RETURN_IF_ERROR(server->Listen(address, options));
   return server;
 }
 

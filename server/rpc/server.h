@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/engine/engine.h"
+#include "server/ops/snapshots.h"
 #include "server/rpc/server_options.h"
 
 namespace draftd::rpc {
@@ -14,13 +15,15 @@ namespace draftd::rpc {
 // streams that remain are cancelled.
 class Server {
  public:
-  // The engine must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine,
-                                                       const ServerOptions& options);
+  // The engine, and the snapshots if there are any, must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine, const ServerOptions& options,
+                                                       ops::Snapshots* snapshots = nullptr);
   virtual ~Server() = default;
 
   // What a client connects to, with the real port.
   virtual std::string address() const = 0;
+  // What health checks are told. Calls are taken either way.
+  virtual void SetServing(bool serving) = 0;
 };
 
 }  // namespace draftd::rpc

@@ -15,6 +15,14 @@ struct ServerOptions {
   DraftOptions defaults;
   // Passed on to callers of GetInfo.
   std::string device_reason;
+
+  uint32_t socket_mode = 0660;
+  // Paths, each of which may be empty. docs/security.md gives their meaning.
+  std::string tls_certificate;
+  std::string tls_key;
+  std::string tls_client_ca;
+  std::string credentials;
+  bool allow_insecure = false;
 };
 
 }  // namespace draftd::rpc

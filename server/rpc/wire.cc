@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "base/column.h"
+
 namespace draftd::rpc {
 namespace {
 
@@ -55,12 +57,12 @@ Open FromWire(const v1::Open& wire, const DraftOptions& defaults) {
           .tokens = Column(wire.tokens()),
           .output_length = wire.output_length(),
           .options = FromWire(wire.options(), defaults),
-          .vocab_size = VocabSizeFromWire(wire.vocab_size()),
+          .vocab_size = VocabSizeOrAny(wire.vocab_size()),
           .hint = Column(wire.hint()),
           .stop_tokens = Column(wire.stop_tokens()),
           .banned_tokens = Column(wire.banned_tokens()),
           .replace = wire.replace(),
-          .corpus = {wire.corpus(), wire.tokenizer_id()},
+          .corpus = {wire.corpus(), wire.tokenizer_id(), wire.tenant()},
           .publish = v1::Publish_IsValid(wire.publish()) ? static_cast<Publish>(wire.publish())
                                                          : Publish::kUnknown};
 }
@@ -100,14 +102,6 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
           .closes = Column(request.closes()),
           .wait = request.wait(),
           .last = request.last()};
-}
-
-Passage FromWire(const v1::Document& document) {
-  return {Column(document.context()), Column(document.tokens())};
-}
-
-int64_t VocabSizeFromWire(uint32_t vocab_size) {
-  return vocab_size == 0 ? kMaxVocabSize : vocab_size;
 }
 
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire) {
@@ -154,6 +148,7 @@ void ToWire(const DraftOptions& options, v1::DraftOptions& wire) {
 
 void ToWire(const Limits& limits, v1::Limits& wire) {
   wire.set_memory_bytes(limits.memory_bytes);
+  wire.set_tenant_memory_bytes(limits.tenant_memory_bytes);
   wire.set_max_request_tokens(limits.request_tokens);
   wire.set_max_step_rows(limits.step_rows);
   wire.set_max_client_requests(limits.client_requests);

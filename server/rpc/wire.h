@@ -10,18 +10,9 @@
 
 namespace draftd::rpc {
 
-template <typename T>
-std::span<const T> Column(const google::protobuf::RepeatedField<T>& field) {
-  return {field.data(), static_cast<size_t>(field.size())};
-}
-
 // The result borrows from `request`, and from `opens`, which is overwritten.
 StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
                    std::vector<Open>& opens);
-
-// Borrows from `document`.
-Passage FromWire(const v1::Document& document);
-int64_t VocabSizeFromWire(uint32_t vocab_size);
 
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire);
 void ToWire(const absl::Status& status, v1::Error& wire);

@@ -20,7 +20,11 @@ def test_auto_says_which_device_it_chose_and_why(daemon):
         (["--memory", "lots"], ["--memory"]),
         (["--listen", "localhost"], ["HOST:PORT"]),
         (["--listen", "127.0.0.1:99999"], ["HOST:PORT"]),
-        (["--listen", "unix:/no/such/folder/socket"], ["cannot listen", "No such file"]),
+        (["--listen", "unix:/no/such/folder/socket"], ["/no/such/folder", "No such file"]),
+        (["--listen", "0.0.0.0:0"], ["other machines", "--allow-insecure"]),
+        (["--socket-mode", "rw"], ["--socket-mode"]),
+        (["--credentials", ""], ["--credentials"]),
+        (["--state-dir", "/no/such/folder"], ["cannot make /no/such/folder"]),
     ],
 )
 def test_bad_flags_stop_start_up_and_are_named(flags, causes):

@@ -221,11 +221,14 @@ TEST_P(CorpusTest, FullBudgetRefusesALoadAndTurnsAFedCorpusOver) {
 
 TEST_P(CorpusTest, PositionsStartAgainBeforeTheyOverflow) {
   Resources resources(NewBackend(), {}, 0, 1);
-  const auto corpus =
-      std::make_shared<Corpus>(CorpusSpec{resources.backend.get(), &resources.indexer,
-                                          resources.host_heap(), resources.backend_heap(),
-                                          /*max_lines=*/8, /*max_position=*/1024},
-                               "");
+  MemoryBudget* const budget = resources.budgets.Of("").value();
+  const auto corpus = std::make_shared<Corpus>(CorpusSpec{resources.backend.get(),
+                                                          &resources.indexer,
+                                                          {&HostMemory(), budget},
+                                                          {&resources.backend->memory(), budget},
+                                                          /*max_lines=*/8,
+                                                          /*max_position=*/1024},
+                                               "");
   for (uint64_t number = 1; number <= 100; ++number) {
     corpus->Publish({.tokens = Counting(0, 50)});
     ASSERT_OK(resources.batcher.Flush(corpus));

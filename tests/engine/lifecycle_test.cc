@@ -139,9 +139,11 @@ TEST_P(LifecycleTest, LongOpenIsAcknowledgedBeforeItIsIndexed) {
 
 TEST_P(LifecycleTest, TokensThatArriveDuringABuildDoNotRestartIt) {
   Resources resources(NewBackend(), {}, 0, 1);
-  History history = History::Create(resources.host_heap(), {}, Tokens(5000, 1), 0).value();
-  Replicator replicator({Policy::kAutomaton, resources.backend.get(), resources.backend_heap(), 0},
-                        resources.indexer);
+  MemoryBudget* const budget = resources.budgets.Of("").value();
+  History history = History::Create({&HostMemory(), budget}, {}, Tokens(5000, 1), 0).value();
+  Replicator replicator(
+      {Policy::kAutomaton, resources.backend.get(), {&resources.backend->memory(), budget}, 0},
+      resources.indexer);
   int32_t allowance = 0;
   EXPECT_FALSE(replicator.Prepare(history, allowance).value());
   ASSERT_OK(history.Append(Tokens(500, 2)));

@@ -44,6 +44,9 @@ def test_a_request_chooses_its_corpus_unless_the_operator_forbids_it():
         options = Settings.load(settings).options_for(Options(), request)
         return options.corpus, options.publish
 
+    for rule, tenant in ("allow", "b"), ("ignore", "a"):
+        settings = Settings.load({"tenant": "a", "request_corpus": rule})
+        assert settings.options_for(Options(), {"draftd_tenant": "b"}).tenant == tenant
     assert chosen({}) == ("", "never")
     assert chosen({}, corpus="all") == ("all", "running")
     assert chosen({"draftd_corpus": ""}, corpus="all") == ("", "never")

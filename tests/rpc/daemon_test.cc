@@ -122,8 +122,7 @@ TEST_F(DaemonTest, RestartShowsInTheInstanceIdAndRequestsAreGone) {
   step_.Draft(1);
   EXPECT_EQ(session.Send(step_, reply_, kPatience).code(), StatusCode::kUnavailable);
   Restart();
-  ASSERT_TRUE(
-      connection_.channel()->WaitForConnected(std::chrono::system_clock::now() + kPatience));
+
   ASSERT_OK(session.Send(step_, reply_, kPatience));
   EXPECT_NE(reply_.message().instance_id(), first_instance);
   EXPECT_THAT(reply_.FirstError(), StatusIs(StatusCode::kNotFound, "request 1"));
@@ -159,8 +158,8 @@ TEST_F(DaemonTest, EndOfASessionClosesItsRequests) {
 }
 
 TEST_F(DaemonTest, ReflectionListsTheServices) {
-  grpc::GenericStub stub(connection_.channel());
   grpc::ClientContext context;
+  grpc::GenericStub stub(connection_.Prepare(context));
   grpc::CompletionQueue queue;
   const auto await = [&] {
     void* tag = nullptr;

@@ -134,7 +134,7 @@ TEST_F(InPlaceLinkTest, AClientThatGoesInMidCallIsCleanedUp) {
 TEST_F(InPlaceLinkTest, ItIsNotOfferedOverTcp) {
   options_.listen = "127.0.0.1:0";
   Restart();
-  client::AsyncStream stream(client::Connection(server_->address()).channel(),
+  client::AsyncStream stream(client::Connection(server_->address()),
                              &v1::Masker::Stub::PrepareAsyncMaskInPlace);
   *request_.mutable_registration() = registration_;
   stream.Write(request_);

@@ -73,7 +73,7 @@ TEST_F(DaemonTest, AWrongIndexInTheLastChunkLeavesTheFirstAsItWas) {
 }
 
 TEST_F(DaemonTest, AWrongChunkIsRefusedAndTheStreamGoesOn) {
-  client::AsyncStream stream(connection_.channel(), &v1::Masker::Stub::PrepareAsyncMask);
+  client::AsyncStream stream(connection_, &v1::Masker::Stub::PrepareAsyncMask);
   const auto refusal = [&](auto spoil) {
     v1::MaskRequest request;
     v1::MaskJob& job = *request.mutable_job();
@@ -113,7 +113,7 @@ TEST_F(DaemonTest, StreamsOfLogitsThatNobodyReadsHoldUpNeitherStepsNorOtherMasks
   std::deque<Stream> stalled;
   for (int i = 0; i < 6; ++i) {
     Stream& stream =
-        stalled.emplace_back(connection_.Separate().channel(), &v1::Masker::Stub::PrepareAsyncMask);
+        stalled.emplace_back(connection_.Separate(), &v1::Masker::Stub::PrepareAsyncMask);
     for (int chunk = 0; chunk < 8; ++chunk) {
       if (stream.can_write()) stream.Write(request);
       if (!stream.Progress(client::Clock::now() + 100ms).ok()) break;

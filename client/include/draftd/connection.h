@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 
 namespace grpc {
 class Channel;
+class ClientContext;
 }  // namespace grpc
 
 namespace draftd::client {
@@ -25,32 +27,49 @@ class AsyncStream;
 // Where a daemon listens unless it is told otherwise.
 inline constexpr char kDefaultAddress[] = "127.0.0.1:7433";
 
+// How a client proves who it is, and checks the daemon. Each part may be empty.
+struct Credentials {
+  // From DRAFTD_TOKEN, and the files that DRAFTD_TLS_CA, DRAFTD_TLS_CERT and DRAFTD_TLS_KEY name.
+  static absl::StatusOr<Credentials> FromEnvironment();
+
+  std::string token;
+  // In PEM. Any of them turns TLS on; with no authority it trusts the system's.
+  std::string authority;
+  std::string certificate;
+  std::string key;
+};
+
 // Thread-safe, and cheap to copy: copies share the channel. It connects at the first call, and
 // again after a break. While no daemon is there, calls fail at once with UNAVAILABLE.
 class Connection {
  public:
   // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`.
   explicit Connection(const std::string& address,
-                      std::chrono::milliseconds timeout = std::chrono::seconds(10));
+                      std::chrono::milliseconds timeout = std::chrono::seconds(10),
+                      Credentials credentials = {});
 
   // The same daemon and settings, over a channel of its own.
-  Connection Separate() const { return Connection(address_, timeout_); }
+  Connection Separate() const { return Connection(address_, timeout_, credentials_); }
 
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
   absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
-  absl::StatusOr<v1::ListReply> ListCorpora() const;
-  absl::Status DropCorpus(const std::string& name) const;
+  absl::StatusOr<v1::ListReply> ListCorpora(const std::string& tenant = "") const;
+  absl::Status DropCorpus(const std::string& name, const std::string& tenant = "") const;
+  // Gives `sink` the messages that would load the corpus. `timeout` is for all of them.
+  absl::Status ExportCorpus(const v1::ExportRequest& request, std::chrono::seconds timeout,
+                            const std::function<absl::Status(const v1::LoadRequest&)>& sink) const;
 
   const std::string& address() const { return address_; }
-  // Ask again for each call.
-  std::shared_ptr<grpc::Channel> channel() const;
+  // Adds the credentials to a call, and returns the channel to make it on.
+  std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
   std::chrono::milliseconds timeout() const { return timeout_; }
 
  private:
   struct Shared;
 
   std::string address_;
+  Credentials credentials_;
   std::shared_ptr<Shared> shared_;
   std::chrono::milliseconds timeout_;
 };

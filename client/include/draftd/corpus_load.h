@@ -15,7 +15,7 @@ namespace draftd::client {
 // destroyed before that, it gets none. After an error it can only be destroyed. Not thread-safe.
 class CorpusLoad {
  public:
-  // `header` gives the name, tokenizer_id and vocab_size. `timeout` is for the whole load.
+  // `header` gives all but the documents. `timeout` is for the whole load.
   CorpusLoad(const Connection& connection, const v1::LoadRequest& header,
              std::chrono::seconds timeout);
   ~CorpusLoad();

@@ -81,6 +81,11 @@ uint64_t Corpus::end() const {
   return log_.end();
 }
 
+CorpusLog Corpus::text() const {
+  const MutexLock lock(mutex_);
+  return log_;
+}
+
 bool Corpus::Shows(uint64_t end) const {
   const MutexLock lock(mutex_);
   if (end <= log_.begin() || log_.size() == 0) return true;

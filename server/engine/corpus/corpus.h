@@ -66,6 +66,9 @@ class Corpus {
   // Returns when no build that has started is unfinished, with the error of one that failed.
   absl::Status AwaitBuild();
 
+  // The text as it is now. It shares the lines, and keeps them from being freed.
+  CorpusLog text() const;
+
   // Whether it has been bound or added to since the last call.
   bool TakeUsed() { return used_.exchange(false, std::memory_order_relaxed); }
   const std::string& tokenizer_id() const { return tokenizer_id_; }

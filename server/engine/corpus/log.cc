@@ -65,6 +65,33 @@ void CorpusLog::KeepNewest(size_t lines) {
   while (blocks_.size() > 1 && blocks_[1].begin <= begin_) blocks_.pop_front();
 }
 
+absl::Status CorpusLog::ForEachPassage(
+    const std::function<absl::Status(const Passage&)>& visit) const {
+  constexpr size_t kLongest = 1 << 18;
+  std::vector<Token> context;
+  std::vector<Token> tokens;
+  const auto flush = [&] {
+    return tokens.empty() ? absl::OkStatus() : visit({context, std::exchange(tokens, {})});
+  };
+  for (uint64_t number = begin_; number < end_; ++number) {
+    const Line& next = line(number);
+    if (next.tokens[0] == kSeparator) {
+      DRAFTD_RETURN_IF_ERROR(flush());
+      context.clear();
+    } else if (tokens.size() >= kLongest) {
+      std::vector<Token> lead(tokens.end() - (kLineTokens - 1), tokens.end());
+      DRAFTD_RETURN_IF_ERROR(flush());
+      context = std::move(lead);
+    }
+    std::ranges::remove_copy(next.tokens,
+                             std::back_inserter(next.tag == blend::kContextTag ? context : tokens),
+                             kSeparator);
+    // A passage whose start has gone gives up a token for the separator that it will get.
+    if (number == begin_ && next.tokens[0] != kSeparator) tokens.erase(tokens.begin());
+  }
+  return flush();
+}
+
 const Line& CorpusLog::line(uint64_t number) const {
   const Block& block = *std::prev(std::ranges::upper_bound(blocks_, number, {}, &Block::begin));
   return block.lines[number - block.begin];

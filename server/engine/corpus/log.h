@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -32,6 +33,9 @@ class CorpusLog {
   // Appends the live lines of `other`, without copying them.
   void Splice(CorpusLog other);
   void KeepNewest(size_t lines);
+
+  // The text again, as passages of a bounded size. Stops at the first error, and returns it.
+  absl::Status ForEachPassage(const std::function<absl::Status(const Passage&)>& visit) const;
 
   const blend::Line& line(uint64_t number) const;
   uint64_t begin() const { return begin_; }

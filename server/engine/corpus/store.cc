@@ -13,6 +13,12 @@ std::string Quoted(const std::string& text) {
   return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kMaxNameBytes)), "\"");
 }
 
+CorpusName NameOf(const CorpusKey& key) { return {key.tenant, key.name}; }
+
+absl::Status NoSuchCorpus(const std::string& name) {
+  return absl::NotFoundError(absl::StrCat("there is no corpus ", Quoted(name)));
+}
+
 }  // namespace
 
 absl::Status CheckCorpusKey(const CorpusKey& key) {
@@ -21,11 +27,11 @@ absl::Status CheckCorpusKey(const CorpusKey& key) {
   return CheckRange("the length of tokenizer_id", std::ssize(key.tokenizer_id), 0, kMaxNameBytes);
 }
 
-CorpusStore::Load::Load(CorpusStore& store, CorpusKey key)
-    : store_(store), key_(std::move(key)), lines_(store.spec_.host) {}
+CorpusStore::Load::Load(CorpusStore& store, CorpusKey key, const CorpusSpec& spec)
+    : store_(store), key_(std::move(key)), lines_(spec.host) {}
 
 absl::Status CorpusStore::Load::Add(const Passage& passage, int64_t vocab_size) {
-  const size_t max_lines = store_.spec_.max_lines;
+  const size_t max_lines = store_.max_lines();
   if (passage.lines() > max_lines) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the document would take ", passage.lines() * blend::kLineTokens,
@@ -40,32 +46,32 @@ absl::Status CorpusStore::Load::Add(const Passage& passage, int64_t vocab_size) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<CorpusInfo> CorpusStore::Load::Commit() {
-  DRAFTD_ASSIGN_OR_RETURN(const auto corpus, store_.Splice(*this));
+absl::StatusOr<CorpusInfo> CorpusStore::Load::Commit(bool may_expire) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto corpus, store_.Splice(*this, may_expire));
   DRAFTD_RETURN_IF_ERROR(store_.batcher_.Flush(corpus));
   CorpusInfo info = corpus->info();
   info.name = key_.name;
   return info;
 }
 
-absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Splice(Load& load) {
+absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Splice(Load& load, bool may_expire) {
   const MutexLock lock(mutex_);
   if (load.dropped_) {
     return absl::AbortedError(
         absl::StrCat("corpus ", Quoted(load.key_.name), " was dropped during the load"));
   }
-  const bool existed = corpora_.contains(load.key_.name);
+  const bool existed = corpora_.contains(NameOf(load.key_));
   DRAFTD_ASSIGN_OR_RETURN(Entry* const entry, FindEntry(load.key_, /*create=*/true));
   if (const absl::Status status = entry->corpus->Load(std::move(load.lines_)); !status.ok()) {
-    if (!existed) corpora_.erase(load.key_.name);
+    if (!existed) corpora_.erase(NameOf(load.key_));
     return status;
   }
-  entry->loaded = true;
+  entry->loaded |= !may_expire;
   return entry->corpus;
 }
 
 absl::StatusOr<CorpusStore::Entry*> CorpusStore::FindEntry(const CorpusKey& key, bool create) {
-  if (const auto found = corpora_.find(key.name); found != corpora_.end()) {
+  if (const auto found = corpora_.find(NameOf(key)); found != corpora_.end()) {
     const std::string& tokenizer_id = found->second.corpus->tokenizer_id();
     if (tokenizer_id == key.tokenizer_id) return &found->second;
     return absl::FailedPreconditionError(absl::StrCat("corpus ", Quoted(key.name),
@@ -77,8 +83,19 @@ absl::StatusOr<CorpusStore::Entry*> CorpusStore::FindEntry(const CorpusKey& key,
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon has reached its limit of ", limits_.corpora, " corpora"));
   }
-  generation_.fetch_add(1, std::memory_order_relaxed);
-  return &(corpora_[key.name] = {.corpus = std::make_shared<Corpus>(spec_, key.tokenizer_id)});
+  DRAFTD_ASSIGN_OR_RETURN(const CorpusSpec spec, SpecFor(key.tenant));
+  return &(
+      corpora_[NameOf(key)] = {.corpus = std::make_shared<Corpus>(spec, key.tokenizer_id),
+                               .generation = generation_.fetch_add(1, std::memory_order_relaxed)});
+}
+
+absl::StatusOr<CorpusSpec> CorpusStore::SpecFor(const std::string& tenant) const {
+  DRAFTD_ASSIGN_OR_RETURN(MemoryBudget* const budget, budgets_.Of(tenant));
+  return CorpusSpec{.backend = &backend_,
+                    .indexer = &indexer_,
+                    .host = {&HostMemory(), budget, MemoryBudget::Purpose::kCorpus},
+                    .device = {&backend_.memory(), budget, MemoryBudget::Purpose::kCorpus},
+                    .max_lines = max_lines()};
 }
 
 absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Find(const CorpusKey& key, bool create) {
@@ -98,30 +115,52 @@ absl::StatusOr<std::shared_ptr<CorpusStore::Load>> CorpusStore::BeginLoad(const 
   const MutexLock lock(mutex_);
   DRAFTD_RETURN_IF_ERROR(FindEntry(key, /*create=*/false).status());
   std::erase_if(loads_, [](const auto& load) { return load.expired(); });
-  std::shared_ptr<Load> load(new Load(*this, key));
+  DRAFTD_ASSIGN_OR_RETURN(const CorpusSpec spec, SpecFor(key.tenant));
+  std::shared_ptr<Load> load(new Load(*this, key, spec));
   loads_.push_back(load);
   return load;
 }
 
-absl::Status CorpusStore::Drop(const std::string& name) {
+absl::Status CorpusStore::Drop(const std::string& name, const std::string& tenant) {
   decltype(corpora_)::node_type dropped;  // Freed after the lock.
   const MutexLock lock(mutex_);
-  dropped = corpora_.extract(name);
+  dropped = corpora_.extract({tenant, name});
   bool found = !dropped.empty();
   for (const auto& weak : loads_) {
-    if (const auto load = weak.lock(); load && load->key_.name == name) {
+    if (const auto load = weak.lock(); load && NameOf(load->key_) == CorpusName(tenant, name)) {
       found |= !load->dropped_.exchange(true);
     }
   }
-  return found ? absl::OkStatus()
-               : absl::NotFoundError(absl::StrCat("there is no corpus ", Quoted(name)));
+  return found ? absl::OkStatus() : NoSuchCorpus(name);
 }
 
-std::vector<CorpusInfo> CorpusStore::List() const {
+std::vector<CorpusInfo> CorpusStore::List(const std::string& tenant) const {
   const MutexLock lock(mutex_);
   std::vector<CorpusInfo> infos;
-  for (const auto& [name, entry] : corpora_) infos.emplace_back(entry.corpus->info()).name = name;
+  for (auto at = corpora_.lower_bound({tenant, ""});
+       at != corpora_.end() && at->first.first == tenant; ++at) {
+    infos.emplace_back(at->second.corpus->info()).name = at->first.second;
+  }
   return infos;
+}
+
+absl::StatusOr<CorpusImage> CorpusStore::Image(const CorpusName& name) const {
+  const MutexLock lock(mutex_);
+  const auto found = corpora_.find(name);
+  if (found == corpora_.end()) return NoSuchCorpus(name.second);
+  const Corpus& corpus = *found->second.corpus;
+  return CorpusImage{
+      {name.second, corpus.tokenizer_id(), name.first}, !found->second.loaded, corpus.text()};
+}
+
+std::map<CorpusName, CorpusStore::Version> CorpusStore::Versions() const {
+  std::map<CorpusName, Version> versions;
+  const MutexLock lock(mutex_);
+  for (const auto& [name, entry] : corpora_) {
+    versions.emplace_hint(versions.end(), name,
+                          Version(entry.generation, entry.corpus->end(), entry.loaded));
+  }
+  return versions;
 }
 
 size_t CorpusStore::ExpireIdle(std::chrono::steady_clock::time_point now) {

@@ -7,12 +7,14 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/mutex.h"
 #include "server/engine/batcher.h"
 #include "server/engine/corpus/corpus.h"
-#include "server/engine/limits.h"
+#include "server/engine/tenants.h"
 
 namespace draftd {
 
@@ -20,7 +22,18 @@ namespace draftd {
 struct CorpusKey {
   std::string name;
   std::string tokenizer_id;
+  std::string tenant;
 };
+
+// A corpus's text at one moment.
+struct CorpusImage {
+  CorpusKey key;
+  bool may_expire;
+  CorpusLog text;
+};
+
+// A tenant, and a name.
+using CorpusName = std::pair<std::string, std::string>;
 
 // INVALID_ARGUMENT for an empty name, or either part too long.
 absl::Status CheckCorpusKey(const CorpusKey& key);
@@ -35,11 +48,11 @@ class CorpusStore {
     absl::Status Add(const Passage& passage, int64_t vocab_size);
     // Makes the corpus if need be, and returns once every later draft sees the documents. ABORTED
     // if the corpus has been dropped since the load began. Call it once.
-    absl::StatusOr<CorpusInfo> Commit();
+    absl::StatusOr<CorpusInfo> Commit(bool may_expire = false);
 
    private:
     friend class CorpusStore;
-    Load(CorpusStore& store, CorpusKey key);
+    Load(CorpusStore& store, CorpusKey key, const CorpusSpec& spec);
 
     CorpusStore& store_;
     const CorpusKey key_;
@@ -47,8 +60,13 @@ class CorpusStore {
     std::atomic<bool> dropped_ = false;
   };
 
-  CorpusStore(const CorpusSpec& spec, const Limits& limits, Batcher& batcher)
-      : spec_(spec), limits_(limits), batcher_(batcher) {}
+  CorpusStore(Backend& backend, Indexer& indexer, TenantBudgets& budgets, const Limits& limits,
+              Batcher& batcher)
+      : backend_(backend),
+        indexer_(indexer),
+        budgets_(budgets),
+        limits_(limits),
+        batcher_(batcher) {}
 
   // Null if there is no such corpus and `create` is false. FAILED_PRECONDITION if it has another
   // tokenizer. Do not hold the pointer longer than a step, or a drop would free nothing.
@@ -60,9 +78,15 @@ class CorpusStore {
 
   absl::StatusOr<std::shared_ptr<Load>> BeginLoad(const CorpusKey& key);
   // NOT_FOUND if there is neither such a corpus nor a load into one.
-  absl::Status Drop(const std::string& name);
+  absl::Status Drop(const std::string& name, const std::string& tenant = "");
   // In order of name.
-  std::vector<CorpusInfo> List() const;
+  std::vector<CorpusInfo> List(const std::string& tenant = "") const;
+
+  // NOT_FOUND if there is no such corpus.
+  absl::StatusOr<CorpusImage> Image(const CorpusName& name) const;
+  // Of every corpus: what differs whenever its image does.
+  using Version = std::tuple<uint64_t, uint64_t, bool>;
+  std::map<CorpusName, Version> Versions() const;
 
   // Drops the corpora that no load has added to and nothing has used for Limits::corpus_idle, as
   // seen from one call to the next. Returns how many.
@@ -71,21 +95,28 @@ class CorpusStore {
  private:
   struct Entry {
     std::shared_ptr<Corpus> corpus;
+    uint64_t generation = 0;
     bool loaded = false;
     std::chrono::steady_clock::time_point last_used;
   };
 
   absl::StatusOr<Entry*> FindEntry(const CorpusKey& key, bool create)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load);
+  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load, bool may_expire);
+  absl::StatusOr<CorpusSpec> SpecFor(const std::string& tenant) const;
+  size_t max_lines() const {
+    return limits_.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens;
+  }
 
-  const CorpusSpec spec_;
+  Backend& backend_;
+  Indexer& indexer_;
+  TenantBudgets& budgets_;
   const Limits limits_;
   Batcher& batcher_;
   std::atomic<uint64_t> generation_ = 0;
   std::atomic<uint64_t> tags_ = 0;
   mutable Mutex mutex_;
-  std::map<std::string, Entry> corpora_ ABSL_GUARDED_BY(mutex_);
+  std::map<CorpusName, Entry> corpora_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::weak_ptr<Load>> loads_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -1,6 +1,6 @@
 """The client of draftd, a drafting daemon for speculative decoding."""
 
-from draftd.connection import Connection, Corpus, DraftdError
+from draftd.connection import Connection, Corpus, Credentials, DraftdError
 from draftd.drafter import Drafter, PendingDrafts
 from draftd.drafts import Drafts, Source
 from draftd.masker import Masked, Masker
@@ -10,6 +10,7 @@ from draftd.stats import Stats
 __all__ = [
     "Connection",
     "Corpus",
+    "Credentials",
     "DraftdError",
     "Drafter",
     "Drafts",

@@ -54,7 +54,7 @@ class Stream:
             stub: Any = channel.stream_stream(
                 f"/draftd.v1.{method}", response_deserializer=self._arrive
             )
-            call = stub(iter(self._requests.get, None))
+            call = stub(iter(self._requests.get, None), metadata=connection.metadata)
             self._call.set_result(call)
             try:
                 for _ in call:

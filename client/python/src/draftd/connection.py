@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -43,6 +44,37 @@ class Corpus:
     bytes: int
 
 
+@dataclass(frozen=True)
+class Credentials:
+    """How a client proves who it is, and checks the daemon. Each part may be empty."""
+
+    token: str = field(default="", repr=False)
+    # In PEM. Any of them turns TLS on; with no authority it trusts the system's.
+    authority: bytes = b""
+    certificate: bytes = b""
+    key: bytes = field(default=b"", repr=False)
+
+    def __post_init__(self) -> None:
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise ValueError("a token must be printable ASCII")
+        if bool(self.certificate) != bool(self.key):
+            raise ValueError("a certificate and its key go together")
+
+    @classmethod
+    def from_environment(cls) -> "Credentials":
+        """From DRAFTD_TOKEN, and the files named by DRAFTD_TLS_CA, _CERT and _KEY."""
+
+        def pem(name: str) -> bytes:
+            if not (path := os.environ.get(name)):
+                return b""
+            if not (contents := Path(path).read_bytes()):
+                raise ValueError(f"{name} names an empty file")
+            return contents
+
+        token = os.environ.get("DRAFTD_TOKEN", "").strip()
+        return cls(token, pem("DRAFTD_TLS_CA"), pem("DRAFTD_TLS_CERT"), pem("DRAFTD_TLS_KEY"))
+
+
 def _corpus(info: Any) -> Corpus:
     return Corpus(info.name, info.tokenizer_id, info.tokens, info.bytes)
 
@@ -53,12 +85,20 @@ class Connection:
     `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else the daemon's.
     """
 
-    def __init__(self, address: str | None = None, timeout: float = 10.0) -> None:
+    def __init__(
+        self,
+        address: str | None = None,
+        timeout: float = 10.0,
+        credentials: Credentials | None = None,
+    ) -> None:
         self.address = address or os.environ.get("DRAFTD_SERVER") or DEFAULT_ADDRESS
         self.timeout = timeout
+        self._credentials = credentials or Credentials.from_environment()
+        token = self._credentials.token
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
     def channel(self) -> grpc.Channel:
-        """A channel with a socket of its own, for the caller to close."""
+        """A channel with a socket of its own, for the caller to close. Calls need `metadata`."""
         options = [
             ("grpc.max_receive_message_length", -1),
             # A machine's web proxy is no way to a daemon, and must not see the tokens.
@@ -66,18 +106,24 @@ class Connection:
             ("grpc.enable_retries", 0),
             ("grpc.use_local_subchannel_pool", 1),
         ]
-        return grpc.insecure_channel(self.address, options)
+        mine = self._credentials
+        if not (mine.authority or mine.certificate):
+            return grpc.insecure_channel(self.address, options)
+        tls = grpc.ssl_channel_credentials(
+            mine.authority or None, mine.key or None, mine.certificate or None
+        )
+        return grpc.secure_channel(self.address, tls, options)
 
     def info(self) -> dict[str, Any]:
         """The daemon's version, device, limits and defaults."""
         reply = self._call("Drafter/GetInfo", "GetInfo")
         return json_format.MessageToDict(reply, preserving_proto_field_name=True)
 
-    def corpora(self) -> list[Corpus]:
-        return [_corpus(info) for info in self._call("Corpora/List", "List").corpora]
+    def corpora(self, tenant: str = "") -> list[Corpus]:
+        return [_corpus(info) for info in self._call("Corpora/List", "List", tenant=tenant).corpora]
 
-    def drop_corpus(self, name: str) -> None:
-        self._call("Corpora/Drop", "Drop", name=name)
+    def drop_corpus(self, name: str, tenant: str = "") -> None:
+        self._call("Corpora/Drop", "Drop", name=name, tenant=tenant)
 
     def load_corpus(
         self,
@@ -86,6 +132,7 @@ class Connection:
         *,
         tokenizer_id: str = "",
         vocab_size: int = 0,
+        tenant: str = "",
         timeout: float = 3600.0,
     ) -> Corpus:
         """Adds all the documents, each an array of tokens, or none of them."""
@@ -93,7 +140,7 @@ class Connection:
 
         def messages() -> Iterator[bytes]:
             request = _wire.message("LoadRequest")(
-                name=name, tokenizer_id=tokenizer_id, vocab_size=vocab_size
+                name=name, tokenizer_id=tokenizer_id, vocab_size=vocab_size, tenant=tenant
             )
             size = 0
             try:
@@ -111,7 +158,7 @@ class Connection:
         with self.channel() as channel:
             try:
                 stub: Any = channel.stream_unary("/draftd.v1.Corpora/Load")
-                reply = stub(messages(), timeout)
+                reply = stub(messages(), timeout, self.metadata)
             except grpc.RpcError as error:
                 raise (failures or [DraftdError.from_rpc(error)])[0] from None
         return _corpus(_wire.message("CorpusInfo").FromString(reply))
@@ -124,7 +171,9 @@ class Connection:
         request = _wire.message(f"{messages}Request")(**fields).SerializeToString()
         with self.channel() as channel:
             try:
-                reply: bytes = channel.unary_unary(f"/draftd.v1.{method}")(request, self.timeout)
+                reply: bytes = channel.unary_unary(f"/draftd.v1.{method}")(
+                    request, self.timeout, self.metadata
+                )
             except grpc.RpcError as error:
                 raise DraftdError.from_rpc(error) from None
         return _wire.message(f"{messages}Reply").FromString(reply)

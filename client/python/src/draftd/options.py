@@ -26,6 +26,7 @@ class Options:
     corpus: str = ""
     tokenizer_id: str = ""
     publish: Literal["never", "running", "close"] = "never"
+    tenant: str = ""
 
     def to_wire(self) -> Any:
         """An Open with no id or tokens. A wrong value raises ValueError or TypeError."""
@@ -37,6 +38,7 @@ class Options:
             stop_tokens=_wire.column(self.stop_tokens),
             banned_tokens=_wire.column(self.banned_tokens),
             corpus=self.corpus,
+            tenant=self.tenant,
             tokenizer_id=self.tokenizer_id,
             publish=f"PUBLISH_{self.publish}".upper(),
         )

@@ -26,7 +26,9 @@ class Settings:
     deadline_ms: float = 5.0
     policy: str = ""
     draft_cost: float = 0.0
+    tenant: str = ""
     corpus: str = ""
+
     publish: str = "running"
     request_corpus: str = "allow"
     round_trip: str = "side_thread"
@@ -58,12 +60,13 @@ class Settings:
         return cls(**values)
 
     def options_for(self, base: Options, request: Mapping[str, Any]) -> Options:
-        """`request` may choose draftd_corpus ("" for none) and draftd_publish."""
+        """`request` may choose draftd_tenant, draftd_corpus ("" for none) and draftd_publish."""
         chosen = request if self.request_corpus == "allow" else {}
         corpus = chosen.get("draftd_corpus", self.corpus)
         changes: dict[str, Any] = {
             "policy": self.policy or None,
             "draft_cost": self.draft_cost or None,
+            "tenant": str(chosen.get("draftd_tenant") or self.tenant),
             "corpus": str(corpus or ""),
             "publish": request.get("draftd_publish", self.publish) if corpus else "never",
         }

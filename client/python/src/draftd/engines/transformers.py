@@ -71,6 +71,7 @@ class Speculator:
         input_ids: torch.Tensor,
         *,
         generation_config: Any,
+        draftd_tenant: str | None = None,
         draftd_corpus: str | None = None,
         draftd_publish: str | None = None,
         draftd_hint: Sequence[int] | None = None,
@@ -84,6 +85,7 @@ class Speculator:
         if self.bridge is None or len(input_ids) > 1 or not generation_config.use_cache:
             return model._sample(input_ids, **kwargs)
         choices = {
+            "draftd_tenant": draftd_tenant,
             "draftd_corpus": draftd_corpus,
             "draftd_publish": draftd_publish,
             "draftd_hint": draftd_hint,

@@ -1,0 +1,165 @@
+"""Real daemons that stop, die and start again on one state folder."""
+
+import json
+import random
+import resource
+import shutil
+import stat
+import subprocess
+import time
+
+import pytest
+from conftest import BUILD, ROOT, eventually, run, started
+
+from draftd import Connection, Drafter, Options
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def daemon(state):
+    with started("--state-dir", state) as running:
+        yield running
+
+
+def first_tokens(daemon, tokens, *flags):
+    return daemon.json("draft", "--tokens", tokens, "--corpus", "c", "--max-draft", 2, *flags)[
+        "tokens"
+    ]
+
+
+def publish(daemon):
+    drafter = Drafter(daemon.address, Options(corpus="c", publish="close"), deadline=60)
+    assert drafter.wait_ready(60)
+    drafter.open(1, [7])
+    drafter.submit([1]).result()
+    drafter.append([1], [4], [81, 82, 83, 84])
+    drafter.close(1)
+    drafter.submit(wait_for_index=True).result()
+    return drafter
+
+
+def test_published_text_outlives_a_sigterm_with_streams_open(daemon, state):
+    drafter = publish(daemon)
+    assert first_tokens(daemon, "81,82") == [83, 84]
+    daemon.process.terminate()
+    assert daemon.process.wait(timeout=60) == 0
+    daemon.start()
+    assert first_tokens(daemon, "81,82") == [83, 84]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (state, *state.glob("*.corpus"))] == [
+        0o700,
+        0o600,
+    ]
+    drafter.shutdown()
+
+
+def test_published_text_is_saved_now_and_then(state):
+    with started("--state-dir", state, "--snapshot-seconds", "1") as daemon:
+        publish(daemon)
+        eventually(lambda: any(path.stat().st_size > 60 for path in state.glob("*.corpus")))
+        daemon.start()
+        assert first_tokens(daemon, "81,82") == [83, 84]
+
+
+def test_a_load_and_a_drop_are_on_disk_when_they_are_acknowledged(daemon):
+    connection = Connection(daemon.address)
+    connection.load_corpus("c", [[1, 2, 3]])
+    daemon.start()
+    assert first_tokens(daemon, "1,2")[0] == 3
+    connection.drop_corpus("c")
+    daemon.start()
+    assert connection.corpora() == []
+
+
+def test_a_damaged_snapshot_is_set_aside_whole_and_the_others_are_restored(daemon, state):
+    connection = Connection(daemon.address)
+    connection.load_corpus("c", [[81, 82, 83, 84]])
+    (path,) = state.glob("*.corpus")
+    connection.load_corpus("d", [[1]])
+    damaged = bytearray(path.read_bytes())
+    damaged[-5] ^= 1
+    path.write_bytes(damaged)
+    daemon.start()
+    assert "set aside" in daemon.log
+    assert [corpus.name for corpus in connection.corpora()] == ["d"]
+    connection.load_corpus("c", [[5]])
+    assert [aside.read_bytes() for aside in state.glob("*.aside-*")] == [damaged]
+
+
+def test_killed_at_any_point_of_a_snapshot_it_has_the_old_corpus_or_the_new(
+    daemon, state, tmp_path
+):
+    connection, rng = Connection(daemon.address), random.Random(1)
+    connection.load_corpus("c", [range(1, 1_000_000)])
+    (tmp_path / "more").write_text(json.dumps({"tokens": [1, 2, 3]}))
+    command = [
+        BUILD / "bin/draftctl",
+        "--server",
+        daemon.address,
+        "corpus",
+        "add",
+        "c",
+        tmp_path / "more",
+    ]
+    daemon.start()
+    size, caught_writing = connection.corpora()[0].tokens, 0
+    for _ in range(15):
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as add:
+            while add.poll() is None and not any(state.glob("*.tmp")):
+                pass
+            time.sleep(rng.choice([0, 0, 0.002, 0.02]))
+            daemon.kill()
+        caught_writing += any(state.glob("*.tmp"))
+        daemon.start()
+        grown = connection.corpora()[0].tokens - size
+        assert grown in ((32,) if add.returncode == 0 else (0, 32))
+        assert [path.suffix for path in state.glob("*.*")] == [".corpus"]
+        size += grown
+    assert caught_writing > 0
+
+
+def test_a_disk_that_takes_no_more_is_reported_and_serving_goes_on(daemon, tmp_path):
+    Connection(daemon.address).load_corpus("c", [[1, 2, 3]])
+    (tmp_path / "more").write_text(json.dumps({"tokens": list(range(100, 2000))}))
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))
+    assert "not yet on disk" in daemon.error("corpus", "add", "c", tmp_path / "more")
+    assert first_tokens(daemon, "100,101") == [102, 103]
+    daemon.process.terminate()
+    assert daemon.process.wait(timeout=60) == 1
+    daemon.start()
+    assert (first_tokens(daemon, "1,2")[0], first_tokens(daemon, "100,101")) == (3, [])
+
+
+def test_a_second_daemon_is_refused_and_a_dead_ones_socket_is_taken_over(daemon, state, tmp_path):
+    for flags in (
+        ["--listen", daemon.address],
+        ["--listen", f"unix:{tmp_path}/s", "--state-dir", state],
+    ):
+        second = run("draftd", *flags)
+        assert second.returncode == 1
+        assert "another daemon is using" in second.stderr
+    assert daemon.json("health")["status"] == "SERVING"
+    daemon.start()
+    assert daemon.json("health")["status"] == "SERVING"
+
+
+def test_a_corpus_is_exported_and_imported_under_another_name(daemon, tmp_path):
+    connection = Connection(daemon.address)
+    loaded = connection.load_corpus("old", [[81, 82, 83, 84], range(100, 99_000)], tokenizer_id="t")
+    daemon.json("corpus", "export", "old", tmp_path / "file")
+    assert "no corpus" in daemon.error("corpus", "export", "none", tmp_path / "file")
+    whole = (tmp_path / "file").read_bytes()
+    (tmp_path / "cut").write_bytes(whole[:-1])
+    assert "cut short" in daemon.error("corpus", "import", "c", tmp_path / "cut")
+    assert daemon.json("corpus", "import", "c", tmp_path / "file")["tokens"] == loaded.tokens
+    assert first_tokens(daemon, "81,82", "--tokenizer-id", "t") == [83, 84]
+
+
+def test_a_state_folder_of_version_1_opens(state):
+    shutil.copytree(ROOT / "tests/data/state-v1", state)
+    with started("--state-dir", state) as daemon:
+        assert first_tokens(daemon, "81,82", "--tenant", "a", "--tokenizer-id", "t") == [83, 84]
+        assert first_tokens(daemon, "5,6", "--tenant", "a", "--tokenizer-id", "t")[0] == 2**31 - 1
