@@ -52,7 +52,7 @@ grpc::Status CorporaService::Drop(grpc::ServerContext* context, const v1::DropRe
 }
 
 absl::Status CorporaService::Save(const CorpusName& name) const {
-  const absl::Status status = snapshots_ == nullptr ? absl::OkStatus() : snapshots_->Save(name);
+  absl::Status status = snapshots_ == nullptr ? absl::OkStatus() : snapshots_->Save(name);
   if (status.ok()) return status;
   return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", status.message()));
 }

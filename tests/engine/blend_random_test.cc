@@ -10,7 +10,7 @@
 namespace draftd::test {
 namespace {
 
-constexpr RequestId kIds = 10;
+constexpr RequestId kBlendIds = 10;
 constexpr int kVocab = 60;
 // The two corpora's requests use tokens apart, so a leak from one to the other would show.
 constexpr int kCorpora = 2;
@@ -30,11 +30,11 @@ class Workload {
   StepBuilder NextStep() {
     StepBuilder step;
     drafted.clear();
-    for (RequestId id = 0; id < kIds; ++id) {
+    for (RequestId id = 0; id < kBlendIds; ++id) {
       if (!sequences.contains(id) && random.OneIn(8)) OpenSequence(id, step);
     }
-    for (RequestId id = 0; id < kIds; ++id) {
-      const RequestId parent = random.Between(0, kIds - 1);
+    for (RequestId id = 0; id < kBlendIds; ++id) {
+      const RequestId parent = random.Between(0, kBlendIds - 1);
       if (sequences.contains(id) || !sequences.contains(parent) || !random.OneIn(4)) continue;
       sequences[id] = sequences[parent];
       step.Fork(id, parent);
@@ -115,7 +115,7 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondEngineOnTheCpu) {
   for (int number = 0; number < 800; ++number) {
     SCOPED_TRACE(number);
     StepBuilder builder = workload.NextStep();
-    const RequestId closed = workload.random.Between(0, 8 * kIds);
+    const RequestId closed = workload.random.Between(0, 8 * kBlendIds);
     if (workload.sequences.contains(closed)) builder.Close(closed);
     StepInput step = builder.Build(kClient);
     step.wait = true;

@@ -14,10 +14,7 @@ namespace draftd::test {
 namespace {
 
 using absl::StatusCode;
-using std::chrono_literals::operator""h;
-using std::chrono_literals::operator""min;
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""us;
+using namespace std::chrono_literals;
 
 constexpr int64_t kBufferBytes = 32 << 20;
 

@@ -14,9 +14,7 @@ namespace draftd::test {
 namespace {
 
 using absl::StatusCode;
-using std::chrono_literals::operator""h;
-using std::chrono_literals::operator""min;
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 struct Shared {
   MaskCase test{Dtype::kFloat16, 2, 40, 2};

@@ -9,8 +9,7 @@ namespace draftd::test {
 namespace {
 
 using absl::StatusCode;
-using std::chrono_literals::operator""min;
-using std::chrono_literals::operator""ms;
+using namespace std::chrono_literals;
 
 MaskCase ManyChunks() {
   MaskCase test(Dtype::kBfloat16, 20, 151'936, 4748);
