@@ -3,7 +3,7 @@ project(draftd VERSION 0.1.0 LANGUAGES CXX)
 
 option(DRAFTD_CUDA "Build the CUDA back end if there is a toolkit" ON)
 option(DRAFTD_TESTS "Build the tests and benchmarks" ON)
-option(DRAFTD_STATIC "Link every library but libc statically" OFF)
+option(DRAFTD_STATIC "Link gRPC, Protobuf, Abseil and spdlog statically" OFF)
 option(DRAFTD_WERROR "Treat warnings as errors" OFF)
 set(DRAFTD_SANITIZE "" CACHE STRING "For -fsanitize=, such as address,undefined or thread")
 

@@ -6,3 +6,6 @@ target_compile_definitions(draftd_base INTERFACE DRAFTD_VERSION="${PROJECT_VERSI
 add_library(draftd_files STATIC files.cc)
 target_link_libraries(draftd_files PUBLIC $<BUILD_INTERFACE:draftd_base>)
 export_library(files)
+
+add_library(draftd_thread_pool STATIC thread_pool.cc)
+target_link_libraries(draftd_thread_pool PUBLIC draftd_base)

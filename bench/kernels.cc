@@ -7,13 +7,15 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/step_timer.h"
-#include "bench/text.h"
 #include "kernels/blend/history_index.h"
 #include "server/engine/engine.h"
 #include "server/engine/step_builder.h"
+#include "tools/trace/text.h"
 
 namespace draftd::bench {
 namespace {
+
+using trace::Text;
 
 constexpr char kClient[] = "bench";
 constexpr int32_t kDraftTokens = 8;
@@ -30,7 +32,7 @@ struct Flags {
   bool worst_case = false;
 };
 
-const std::map<std::string, DraftOptions> kPolicies = {
+const std::map<std::string, DraftOptions> kSubjects = {
     {"ngram", {.policy = Policy::kNgram, .max_ngram = 5}},
     {"automaton", {.policy = Policy::kAutomaton}},
     {"blend", {.policy = Policy::kBlend}},
@@ -106,7 +108,7 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
   for (int row = 0; row < batch; ++row) {
     opens.Open({.id = static_cast<RequestId>(row),
                 .tokens = text.Slice(row, batch, 0, context),
-                .options = kPolicies.at(policy),
+                .options = kSubjects.at(policy),
                 .corpus = {shares ? kClient : ""},
                 .publish = shares ? Publish::kRunning : Publish::kNever});
   }
@@ -174,7 +176,7 @@ int main(int argc, char** argv) {
   app.add_option("--policy", flags.policies)
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::IsMember(draftd::bench::kPolicies));
+      ->check(CLI::IsMember(draftd::bench::kSubjects));
   app.add_option("--context", flags.contexts)
       ->delimiter(',')
       ->allow_extra_args(false)

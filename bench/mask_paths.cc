@@ -62,16 +62,18 @@ Call Echo(const client::Connection& connection, const MatrixView& logits, bool r
     for (int64_t sent = 0, received = 0; received < logits.rows;) {
       if (sent < logits.rows && stream->can_write()) {
         request.mutable_payload()->resize(logits.Rows(sent, rows).bytes());
-        if (real_bytes)
+        if (real_bytes) {
           std::memcpy(request.mutable_payload()->data(), logits.Row(sent),
                       request.payload().size());
+        }
         stream->Write(request);
         sent += rows;
       }
       DRAFTD_RETURN_IF_ERROR(stream->Progress(Clock::now() + connection.timeout()));
       if (!stream->TakeReply(reply)) continue;
-      if (real_bytes)
+      if (real_bytes) {
         std::memcpy(logits.Row(received), reply.payload().data(), reply.payload().size());
+      }
       received += rows;
     }
     return absl::OkStatus();

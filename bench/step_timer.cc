@@ -25,10 +25,9 @@ class ClockedBackend final : public ForwardingBackend {
   template <typename Function>
   absl::Status Clock(Timed kind, Function function) {
     if (kind != timed_) return function();
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     absl::Status status = function();
-    micros_ =
-        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    micros_ = std::chrono::duration<double, std::micro>(watch.elapsed()).count();
     return status;
   }
 

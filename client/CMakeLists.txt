@@ -19,19 +19,24 @@ if(DRAFTD_WITH_CUDA)
   export_library(client_cuda)
 endif()
 
+add_library(draftd_npy STATIC draftctl/npy.cc)
+target_link_libraries(draftd_npy PUBLIC draftd_files draftd_mask PRIVATE deps::grpc)
+
 add_executable(draftctl
+  draftctl/bench.cc
+  draftctl/bench_client.cc
   draftctl/corpus.cc
+  draftctl/disturber.cc
   draftctl/draft.cc
   draftctl/from_flags.cc
   draftctl/health.cc
   draftctl/inspect.cc
   draftctl/main.cc
   draftctl/mask.cc
-  draftctl/npy.cc
   draftctl/replay.cc
   draftctl/report.cc)
 target_link_libraries(draftctl PRIVATE
-  draftd_client draftd_corpus_file draftd_health_proto draftd_trace CLI11::CLI11)
+  draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/draftd)

@@ -32,8 +32,8 @@ add_library(draftd_kernels STATIC
   automaton/step_cpu.cc
   blend/corpus_ring.cc
   blend/history_index.cc
+  blend/scorer_cpu.cc
   blend/step_cpu.cc
-  blend/trail.cc
   blend/weights.cc
   budget/likeliest_cpu.cc
   budget/threshold_cpu.cc
@@ -42,7 +42,7 @@ add_library(draftd_kernels STATIC
   device/host_memory.cc
   device/memory_budget.cc
   ngram/scan_cpu.cc)
-target_link_libraries(draftd_kernels PUBLIC draftd_mask)
+target_link_libraries(draftd_kernels PUBLIC draftd_mask PRIVATE draftd_thread_pool)
 
 # The default weights, as an array's initialiser.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS blend/default.weights)
@@ -60,7 +60,7 @@ if(DRAFTD_WITH_CUDA)
     device/cuda_backend.cu
     device/cuda_batch.cu
     device/cuda_memory.cu
+    device/kernel_copy.cu
     ngram/scan_cuda.cu)
   target_link_libraries(draftd_kernels PUBLIC draftd_mask_cuda)
-  
 endif()

@@ -24,5 +24,5 @@ install(DIRECTORY draftd ${CMAKE_CURRENT_BINARY_DIR}/draftd TYPE INCLUDE
 find_path(GRPC_PROTO_ROOT grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 add_proto_library(draftd_health_proto ${GRPC_PROTO_ROOT} grpc/health/v1/health)
 
-add_library(draftd_corpus_file STATIC corpus_file.cc)
+add_library(draftd_corpus_file STATIC corpus_file.cc part_limit.cc)
 target_link_libraries(draftd_corpus_file PUBLIC draftd_files draftd_proto)

@@ -1,6 +1,7 @@
 #include "proto/corpus_file.h"
 
 #define XXH_INLINE_ALL
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <xxhash.h>
 
 #include <bit>
@@ -9,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/status_macros.h"
+#include "proto/part_limit.h"
 
 namespace draftd {
 namespace {
@@ -39,6 +41,12 @@ bool Read(std::istream& file, T& value) {
   return file.read(reinterpret_cast<char*>(&value), sizeof(value)).good();
 }
 
+bool Parse(const std::string& bytes, v1::LoadRequest& message) {
+  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
+  return CheckParts(*message.GetDescriptor(), bytes.size(), stream).ok() &&
+         message.ParseFromString(bytes);
+}
+
 }  // namespace
 
 absl::Status WriteCorpusFile(const std::string& path,
@@ -63,8 +71,9 @@ absl::Status ReadCorpusFile(const std::string& path, const CorpusSink& sink) {
 
 absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink) {
   Header header = {};
-  if (!Read(file, header) || header.magic != kMagic)
+  if (!Read(file, header) || header.magic != kMagic) {
     return absl::DataLossError("it is not a corpus file");
+  }
   if (header.version != kVersion) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the corpus file has version ", header.version, ", and this reads ", kVersion));
@@ -77,7 +86,7 @@ absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink) {
     bytes.resize(framed ? frame.bytes : 0);
     file.read(bytes.data(), std::ssize(bytes));
     checksum = XXH64(bytes.data(), bytes.size(), checksum);
-    if (!framed || !file || checksum != frame.checksum || !message.ParseFromString(bytes) ||
+    if (!framed || !file || checksum != frame.checksum || !Parse(bytes, message) ||
         (message.commit() && file.peek() != std::istream::traits_type::eof())) {
       return absl::DataLossError(
           absl::StrCat("the corpus file is damaged or cut short at message ", number));

@@ -9,7 +9,7 @@ build_packages=(
   cmake g++ ninja-build pkg-config
   grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  libcli11-dev libdlpack-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
+  libcli11-dev libdlpack-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev
   libgmock-dev libgtest-dev
 )
 
@@ -58,4 +58,21 @@ use_python() {
 
 use_python_tools() {
   use_python build/venv --requirement scripts/requirements.txt
+}
+
+# Puts the programs that check deploy/ on the PATH. Debian lacks three of them, and without
+# micromamba their tests are skipped.
+use_deployment_tools() {
+  local directory=$PWD/build/tools
+  install_packages haproxy
+  if [[ ! -e $directory/conda ]] && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$directory/conda" --channel conda-forge \
+      docker-compose grpcurl kubernetes-helm
+  fi
+  # Unpacked, since installing it would start a Prometheus server.
+  if [[ ! -e $directory/usr/bin/promtool ]]; then
+    mkdir -p "$directory"
+    (cd "$directory" && apt-get download -qq prometheus && dpkg --extract prometheus_*.deb .)
+  fi
+  PATH=$directory/conda/bin:$directory/usr/bin:$PATH
 }

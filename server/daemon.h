@@ -17,7 +17,6 @@ struct Lifecycle {
 
 // Listens only once corpora are restored. Returns, having drained and saved, when it is told to
 // stop; or with the cause, if it cannot start, the back end fails for good, or the last save fails.
-absl::Status RunDaemon(const Flags& flags, std::unique_ptr<Backend> backend,
-                       const Lifecycle& lifecycle);
+absl::Status RunDaemon(Flags flags, std::unique_ptr<Backend> backend, const Lifecycle& lifecycle);
 
 }  // namespace draftd

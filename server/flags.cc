@@ -5,18 +5,22 @@
 #include <map>
 
 #include "absl/strings/str_cat.h"
+#include "server/rpc/address.h"
 
 namespace draftd {
 namespace {
 
+const CLI::Range kPositive(1, std::numeric_limits<int32_t>::max());
+
 void AddDefaults(CLI::App& group, DraftOptions& options) {
-  static const std::map<std::string, Policy> kPolicies = {
-      {"ngram", Policy::kNgram}, {"automaton", Policy::kAutomaton}, {"blend", Policy::kBlend}};
+  std::map<std::string, Policy> policies;
+  for (const Policy policy : kPolicies) policies[NameOf(policy)] = policy;
   group
       .add_option_function<std::string>(
-          "--policy", [&](const std::string& name) { options.policy = kPolicies.at(name); },
+          "--policy",
+          [&options, policies](const std::string& name) { options.policy = policies.at(name); },
           "How drafts are made")
-      ->check(CLI::IsMember(kPolicies))
+      ->check(CLI::IsMember(policies))
       ->default_str("blend");
   group.add_option("--max-draft", options.max_draft, "The most tokens in a draft");
   group.add_option("--min-ngram", options.min_ngram, "The shortest match to draft from");
@@ -44,12 +48,20 @@ void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
       ->transform(size);
   group.add_option("--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
       ->transform(size)
-      ->check(CLI::Range(1, std::numeric_limits<int32_t>::max()))
+      ->check(kPositive)
       ->default_str("64MiB");
+  group
+      .add_option("--max-buffered-bytes", server.max_buffered_bytes,
+                  "Of all messages on their way in")
+      ->transform(size)
+      ->default_str("1GiB");
   group.add_option("--max-request-tokens", limits.request_tokens, "In one history");
   group.add_option("--max-step-rows", limits.step_rows, "In each section of a step");
   group.add_option("--max-client-requests", limits.client_requests, "Open at once, per client");
   group.add_option("--max-clients", limits.clients, "Holding a lease at once");
+  group.add_option("--max-calls", server.max_calls, "And streams, in progress at once")
+      ->check(kPositive);
+  group.add_option("--max-queued-rows", limits.queued_rows, "Waiting for a batch, of all clients");
   AddSeconds(group, "--lease-seconds", limits.lease, "How long a silent client keeps its requests");
   group
       .add_option("--max-corpus-bytes", limits.corpus_bytes,
@@ -83,23 +95,39 @@ void AddSecurity(CLI::App& group, rpc::ServerOptions& server) {
   auto* credentials = group.add_option("--credentials", server.credentials,
                                        "A JSON file of callers and their tenants");
   // An empty path, from a variable that was not set, must not turn a guard off.
-  for (CLI::Option* path : {key, certificate, client_ca, credentials})
+  for (CLI::Option* path : {key, certificate, client_ca, credentials}) {
     path->check(CLI::ExistingFile);
+  }
   group.add_flag("--allow-insecure", server.allow_insecure,
                  "Listen beyond loopback without TLS and credentials");
 }
 
 void AddLifecycle(CLI::App& group, Flags& flags) {
-  const CLI::Range positive(1, std::numeric_limits<int32_t>::max());
   group.add_option("--state-dir", flags.state_dir, "Where corpora are kept across restarts");
   AddSeconds(group, "--snapshot-seconds", flags.snapshot_interval,
              "Between saves of changed corpora")
-      ->check(positive);
+      ->check(kPositive);
   AddSeconds(group, "--stuck-seconds", flags.stuck_batch,
              "Until a running batch fails health checks")
-      ->check(positive);
+      ->check(kPositive);
   AddSeconds(group, "--shutdown-seconds", flags.shutdown, "The longest that stopping may take")
-      ->check(positive);
+      ->check(kPositive);
+}
+
+void AddMonitoring(CLI::App& group, Flags& flags) {
+  // The HTTP server would take a bare port to mean every interface.
+  const auto check_address = [](const std::string& text) {
+    const auto address = rpc::Address::Parse(text);
+    return address.ok() && !address->host.empty() ? "" : "must be HOST:PORT";
+  };
+  group.add_option("--metrics-listen", flags.metrics_listen, "HOST:PORT, for Prometheus")
+      ->check(check_address);
+  const auto set_format = [&](const std::string& name) {
+    flags.log_format = name == "json" ? ops::LogFormat::kJson : ops::LogFormat::kText;
+  };
+  group.add_option_function<std::string>("--log-format", set_format, "Of standard error")
+      ->check(CLI::IsMember({"text", "json"}))
+      ->default_str("text");
 }
 
 // The same message as a caller would get, and the flags as they are typed.
@@ -118,11 +146,18 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   CLI::App app("A drafting daemon for speculative decoding.", "draftd");
   app.set_version_flag("--version", DRAFTD_VERSION);
   app.option_defaults()->always_capture_default();
-  app.add_option("--listen", flags.server.listen, "unix:PATH or HOST:PORT");
+  app.add_option("--listen", flags.server.listen, "unix:PATH or HOST:PORT")
+      ->envname("DRAFTD_LISTEN");
   app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--weights", flags.weights,
                  "For blend, from draftd-train, in place of the built-in ones");
   app.add_option("--index-threads", flags.engine.index_threads, "Threads that index long prompts");
+  app.add_option("--cpu-threads", flags.cpu_threads, "Threads that run a batch on the CPU")
+      ->check(CLI::Range(1, 256));
+  app.add_option("--polling-streams", flags.server.polling_streams,
+                 "Engines that are awaited on a busy core each, for the least latency")
+      ->check(CLI::Range(0, 256));
+  AddMonitoring(*app.add_option_group("Monitoring"), flags);
   AddDefaults(*app.add_option_group("Defaults", "For requests that do not choose"),
               flags.server.defaults);
   AddLimits(*app.add_option_group("Limits"), flags.engine.limits, flags.server);

@@ -1,18 +1,24 @@
 // The daemon's command line.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "server/engine/engine.h"
+#include "server/ops/log.h"
 #include "server/rpc/server_options.h"
 
 namespace draftd {
 
 struct Flags {
   std::string device = "auto";
-  std::string weights;    // A path; empty for the built-in ones.
-  std::string state_dir;  // Empty for none.
+  std::string weights;         // A path; empty for the built-in ones.
+  std::string state_dir;       // Empty for none.
+  std::string metrics_listen;  // The same.
+  ops::LogFormat log_format = ops::LogFormat::kText;
+  int cpu_threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8);
   std::chrono::seconds snapshot_interval{300};
   std::chrono::seconds stuck_batch{30};
   std::chrono::seconds shutdown{25};

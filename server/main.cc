@@ -1,4 +1,3 @@
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include <csignal>
@@ -46,11 +45,12 @@ absl::Status Serve(Flags flags) {
   DRAFTD_ASSIGN_OR_RETURN(const blend::Weights weights, flags.weights.empty()
                                                             ? blend::DefaultWeights()
                                                             : blend::ReadWeights(flags.weights));
-  DRAFTD_ASSIGN_OR_RETURN(BackendChoice choice, ChooseBackend(flags.device, weights));
+  DRAFTD_ASSIGN_OR_RETURN(BackendChoice choice,
+                          ChooseBackend(flags.device, weights, flags.cpu_threads));
   spdlog::info("device {}, because {}", choice.backend->name(), choice.reason);
   flags.server.device_reason = choice.reason;
   flags.engine.hash_seed = static_cast<uint32_t>(RandomId());
-  return RunDaemon(flags, std::move(choice.backend), lifecycle);
+  return RunDaemon(std::move(flags), std::move(choice.backend), lifecycle);
 }
 
 }  // namespace
@@ -59,7 +59,7 @@ absl::Status Serve(Flags flags) {
 int main(int argc, char** argv) {
   draftd::Flags flags;
   if (const auto exit_code = draftd::ParseFlags(argc, argv, flags)) return *exit_code;
-  spdlog::set_default_logger(spdlog::stderr_color_mt("draftd"));
+  draftd::ops::StartLog(flags.log_format);
   const absl::Status status = draftd::Serve(std::move(flags));
   if (status.ok()) return EXIT_SUCCESS;
   spdlog::error("{}", std::string(status.message()));

@@ -14,7 +14,8 @@ function(add_test_program name)
 endfunction()
 
 add_test_program(kernels_test
-  SOURCES kernels/automaton_test.cc kernels/blend_test.cc kernels/device_test.cc
+  SOURCES kernels/automaton_test.cc kernels/blend_cpu_test.cc kernels/blend_test.cc
+          kernels/device_test.cc
           kernels/mask_test.cc kernels/matrix_test.cc kernels/scan_test.cc
   LIBRARIES draftd_kernels)
 add_test_program(engine_test
@@ -22,7 +23,7 @@ add_test_program(engine_test
           engine/corpus_test.cc engine/draft_masks_test.cc engine/lifecycle_test.cc
           engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
   LIBRARIES draftd_engine)
-add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/snapshots_test.cc
+add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/snapshots_test.cc
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)
 add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
 add_test_program(rpc_test
@@ -33,3 +34,12 @@ if(DRAFTD_WITH_CUDA)
   target_sources(rpc_test PRIVATE rpc/in_place_gpu_test.cc)
   target_link_libraries(rpc_test PRIVATE draftd_client_cuda)
 endif()
+
+add_test_program(soak_test SOURCES soak/clients.cc soak/soak_test.cc
+  LIBRARIES draftd_client draftd_kernels)
+add_dependencies(soak_test draftd)
+
+# Only scripts/fuzz links it. Other builds know its sources, for the linter.
+add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc fuzz/parsers.cc fuzz/steps.cc)
+target_link_libraries(fuzz PRIVATE draftd_client draftd_npy draftd_rpc draftd_trace)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

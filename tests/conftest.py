@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -46,7 +47,7 @@ class Daemon:
         for line in self.process.stderr:
             self.log += line
             if " listening on " in line:
-                self.address = line.split(" listening on ")[1].strip()
+                self.address = re.search(r' listening on ([^"\n]*)', line)[1]
                 return
         pytest.fail(f"the daemon did not start:\n{self.log}")
 

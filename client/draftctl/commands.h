@@ -16,6 +16,7 @@ struct GlobalFlags {
   double timeout_seconds = 60;
   bool json = false;
   std::string tenant;
+  std::string routing_key;
   client::Credentials credentials;
 };
 
@@ -34,6 +35,7 @@ struct DraftFlags {
   bool tree = false;
   std::optional<float> draft_cost;
   std::string corpus;
+  std::string publish = "never";
   VocabularyFlags vocabulary;
   std::string stop_tokens;
   std::string banned_tokens;
@@ -52,12 +54,26 @@ struct DraftCommand {
 };
 
 struct ReplayCommand {
-  DraftFlags draft;
+  DraftFlags draft = {.publish = "running"};
   std::string trace;
   int concurrency = 1;
-  std::string publish = "running";
   std::optional<int32_t> threshold;
   std::optional<int32_t> token_budget;
+};
+
+struct HealthCommand {
+  bool probe = false;
+};
+
+struct BenchCommand {
+  DraftFlags draft;
+  std::vector<std::string> traces;
+  int batch = 256;
+  int context = 32768;
+  int clients = 1;
+  int pause_us = 0;
+  int steps = 1000;
+  bool disturb = false;
 };
 
 struct InspectCommand {
@@ -89,7 +105,8 @@ struct MaskCommand {
   std::string d2t;
 };
 
-absl::Status Health(const GlobalFlags& global);
+absl::Status Health(const GlobalFlags& global, const HealthCommand& command);
+absl::Status Bench(const GlobalFlags& global, const BenchCommand& command);
 absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);

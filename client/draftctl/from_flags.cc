@@ -11,7 +11,7 @@ client::Connection Connect(const GlobalFlags& global) {
   return client::Connection(global.server,
                             std::chrono::ceil<std::chrono::milliseconds>(
                                 std::chrono::duration<double>(global.timeout_seconds)),
-                            global.credentials);
+                            global.credentials, global.routing_key);
 }
 
 absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags) {
@@ -29,6 +29,11 @@ absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlag
   options.set_tree(flags.tree);
   if (flags.draft_cost) options.set_draft_cost(*flags.draft_cost);
   open.set_corpus(flags.corpus);
+  if (v1::Publish publish{};
+      !flags.corpus.empty() &&
+      v1::Publish_Parse("PUBLISH_" + absl::AsciiStrToUpper(flags.publish), &publish)) {
+    open.set_publish(publish);
+  }
   open.set_vocab_size(flags.vocabulary.size);
   open.set_tokenizer_id(flags.vocabulary.tokenizer_id);
   DRAFTD_RETURN_IF_ERROR(SetTokens("--stop", flags.stop_tokens, open.mutable_stop_tokens()));

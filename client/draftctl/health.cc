@@ -16,6 +16,8 @@ Report LimitsReport(const v1::Limits& limits) {
           {"max_step_rows", limits.max_step_rows()},
           {"max_client_requests", limits.max_client_requests()},
           {"max_clients", limits.max_clients()},
+          {"max_calls", limits.max_calls()},
+          {"max_queued_rows", limits.max_queued_rows()},
           {"lease_seconds", limits.lease_seconds()},
           {"max_draft", limits.max_draft()},
           {"max_ngram", limits.max_ngram()},
@@ -36,7 +38,7 @@ Report DefaultsReport(const v1::DraftOptions& defaults) {
 
 }  // namespace
 
-absl::Status Health(const GlobalFlags& global) {
+absl::Status Health(const GlobalFlags& global, const HealthCommand& command) {
   const client::Connection connection = Connect(global);
   DRAFTD_ASSIGN_OR_RETURN(
       const auto check,
@@ -44,6 +46,10 @@ absl::Status Health(const GlobalFlags& global) {
   const std::string& status = health::HealthCheckResponse::ServingStatus_Name(check.status());
   if (check.status() != health::HealthCheckResponse::SERVING) {
     return absl::FailedPreconditionError("the daemon reports " + status);
+  }
+  if (command.probe) {
+    Print({{"status", status}}, global.json);
+    return absl::OkStatus();
   }
   DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
   Print({{"status", status},

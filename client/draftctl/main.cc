@@ -37,6 +37,12 @@ void AddDraftFlags(CLI::App& app, DraftFlags& flags) {
   AddVocabularyFlags(app, flags.vocabulary);
 }
 
+void AddPublishFlag(CLI::App& app, DraftFlags& flags) {
+  app.add_option("--publish", flags.publish, "When output goes into the corpus")
+      ->check(CLI::IsMember({"running", "close", "never"}))
+      ->capture_default_str();
+}
+
 void AddFlags(CLI::App& app, DraftCommand& command) {
   CLI::App& history = *app.add_option_group("History");
   history.add_option("--tokens", command.tokens, "Ids apart by commas");
@@ -59,9 +65,28 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
   app.add_option("--threshold", command.threshold, "The most tokens to verify in one step");
   app.add_option("--token-budget", command.token_budget,
                  "blend: the most draft tokens in one step");
-  app.add_option("--publish", command.publish, "When responses go into the corpus")
-      ->check(CLI::IsMember({"running", "close", "never"}))
-      ->capture_default_str();
+  AddPublishFlag(app, command.draft);
+  AddDraftFlags(app, command.draft);
+}
+
+void AddFlags(CLI::App& app, HealthCommand& command) {
+  app.add_flag("--probe", command.probe, "Only the health check, which needs no token");
+}
+
+void AddFlags(CLI::App& app, BenchCommand& command) {
+  const auto add = [&](const char* name, int& value, int low, int high, const char* help) {
+    app.add_option(name, value, help)->check(CLI::Range(low, high))->capture_default_str();
+  };
+  app.add_option("traces", command.traces,
+                 "Trace files to take text from; by default it is made up");
+  add("--batch", command.batch, 1, 1 << 16, "Requests of each client");
+  add("--context", command.context, 1, 1 << 22, "Tokens in each prompt");
+  add("--clients", command.clients, 1, 1024, "Each with a thread and a connection");
+  add("--pause-us", command.pause_us, 0, 10'000'000, "Between one reply and the next message");
+  add("--steps", command.steps, 1, 1'000'000, "Of each client");
+  app.add_flag("--disturb", command.disturb,
+               "Time as many again while another client opens 128k prompts and loads a corpus");
+  AddPublishFlag(app, command.draft);
   AddDraftFlags(app, command.draft);
 }
 
@@ -110,12 +135,14 @@ class Program {
         ->capture_default_str();
     app_.add_option("--tenant", global_.tenant, "Whose requests and corpora")
         ->envname("DRAFTD_TENANT");
+    app_.add_option("--routing-key", global_.routing_key, "Picks a daemon behind a proxy")
+        ->envname("DRAFTD_ROUTING_KEY");
     app_.add_flag("--json", global_.json, "Print one JSON object");
 
-    app_.add_subcommand("health", "Check the daemon, and show its device and limits")
-        ->callback([this] { status_ = Health(global_); });
+    AddCommand(app_, "health", "Check the daemon, and show its device and limits", Health);
     AddCommand(app_, "draft", "Draft once, for the tokens given", Draft);
     AddCommand(app_, "replay", "Count the steps that a recorded workload takes", Replay);
+    AddCommand(app_, "bench", "Time steps under load, beside an echo of their bytes", Bench);
     AddCommand(app_, "mask", "Mask logits with a grammar's bitmask", Mask);
     AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
     CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);

@@ -47,8 +47,9 @@ absl::StatusOr<MatrixView> ParseLayout(Dtype dtype, const std::string& shape, bo
   std::vector<int64_t> sizes;
   for (const absl::string_view text : absl::StrSplit(shape, ',', absl::SkipWhitespace())) {
     int32_t size = 0;
-    if (!absl::SimpleAtoi(text, &size))
+    if (!absl::SimpleAtoi(text, &size)) {
       return absl::InvalidArgumentError("a dimension is too large");
+    }
     sizes.push_back(size);
   }
   if (sizes.empty() || sizes.size() > (fortran_order ? 2 : 3)) {

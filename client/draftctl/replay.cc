@@ -1,6 +1,5 @@
 #include "tools/trace/replay.h"
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
@@ -81,12 +80,7 @@ Report CalibrationReport(const trace::DraftLog& log) {
 }  // namespace
 
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
-  DRAFTD_ASSIGN_OR_RETURN(v1::Open settings, OpenSettings(global, command.draft));
-  if (v1::Publish publish{};
-      !command.draft.corpus.empty() &&
-      v1::Publish_Parse("PUBLISH_" + absl::AsciiStrToUpper(command.publish), &publish)) {
-    settings.set_publish(publish);
-  }
+  DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
   trace::DraftLog log;
   const auto start = std::chrono::steady_clock::now();

@@ -99,8 +99,9 @@ class AsyncStream {
       void* tag = nullptr;
       for (bool ok = false;;) {
         const auto next = queue.AsyncNext(&tag, &ok, deadline);
-        if (next != grpc::CompletionQueue::GOT_EVENT)
+        if (next != grpc::CompletionQueue::GOT_EVENT) {
           return next == grpc::CompletionQueue::SHUTDOWN;
+        }
       }
     }
 

@@ -2,8 +2,9 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/grpc_lifetime.h"
@@ -35,6 +36,12 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
       arguments);
 }
 
+// gRPC aborts the process over a header that is not printable.
+void AddHeader(const char* name, std::string value, grpc::ClientContext& context) {
+  std::ranges::replace_if(value, std::not_fn(absl::ascii_isprint), '?');
+  context.AddMetadata(name, value);
+}
+
 }  // namespace
 
 absl::StatusOr<Credentials> Credentials::FromEnvironment() {
@@ -62,16 +69,18 @@ struct Connection::Shared {
 };
 
 Connection::Connection(const std::string& address, std::chrono::milliseconds timeout,
-                       Credentials credentials)
+                       Credentials credentials, std::string routing_key)
     : address_(address),
       credentials_(std::move(credentials)),
+      routing_key_(std::move(routing_key)),
       shared_(std::make_shared<Shared>()),
       timeout_(timeout) {}
 
 std::shared_ptr<grpc::Channel> Connection::Prepare(grpc::ClientContext& context) const {
-  // Escaped, since gRPC aborts the process over a header that is not printable.
-  if (!credentials_.token.empty())
-    context.AddMetadata("authorization", "Bearer " + absl::CEscape(credentials_.token));
+  if (!credentials_.token.empty()) {
+    AddHeader("authorization", "Bearer " + credentials_.token, context);
+  }
+  if (!routing_key_.empty()) AddHeader("draftd-routing-key", routing_key_, context);
   const MutexLock lock(shared_->mutex);
   // A channel that has failed reconnects only while some thread polls it, which none does if its
   // calls fail at once. So it would stay down long after the daemon was back.

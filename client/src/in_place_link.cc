@@ -61,8 +61,9 @@ absl::Status InPlaceLink::Await(v1::MaskReply& reply, Deadline deadline) {
   const std::optional<uint32_t> buffer = std::exchange(lent_, std::nullopt);
   if (status.ok()) return status;
   // A message that is too large never reaches the code that would mask.
-  if (buffer && !absl::IsResourceExhausted(status))
+  if (buffer && !absl::IsResourceExhausted(status)) {
     orphans_.push_back({*buffer, *std::move(daemon_)});
+  }
   stream_ = nullptr;
   next_attempt_ = Clock::now() + kBetweenAttempts;
   return last_failure_ = status;

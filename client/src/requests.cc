@@ -55,8 +55,9 @@ void Requests::Write(std::span<const uint64_t> ids, std::span<const DraftRow> ro
     if (request.wire_id == 0) return;
     if (std::exchange(request.truncated, false)) step.Truncate(request.wire_id, request.sent);
     const int32_t sent = std::exchange(request.sent, static_cast<int32_t>(request.tokens.size()));
-    if (sent < request.sent)
+    if (sent < request.sent) {
       step.Append(request.wire_id, sent, std::span(request.tokens).subspan(sent));
+    }
   };
   WriteOpens(ids, step);
   for (auto& [id, request] : requests_) catch_up(request);
@@ -65,8 +66,9 @@ void Requests::Write(std::span<const uint64_t> ids, std::span<const DraftRow> ro
     closes_.push_back(request.wire_id);
   }
   closing_.clear();
-  for (int i = 0; i < kClosesPerStep && !closes_.empty(); ++i, closes_.pop_back())
+  for (int i = 0; i < kClosesPerStep && !closes_.empty(); ++i, closes_.pop_back()) {
     step.Close(closes_.back());
+  }
   for (size_t row = 0; row < ids.size(); ++row) {
     const Request* const request = Find(ids[row]);
     const uint64_t wire_id = request == nullptr ? 0 : request->wire_id;

@@ -40,28 +40,39 @@ struct Probe {
   Route route;
 };
 
-// Longer orders come first, so that among equals the lowest probe is the newest longest match.
+// A bucket of each order, and the one that skips the last token. Longer orders come first, so that
+// among equals the lowest probe is the newest longest match.
+inline constexpr int kProbeTables = kOrders + 1;
+
+DRAFTD_HD const Bucket& ProbedBucket(const SourceView& source, const Token* context_end,
+                                     int table) {
+  const bool skip = table == kOrders;
+  return BucketFor(source.index, skip ? 1 : kOrders - 1 - table, context_end - (skip ? 1 : 0));
+}
+
 DRAFTD_HD Probe ProbeIndex(const SourceView& source, const Token* context_end, int lane) {
   if (source.size() == 0) return {};
   const int table = lane / kBucketSlots;
-  const bool skip = table == kOrders;
-  const Bucket& bucket =
-      BucketFor(source.index, skip ? 1 : kOrders - 1 - table, context_end - (skip ? 1 : 0));
-  const Position position = bucket.slots[lane % kBucketSlots];
+  const Position position = ProbedBucket(source, context_end, table).slots[lane % kBucketSlots];
   if (position == 0) return {};
-  return skip ? Probe{position + 1, Route::kSkipped} : Probe{position, Route::kIndexed};
+  return table == kOrders ? Probe{position + 1, Route::kSkipped} : Probe{position, Route::kIndexed};
+}
+
+// The lanes of an anchor's group that are aligned or slipped, and so need no match at all.
+DRAFTD_HD uint32_t UnconditionalLanes(const Anchor& anchor, int32_t context_length) {
+  constexpr uint32_t kLongestInsertion = 8;
+  constexpr uint32_t kLatestDeletion = 2;
+  const auto gap = static_cast<uint32_t>(context_length - anchor.context_length);
+  return 1 | (gap <= kLongestInsertion ? 2 : 0) | (gap <= kLatestDeletion ? 4 << gap : 0);
 }
 
 DRAFTD_HD Probe ProbeAnchor(const Anchor& anchor, int32_t context_length, int lane) {
-  constexpr uint32_t kLongestInsertion = 8;
-  constexpr uint32_t kLatestDeletion = 2;
   if (anchor.position == 0) return {};
   const auto gap = static_cast<uint32_t>(context_length - anchor.context_length);
   if (lane == 0) return {anchor.position + gap, Route::kAligned};
   const auto distance = static_cast<uint32_t>(lane - 1);
   if (distance == gap) return {};
-  const bool slipped =
-      distance == 0 ? gap <= kLongestInsertion : distance == gap + 1 && gap <= kLatestDeletion;
+  const bool slipped = (UnconditionalLanes(anchor, context_length) >> lane & 1) != 0;
   return {anchor.position + distance, slipped ? Route::kSlipped : Route::kNearby};
 }
 
@@ -145,32 +156,31 @@ struct alignas(16) Occurrence {
   Route route;
 };
 
+DRAFTD_HD Occurrence Unchecked(Probe probe, int group, int lane, int source) {
+  return {.position = probe.position,
+          .probe = static_cast<uint8_t>(group * kGroupProbes + lane),
+          .source = static_cast<uint8_t>(source),
+          .route = probe.route};
+}
+
 // Checks a probe against the text, and fills in the occurrence's text-dependent fields. Hash
 // collisions and the request's own corpus lines drop out here.
 DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_tag,
                       Occurrence& occurrence) {
   const uint32_t offset = source.Offset(occurrence.position);
   const Token previous = source.tokens[source.Offset(occurrence.position - 1)];
-#ifndef __CUDA_ARCH__
-  // Most of these fail. A warp would save nothing by leaving early, and its loads would wait for
-  // this one.
-  if (occurrence.route == Route::kNearby && previous != context.end()[-1]) return false;
-#endif
   occurrence.token = source.tokens[offset];
   const Tag tag = source.tags == nullptr ? ~own_tag : source.tags[offset / kLineTokens];
   occurrence.agreement = Agreement(source, context, occurrence.position);
-  if (tag == own_tag || occurrence.token == kSeparator || previous == kSeparator) return false;
-  switch (occurrence.route) {
-    case Route::kIndexed:
-    case Route::kNearby:
-      return (occurrence.agreement & 1) != 0;
-    case Route::kSkipped:
-      return (occurrence.agreement & 6) == 6;
-    case Route::kSlipped:  // If it proposes the last token again, the copy has not missed.
-      return occurrence.token != context.end()[-1] || (occurrence.agreement & 1) != 0;
-    default:
-      return true;
-  }
+  // Without a branch, since no processor could predict one.
+  const Route route = occurrence.route;
+  const bool slipped_on = (route == Route::kSlipped) & (occurrence.token != context.end()[-1]);
+  // A slipped probe that proposes the last token again shows that the copy has not missed.
+  const uint32_t needed = route == Route::kSkipped                  ? 6
+                          : (route == Route::kAligned) | slipped_on ? 0
+                                                                    : 1;
+  return (tag != own_tag) & (occurrence.token != kSeparator) & (previous != kSeparator) &
+         ((occurrence.agreement & needed) == needed);
 }
 
 }  // namespace draftd::blend

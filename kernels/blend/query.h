@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/blend/inputs.h"
+#include "kernels/blend/input_writer.h"
 #include "kernels/common/row_ops.h"
 
 namespace draftd::blend {
@@ -37,17 +37,19 @@ struct QueryState {
   Inputs inputs;
 };
 
+struct QuerySettings {
+  DraftMask mask;
+  Tag own_tag;
+  int32_t context_length;
+  int32_t output_begin;
+};
+
 // Runs in phases with a barrier between. A Team is kGroups groups of Lanes; see lanes.h.
 template <typename Team>
 class Query {
  public:
-  DRAFTD_HD Query(QueryState& state, DraftMask mask, Tag own_tag, int32_t context_length,
-                  int32_t output_begin)
-      : state_(state),
-        mask_(mask),
-        own_tag_(own_tag),
-        context_length_(context_length),
-        output_begin_(output_begin) {}
+  DRAFTD_HD Query(QueryState& state, const QuerySettings& settings)
+      : state_(state), settings_(settings) {}
 
   // Fills the state's results, and `next` for the query after one more token.
   DRAFTD_HD void Run(Cursor& next) {
@@ -61,10 +63,15 @@ class Query {
       TallyOption(option);
     }
     Team::Sync();
-    WriteInputs();
-    if (Team::Takes(4)) MoveCursor(next);
+    Describe(next);
     if (Team::kGroups > 1 && Team::group() >= Team::kGroups - kSources) LookAhead();
     Team::Sync();
+  }
+
+  // The last phase: from the tallies to the inputs and the cursor.
+  DRAFTD_HD void Describe(Cursor& next) {
+    WriteInputs();
+    if (Team::Takes(4)) MoveCursor(next);
   }
 
  private:
@@ -75,18 +82,13 @@ class Query {
   }
 
   DRAFTD_HD void FindOccurrences() {
-    // All positions are found before any is read, so that the CPU's cache misses overlap.
     for (int group = Team::group(); group < kProbeGroups; group += Team::kGroups) {
       const SourceView& source = state_.sources[SourceOf(group)];
       for (int lane = Lanes::index(); lane < kGroupProbes; lane += Lanes::kCount) {
         Probe probe = group < kSources ? ProbeIndex(source, state_.context.end(), lane)
                                        : ProbeAnchor(state_.cursor.anchors[group - kSources],
-                                                     context_length_, lane);
-        if (!Holds(source, probe.position)) {
-          probe.position = 0;
-        } else if (Lanes::kCount == 1 && group < kSources) {
-          PrefetchOccurrence(source, probe.position);
-        }
+                                                     settings_.context_length, lane);
+        if (!Holds(source, probe.position)) probe.position = 0;
         state_.probes[group * kGroupProbes + lane] = probe;
       }
     }
@@ -100,19 +102,16 @@ class Query {
 
   DRAFTD_HD void CheckProbe(int group, int lane) {
     const Probe* probes = state_.probes + group * kGroupProbes;
-    Occurrence occurrence = {.position = probes[lane].position,
-                             .probe = static_cast<uint8_t>(group * kGroupProbes + lane),
-                             .source = static_cast<uint8_t>(SourceOf(group)),
-                             .route = probes[lane].route};
+    Occurrence occurrence = Unchecked(probes[lane], group, lane, SourceOf(group));
     // A long match is in the tables of the shorter orders too.
     const bool repeated =
         group < kSources && Lanes::RepeatsEarlier(lane, [&](int i) { return probes[i].position; });
     if (occurrence.position == 0 || repeated ||
-        !Verify(state_.sources[occurrence.source], state_.context, own_tag_, occurrence)) {
+        !Verify(state_.sources[occurrence.source], state_.context, settings_.own_tag, occurrence)) {
       return;
     }
     // Dropped before the vote, so that the places and the probability go to tokens that can come.
-    if (!mask_.Allows(occurrence.token)) return;
+    if (!settings_.mask.Allows(occurrence.token)) return;
     const uint32_t place = AtomicAdd(state_.occurrence_count, 1);
     state_.occurrences[place] = occurrence;
     state_.ballots[place] = {occurrence.token, occurrence.vote() << 8 | (0xff - occurrence.probe)};
@@ -161,7 +160,7 @@ class Query {
     for (uint32_t i = Lanes::index(); i < state_.occurrence_count; i += Lanes::kCount) {
       const Occurrence occurrence = state_.occurrences[i];
       if (all || occurrence.token == token) {
-        tally.Add(occurrence, state_.sources, state_.cursor, output_begin_);
+        tally.Add(occurrence, state_.sources, state_.cursor, settings_.output_begin);
       }
     }
     tally.Reduce<Lanes>();
@@ -187,10 +186,17 @@ class Query {
       const int source = i % kSources;
       const bool real = option < candidates;
       if (!real && option != kNoneOfThem) continue;
-      WriteOptionSourceInputs(real ? state_.tallies[option].sources[source] : SourceTally{},
-                              all.sources[source], real ? state_.frequencies[option][source] : 0,
-                              state_.sources[source].size(),
-                              inputs.options[option] + source * kOptionSourceInputs);
+      const auto write = [&](const SourceTally& tally) {
+        WriteOptionSourceInputs(
+            tally, all.sources[source], real ? state_.frequencies[option][source] : 0,
+            state_.sources[source].size(), inputs.options[option] + source * kOptionSourceInputs);
+      };
+      // An empty tally's inputs fold to constants. A warp would only have to run both branches.
+      if (Lanes::kCount == 1 && (!real || state_.tallies[option].sources[source].best == 0)) {
+        write(SourceTally{});
+      } else {
+        write(real ? state_.tallies[option].sources[source] : SourceTally{});
+      }
     }
     for (int option = Lanes::index(); Team::Takes(1) && option < kOptions;
          option += Lanes::kCount) {
@@ -207,8 +213,8 @@ class Query {
                              inputs.query + source * kQuerySourceInputs);
     }
     if (Team::Takes(3) && Lanes::index() == 0) {
-      WriteQueryOwnInputs(state_.cursor, state_.token_count, context_length_,
-                          context_length_ - output_begin_,
+      WriteQueryOwnInputs(state_.cursor, state_.token_count, settings_.context_length,
+                          settings_.context_length - settings_.output_begin,
                           inputs.query + kSources * kQuerySourceInputs);
     }
   }
@@ -255,12 +261,13 @@ class Query {
       if (longest < (resumed || a == 0 ? kShortCopy : a == 1 ? 10 : 24)) continue;
       const Occurrence occurrence = state_.occurrences[(resumed ? own : best) & 0xff];
       Anchor& anchor = cursor.anchors[a];
-      const bool unbroken = resumed && occurrence.route == Route::kAligned &&
-                            anchor.context_length + static_cast<int32_t>(longest) > context_length_;
+      const bool unbroken =
+          resumed && occurrence.route == Route::kAligned &&
+          anchor.context_length + static_cast<int32_t>(longest) > settings_.context_length;
       const uint32_t run =
-          unbroken ? anchor.run + context_length_ - anchor.context_length : longest;
-      anchor = {occurrence.position, context_length_, static_cast<uint16_t>(Min(run, 0xffffU)),
-                occurrence.source};
+          unbroken ? anchor.run + settings_.context_length - anchor.context_length : longest;
+      anchor = {occurrence.position, settings_.context_length,
+                static_cast<uint16_t>(Min(run, 0xffffU)), occurrence.source};
     }
     cursor.matched_two = cursor.matched_two << 1 | (longest >= 2 ? 1 : 0);
     cursor.matched_four = cursor.matched_four << 1 | (longest >= 4 ? 1 : 0);
@@ -268,10 +275,7 @@ class Query {
   }
 
   QueryState& state_;
-  const DraftMask mask_;
-  const Tag own_tag_;
-  const int32_t context_length_;
-  const int32_t output_begin_;
+  const QuerySettings settings_;
 };
 
 }  // namespace draftd::blend

@@ -55,22 +55,31 @@ DRAFTD_HD bool IsOption(int option, int candidates) {
   return option < candidates || option == kNoneOfThem;
 }
 
-// The probability of `option`, from the logits of the candidates and of kNoneOfThem.
-DRAFTD_HD uint32_t Probability(const int32_t* logits, int candidates, int option) {
-  int32_t top = logits[kNoneOfThem];
-  DRAFTD_UNROLL
-  for (int i = 0; i < kCandidates; ++i) {
-    if (i < candidates) top = Max(top, logits[i]);
+// Over the logits of the candidates and of kNoneOfThem.
+class Softmax {
+ public:
+  DRAFTD_HD Softmax(const int32_t* logits, int candidates) : top_(logits[kNoneOfThem]) {
+    DRAFTD_UNROLL
+    for (int i = 0; i < kCandidates; ++i) {
+      if (i < candidates) top_ = Max(top_, logits[i]);
+    }
+    DRAFTD_UNROLL
+    for (int i = 0; i < kOptions; ++i) {
+      if (IsOption(i, candidates)) total_ += Weight(logits[i]);
+    }
   }
-  const auto weight = [&](int i) {
-    return SoftmaxWeight(static_cast<uint32_t>(top) - static_cast<uint32_t>(logits[i]));
-  };
-  uint32_t total = 0;
-  DRAFTD_UNROLL
-  for (int i = 0; i < kOptions; ++i) {
-    if (IsOption(i, candidates)) total += weight(i);
+
+  DRAFTD_HD uint32_t Probability(int32_t logit) const {
+    return Min(Weight(logit) * kCertain / total_, kCertain - 1);
   }
-  return Min(weight(option) * kCertain / total, kCertain - 1);
-}
+
+ private:
+  DRAFTD_HD uint32_t Weight(int32_t logit) const {
+    return SoftmaxWeight(static_cast<uint32_t>(top_) - static_cast<uint32_t>(logit));
+  }
+
+  int32_t top_;
+  uint32_t total_ = 0;
+};
 
 }  // namespace draftd::blend

@@ -28,35 +28,48 @@ struct StepState {
   bool finished;
 };
 
-// `Scorer::Score(query_state, logits)` is called by the whole team. It gives each option its logit,
-// as of the team's next barrier.
-template <typename Team, typename Scorer>
+// Every method is called by the whole team.
+template <typename Team>
 class RowStep {
  public:
   DRAFTD_HD RowStep(const BatchView& batch, const Row& row, Outcome& outcome, StepState& state)
       : batch_(batch), row_(row), outcome_(outcome), state_(state) {}
 
+  // `scorer.Score(query_state, logits)` gives each option its logit, as of the team's next barrier.
+  template <typename Scorer>
   DRAFTD_HD void Run(const Scorer& scorer) {
+    if (!Begin()) return;
+    for (int number = 0; !state_.finished; ++number) {
+      Query<Team>(state_.query, NextQuery()).Run(state_.cursors[number]);
+      scorer.Score(state_.query, state_.logits);
+      Team::Sync();
+      Extend(number);
+    }
+  }
+
+  // The parts of Run, for a caller that has rows take turns. This one returns whether it drafts.
+  DRAFTD_HD bool Begin() {
     const bool drafts = row_.drafter == Drafter::kBlend;
     if (drafts && Team::Takes(Team::kGroups - 1)) Start();
     IndexNewTokens();
-    if (!drafts) return;
-    for (int number = 0; !state_.finished; ++number) {
-      Query<Team>(state_.query, MaskAt(batch_, row_, state_.depth), row_.blend.tag,
-                  row_.context_length() + state_.depth, row_.output_begin)
-          .Run(state_.cursors[number]);
-      scorer.Score(state_.query, state_.logits);
-      Team::Sync();
-      if (Team::Takes(0)) {
-        Offer(number);
-        Choose(number);
-      }
-      if (Team::Takes(1) && Lanes::index() == 0) {
-        row_.blend.trail[1 + number] = state_.cursors[number];
-      }
+    return drafts;
+  }
 
-      Team::Sync();
+  DRAFTD_HD QuerySettings NextQuery() const {
+    return {MaskAt(batch_, row_, state_.depth), row_.blend.tag,
+            row_.context_length() + state_.depth, row_.output_begin};
+  }
+
+  // Takes in query `number`, once it has been scored.
+  DRAFTD_HD void Extend(int number) {
+    if (Team::Takes(0)) {
+      Offer(number);
+      Choose(number);
     }
+    if (Team::Takes(1) && Lanes::index() == 0) {
+      row_.blend.trail[1 + number] = state_.cursors[number];
+    }
+    Team::Sync();
   }
 
  private:
@@ -111,12 +124,13 @@ class RowStep {
   DRAFTD_HD void Offer(int number) {
     const QueryState& query = state_.query;
     const int candidates = query.candidate_count();
+    const Softmax softmax(state_.logits, candidates);
     for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
       Ballot offer = {};
       if (i < candidates && state_.depth < row_.max_depth) {
         const Token token = query.candidates[i];
         const uint32_t probability =
-            state_.path_probability * Probability(state_.logits, candidates, i) / kCertain;
+            state_.path_probability * softmax.Probability(state_.logits[i]) / kCertain;
         const bool matches = number > 0 || NoteMatch(i);
         if (matches && probability >= row_.blend.min_probability && token <= row_.blend.max_token &&
             MayDraft(batch_, row_, token)) {

@@ -1,74 +1,113 @@
 #include "kernels/blend/step_cpu.h"
 
 #include <algorithm>
-#include <bit>
 
+#include "kernels/blend/query_cpu.h"
 #include "kernels/blend/step.h"
 
 namespace draftd::blend {
 namespace {
 
-// Adds `inputs`, which are the layer's from `first` on, to `sums`.
-template <int kUnits, int kFanIn, size_t kCount>
-auto Accumulate(const CpuLayer<kUnits, kFanIn>& layer, typename CpuLayer<kUnits, kFanIn>::Sums sums,
-                const uint8_t (&inputs)[kCount], int first) {
-  // About half are zero, with no pattern that a branch predictor could learn.
-  static_assert(kCount <= 64);
-  uint64_t nonzero = 0;
-  for (size_t i = 0; i < kCount; ++i) nonzero |= uint64_t{inputs[i] != 0} << i;
-  for (; nonzero != 0; nonzero &= nonzero - 1) {
-    const int i = std::countr_zero(nonzero);
-    const int16_t input = inputs[i];
-    const int16_t* row = layer.weights[first + i];
-    // A byte times a byte fits 16 bits, which doubles the lanes of the multiplication.
-    for (int unit = 0; unit < kUnits; ++unit) sums[unit] += static_cast<int16_t>(input * row[unit]);
-  }
-  return sums;
+// For the token at `token`, which has kLongestOrder before it.
+void FetchInsertion(const IndexView& index, const Token* token) {
+  for (int order = 0; order < kOrders; ++order) Prefetch(&BucketFor(index, order, token));
+  Prefetch(&CounterFor(index, *token));
 }
 
-struct CpuScorer {
-  void Score(const QueryState& query, int32_t* logits) const {
-    if (observer) observer(row, query);
-    if (query.candidate_count() == 0) return;
-    const auto shared =
-        Accumulate(weights.first, weights.first.bias, query.inputs.query, kOptionInputs);
-    for (int option = 0; option < kOptions; ++option) {
-      if (!IsOption(option, query.candidate_count())) continue;
-      const auto first = Accumulate(weights.first, shared, query.inputs.options[option], 0);
-      uint8_t activations[kFirstUnits];
-      for (int unit = 0; unit < kFirstUnits; ++unit) {
-        activations[unit] = UnitActivation(first[unit], weights.first.gain[unit]);
-      }
-      const auto second = Accumulate(weights.second, weights.second.bias, activations, 0);
-      int32_t logit = 0;
-      for (int unit = 0; unit < kSecondUnits; ++unit) {
-        logit += UnitOutput(second[unit], weights.second.gain[unit]);
-      }
-      logits[option] = logit;
-    }
-  }
+// Some of a batch's rows, by number.
+struct RowList {
+  void Add(int32_t row) { rows[size++] = row; }
+  const int32_t* begin() const { return rows; }
+  const int32_t* end() const { return rows + size; }
 
-  const CpuWeights& weights;
-  const QueryObserver& observer;
-  int32_t row;
+  int32_t rows[kInterleavedRows];
+  int size = 0;
 };
 
-DRAFTD_SIMD_CLONES void StepRow(const BatchView& batch, const CpuScorer& scorer) {
-  StepState state;
-  RowStep<SoloTeam, CpuScorer>(batch, batch.rows[scorer.row], batch.outcomes[scorer.row], state)
-      .Run(scorer);
+class Interleaving {
+ public:
+  explicit Interleaving(const BatchView& batch) : batch_(batch) {}
+
+  // Indexes the new tokens, and returns the rows that draft.
+  RowList Begin() {
+    constexpr int32_t kFetchedTokens = 8;
+    RowList rows;
+    for (int32_t i = 0; i < batch_.row_count; ++i) {
+      const Row& row = batch_.rows[i];
+      if (row.index != IndexKind::kBlend) continue;
+      rows.Add(i);
+      PrefetchOccurrence({.tokens = row.text}, row.stored);
+      if (row.blend.trail != nullptr) Prefetch(row.blend.trail + Max(row.blend.resume, 0));
+    }
+    for (const int32_t i : rows) {
+      const Row& row = batch_.rows[i];
+      StoreTokens<SingleLane>(batch_, row);
+      const int32_t first =
+          std::max({row.blend.indexed, row.length - kFetchedTokens, kLongestOrder});
+      for (int32_t at = first; at < row.length; ++at) {
+        FetchInsertion(row.blend.index, row.text + at);
+      }
+    }
+    RowList drafting;
+    for (const int32_t i : rows) {
+      if (!step(i).Begin()) continue;
+      drafting.Add(i);
+      query(i).FetchBuckets();
+    }
+    return drafting;
+  }
+
+  // Makes query `number` of each row, and returns the rows that want another.
+  RowList Round(const RowList& rows, int number, const CpuScorer& scorer,
+                const QueryObserver& observer, int32_t first_row) {
+    RowList going_on;
+    for (int place = -1; place < rows.size; ++place) {
+      if (place + 1 < rows.size) query(rows.rows[place + 1]).ListProbes();
+      if (place < 0) continue;
+      const int32_t i = rows.rows[place];
+      StepState& state = states_[i];
+      query(i).Finish(state.cursors[number]);
+      if (observer) observer(first_row + i, state.query);
+      scorer.Score(state.query.inputs, state.query.candidate_count(), state.logits);
+      step(i).Extend(number);
+      if (state.finished) continue;
+      going_on.Add(i);
+      query(i).FetchBuckets();
+    }
+    return going_on;
+  }
+
+ private:
+  RowStep<SoloTeam> step(int32_t i) {
+    return {batch_, batch_.rows[i], batch_.outcomes[i], states_[i]};
+  }
+  SerialQuery query(int32_t i) { return {states_[i].query, step(i).NextQuery()}; }
+
+  const BatchView& batch_;
+  StepState states_[kInterleavedRows];
+};
+
+DRAFTD_SIMD_CLONES void StepRows(const BatchView& batch, const CpuScorer& scorer,
+                                 const QueryObserver& observer, int32_t first_row) {
+  Interleaving interleaving(batch);
+  RowList rows = interleaving.Begin();
+  for (int number = 0; rows.size > 0; ++number) {
+    rows = interleaving.Round(rows, number, scorer, observer, first_row);
+  }
 }
 
 }  // namespace
 
-void StepOnCpu(const BatchView& batch, const CpuWeights& weights, const QueryObserver& observer) {
-  for (int32_t i = 0; i < batch.row_count; ++i) {
-    if (batch.rows[i].index == IndexKind::kBlend) StepRow(batch, {weights, observer, i});
-  }
+void StepOnCpu(const BatchView& batch, const CpuScorer& scorer, const QueryObserver& observer,
+               int32_t first_row) {
+  StepRows(batch, scorer, observer, first_row);
 }
 
 void FeedOnCpu(std::span<const Feed> feeds) {
   for (const Feed& feed : feeds) {
+    for (uint32_t i = 0; i < kLineTokens && feed.tag != kContextTag; ++i) {
+      FetchInsertion(feed.index, feed.tokens + kLongestOrder + i);
+    }
     StoreLine<SingleLane>(feed);
     for (int job = 0; job < kInsertJobs; ++job) IndexLine<SingleLane>(feed, job);
   }

@@ -1,48 +1,21 @@
 // blend on the CPU.
 #pragma once
 
-#include <array>
-#include <functional>
 #include <span>
 
-#include "kernels/blend/query.h"
-#include "kernels/blend/scorer.h"
+#include "kernels/blend/observer.h"
+#include "kernels/blend/scorer_cpu.h"
 #include "kernels/common/batch.h"
 
 namespace draftd::blend {
 
-// Is shown each query that a row of a batch makes. The trainer gets its examples this way.
-using QueryObserver = std::function<void(int32_t row, const QueryState& query)>;
+// The most rows that one call takes. They take turns, so one's cache misses overlap another's work.
+inline constexpr int32_t kInterleavedRows = 8;
 
-// A layer with its weights by input and not by unit, so that a vector instruction serves many units
-// and a zero input costs nothing.
-template <int kUnits, int kFanIn>
-struct CpuLayer {
-  using Sums = std::array<int32_t, kUnits>;
-
-  explicit CpuLayer(const Layer<kUnits, kFanIn>& layer)
-      : bias(std::to_array(layer.bias)), gain(std::to_array(layer.gain)) {
-    for (int unit = 0; unit < kUnits; ++unit) {
-      for (int input = 0; input < kFanIn; ++input) {
-        weights[input][unit] = int16_t{layer.weights[unit][input]};
-      }
-    }
-  }
-
-  alignas(64) int16_t weights[kFanIn][kUnits];
-  Sums bias;
-  Sums gain;
-};
-
-struct CpuWeights {
-  explicit CpuWeights(const Weights& weights) : first(weights.first), second(weights.second) {}
-
-  CpuLayer<kFirstUnits, kInputs> first;
-  CpuLayer<kSecondUnits, kFirstUnits> second;
-};
-
-// Indexes the new tokens of each blend row, and drafts for those that ask. `observer` may be empty.
-void StepOnCpu(const BatchView& batch, const CpuWeights& weights, const QueryObserver& observer);
+// Indexes the new tokens of each blend row, and drafts for those that ask. `observer` may be empty;
+// for it, rows are numbered from `first_row`.
+void StepOnCpu(const BatchView& batch, const CpuScorer& scorer, const QueryObserver& observer,
+               int32_t first_row);
 
 void FeedOnCpu(std::span<const Feed> feeds);
 

@@ -13,8 +13,9 @@ __global__ void __launch_bounds__(Team::kCount, 2)
   __shared__ StepState state;
   __shared__ uint32_t row_words[sizeof(Row) / sizeof(uint32_t)] __attribute__((aligned(16)));
   __shared__ BlockScorer::Storage storage;
-  AllowNextKernel();
   const BlockScorer scorer(*weights, storage);
+  AwaitPreviousKernel();
+  AllowNextKernel();
   if (threadIdx.x < sizeof(Row) / sizeof(uint32_t)) {
     row_words[threadIdx.x] =
         reinterpret_cast<const uint32_t*>(batch.rows + blockIdx.x)[threadIdx.x];
@@ -22,15 +23,14 @@ __global__ void __launch_bounds__(Team::kCount, 2)
   __syncthreads();
   const Row& row = *reinterpret_cast<const Row*>(row_words);
   if (row.index != IndexKind::kBlend) return;
-  RowStep<Team, BlockScorer>(batch, row, batch.outcomes[blockIdx.x], state).Run(scorer);
+  RowStep<Team>(batch, row, batch.outcomes[blockIdx.x], state).Run(scorer);
 }
 
 // A block for each line, and a warp for each kind of job.
 __global__ void __launch_bounds__(kInsertJobs* kWarpSize) FeedKernel(const Feed* feeds) {
   const Feed& feed = feeds[blockIdx.x];
   const int job = static_cast<int>(threadIdx.x) / kWarpSize;
-  Prefetch(&feed.tokens[WarpLanes::index()]);
-  AwaitPreviousKernel();
+
   if (job == kOrders) StoreLine<WarpLanes>(feed);
   IndexLine<WarpLanes>(feed, job);
 }
@@ -48,11 +48,11 @@ __global__ void __launch_bounds__(kInsertJobs* kBuildPositions)
 }  // namespace
 
 absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch, const Weights* weights) {
-  return Launch(queue, {batch.row_count, Team::kCount}, StepKernel, batch, weights);
+  return Launch(queue, {batch.row_count, Team::kCount, Start::kEarly}, StepKernel, batch, weights);
 }
 
 absl::Status LaunchFeeds(const LaunchQueue& queue, const Feed* feeds, int32_t count) {
-  return Launch(queue, {count, kInsertJobs * kWarpSize, Start::kEarly}, FeedKernel, feeds);
+  return Launch(queue, {count, kInsertJobs * kWarpSize}, FeedKernel, feeds);
 }
 
 absl::Status LaunchBuildIndex(const LaunchQueue& queue, const SourceView& source) {

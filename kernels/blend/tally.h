@@ -20,9 +20,9 @@ struct SourceTally {
     const uint32_t mask = occurrence.agreement;
     const auto length = static_cast<uint32_t>(occurrence.match_length());
     const uint32_t recency = kNewest - Min(end - occurrence.position, kNewest - 1);
-    if (length > longest()) at_longest = 0;
+    at_longest *= length <= longest();
     best = Max(best, length << kRecencyBits | recency);
-    if (length > 0) newest = Max(newest, recency);
+    newest = Max(newest, recency * (length > 0));
     // Agreement, with near tokens worth more than far ones.
     const uint32_t close =
         Min(63U, 3 * Min(length, 4U) + 2 * PopCount(mask & 0xf) + PopCount(mask & 0xff) +
@@ -34,9 +34,24 @@ struct SourceTally {
     soft_vote += 1U << close / 4;
     // Anchors find places that the index finds too, and would count them twice.
     if (occurrence.anchor() >= 0) return;
-    if (length == longest()) ++at_longest;
+    at_longest += length == longest();
     at_least += Bytes(length >= 1, length >= 2, length >= 3, length >= 5);
     others += Bytes(length >= 12, length == 0, in_output, false);
+  }
+
+  // Both combine the tallies of different occurrences: another one, or those of all lanes.
+  DRAFTD_HD void Merge(const SourceTally& other) {
+    at_longest = (longest() >= other.longest() ? at_longest : 0) +
+                 (other.longest() >= longest() ? other.at_longest : 0);
+    best = Max(best, other.best);
+    newest = Max(newest, other.newest);
+    closeness = Max(closeness, other.closeness);
+    agreement = Max(agreement, other.agreement);
+    near_agreement = Max(near_agreement, other.near_agreement);
+    vote += other.vote;
+    soft_vote += other.soft_vote;
+    at_least += other.at_least;
+    others += other.others;
   }
 
   template <typename Lanes>

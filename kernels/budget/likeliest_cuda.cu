@@ -12,11 +12,11 @@ __global__ void __launch_bounds__(kThreads)
     KeepLikeliestKernel(const BatchView batch, const Quota* quotas) {
   using Scan = cub::BlockScan<int32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
+  AwaitPreviousKernel();
   const Quota quota = quotas[blockIdx.x];
   const int32_t share = CeilDiv(quota.row_end - quota.row_begin, kThreads);
   const int32_t begin = quota.row_begin + static_cast<int32_t>(threadIdx.x) * share;
   const int32_t end = Min(begin + share, quota.row_end);
-  AwaitPreviousKernel();
 
   // Returns the count in all rows, and leaves in `before` that in the rows of lower threads.
   int32_t before = 0;

@@ -12,8 +12,8 @@ __global__ void __launch_bounds__(kThreads)
     ThresholdKernel(const BatchView batch, const Quota* quotas) {
   using Scan = cub::BlockScan<int32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage storage;
-  const Quota quota = quotas[blockIdx.x];
   AwaitPreviousKernel();
+  const Quota quota = quotas[blockIdx.x];
 
   int32_t drafted = 0;
   for (int32_t begin = quota.row_begin; begin < quota.row_end; begin += kThreads) {

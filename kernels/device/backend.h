@@ -46,7 +46,8 @@ struct BackendChoice {
 
 // Takes "cpu", "cuda", "cuda:N", or "auto": GPU 0 if it works, and the CPU if not. Naming a GPU
 // that cannot be used is FAILED_PRECONDITION.
-absl::StatusOr<BackendChoice> ChooseBackend(
-    absl::string_view device, const blend::Weights& weights = blend::DefaultWeights());
+absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device,
+                                            const blend::Weights& weights = blend::DefaultWeights(),
+                                            int cpu_threads = 1);
 
 }  // namespace draftd

@@ -19,9 +19,11 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenGpu([[maybe_unused]] int ordinal,
 
 }  // namespace
 
-absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device,
-                                            const blend::Weights& weights) {
-  if (device == "cpu") return BackendChoice{MakeCpuBackend(weights), "it was asked for"};
+absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device, const blend::Weights& weights,
+                                            int cpu_threads) {
+  if (device == "cpu") {
+    return BackendChoice{MakeCpuBackend(weights, cpu_threads), "it was asked for"};
+  }
 
   int ordinal = 0;
   absl::string_view number = device;
@@ -38,7 +40,7 @@ absl::StatusOr<BackendChoice> ChooseBackend(absl::string_view device,
                          device == "auto" ? "a GPU is present" : "it was asked for"};
   }
   const std::string cause = absl::StrCat("no usable CUDA GPU: ", gpu.status().message());
-  if (device == "auto") return BackendChoice{MakeCpuBackend(weights), cause};
+  if (device == "auto") return BackendChoice{MakeCpuBackend(weights, cpu_threads), cause};
   return absl::FailedPreconditionError(absl::StrCat("device ", device, ": ", cause));
 }
 

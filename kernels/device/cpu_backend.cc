@@ -1,8 +1,12 @@
 #include "kernels/device/cpu_backend.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
+#include "base/thread_pool.h"
 #include "kernels/automaton/step_cpu.h"
+#include "kernels/blend/step_cpu.h"
 #include "kernels/budget/likeliest_cpu.h"
 #include "kernels/budget/threshold_cpu.h"
 #include "kernels/ngram/scan_cpu.h"
@@ -13,26 +17,32 @@ namespace {
 // Works on each step's arrays where they are.
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const blend::Weights& weights, blend::QueryObserver observer)
-      : weights_(weights), observer_(std::move(observer)) {}
+  CpuBackend(const blend::Weights& weights, int threads, blend::QueryObserver observer)
+      : scorer_(blend::CpuScorer::Create(weights)),
+        threads_(threads),
+        observer_(std::move(observer)),
+        pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
   Memory& memory() override { return HostMemory(); }
 
   absl::Status Run(std::span<Work* const> steps) override {
+    const Stopwatch watch;
+    Divide(steps);
+    pool_.ForEach(shares_.size(), [this](size_t i) { RunShare(shares_[i]); });
     for (Work* work : steps) {
       const BatchView batch = work->view();
-      automaton::StepOnCpu(batch);
-      ngram::ScanOnCpu(batch);
-      blend::StepOnCpu(batch, weights_, observer_);
       if (work->likeliest_tokens) {
         budget::KeepLikeliestOnCpu(batch, {0, batch.row_count, *work->likeliest_tokens});
       }
       if (work->threshold_tokens) {
         budget::ApplyThresholdOnCpu(batch, {0, batch.row_count, *work->threshold_tokens});
       }
+      blend::FeedOnCpu(work->feeds);
     }
-    for (const Work* work : steps) blend::FeedOnCpu(work->feeds);
+    for (Work* work : steps) {
+      if (work->kernel_time) work->kernel_time = watch.elapsed();
+    }
     return absl::OkStatus();
   }
 
@@ -48,15 +58,43 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  const blend::CpuWeights weights_;
+  // A few rows of one step, for one thread.
+  struct Share {
+    BatchView rows;
+    int32_t first;  // In the step.
+  };
+
+  void Divide(std::span<Work* const> steps) {
+    int32_t rows = 0;
+    for (const Work* work : steps) rows += static_cast<int32_t>(work->rows.size());
+    const int32_t share_rows = std::clamp(rows / threads_, 1, blend::kInterleavedRows);
+    shares_.clear();
+    for (Work* work : steps) {
+      const BatchView all = work->view();
+      for (int32_t first = 0; first < all.row_count; first += share_rows) {
+        shares_.push_back({all.Slice(first, std::min(share_rows, all.row_count - first)), first});
+      }
+    }
+  }
+
+  void RunShare(const Share& share) const {
+    automaton::StepOnCpu(share.rows);
+    ngram::ScanOnCpu(share.rows);
+    blend::StepOnCpu(share.rows, *scorer_, observer_, share.first);
+  }
+
+  const std::unique_ptr<blend::CpuScorer> scorer_;
+  const int threads_;
   const blend::QueryObserver observer_;
+  std::vector<Share> shares_;
+  ThreadPool pool_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeCpuBackend(const blend::Weights& weights,
+std::unique_ptr<Backend> MakeCpuBackend(const blend::Weights& weights, int threads,
                                         blend::QueryObserver observer) {
-  return std::make_unique<CpuBackend>(weights, std::move(observer));
+  return std::make_unique<CpuBackend>(weights, threads, std::move(observer));
 }
 
 }  // namespace draftd

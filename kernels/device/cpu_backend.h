@@ -1,13 +1,15 @@
+// The CPU back end.
 #pragma once
 
 #include <memory>
 
-#include "kernels/blend/step_cpu.h"
+#include "kernels/blend/observer.h"
 #include "kernels/device/backend.h"
 
 namespace draftd {
 
+// `threads` share each batch's rows; the caller of Run is one of them.
 std::unique_ptr<Backend> MakeCpuBackend(const blend::Weights& weights = blend::DefaultWeights(),
-                                        blend::QueryObserver observer = {});
+                                        int threads = 1, blend::QueryObserver observer = {});
 
 }  // namespace draftd

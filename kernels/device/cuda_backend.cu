@@ -1,5 +1,6 @@
 #include "kernels/device/cuda_backend.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "kernels/device/cuda_batch.cuh"
 #include "kernels/device/cuda_ipc.h"
 #include "kernels/device/cuda_memory.cuh"
+#include "kernels/device/event_timer.cuh"
 
 namespace draftd {
 namespace {
@@ -28,13 +30,17 @@ class CudaBackend final : public Backend {
 
   absl::Status Run(std::span<Work* const> steps) override {
     DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
-    DRAFTD_RETURN_IF_ERROR(batch_.Upload(steps, queue_.stream));
+    DRAFTD_RETURN_IF_ERROR(batch_.Upload(steps, queue_));
     const auto* weights = reinterpret_cast<const blend::Weights*>(weights_.get());
-    DRAFTD_RETURN_IF_ERROR(Probed(options_.batch_probe, queue_.stream,
+    const bool timed =
+        std::ranges::any_of(steps, [](Work* work) { return work->kernel_time.has_value(); });
+    DRAFTD_RETURN_IF_ERROR(Probed(timed ? &timer_ : options_.batch_probe, queue_.stream,
                                   [&] { return batch_.LaunchKernels(queue_, weights); }));
-    DRAFTD_RETURN_IF_ERROR(batch_.Download(queue_.stream));
-    DRAFTD_CUDA_TRY(cudaStreamSynchronize(queue_.stream));
-    batch_.Scatter(steps);
+    DRAFTD_RETURN_IF_ERROR(batch_.Finish(steps, queue_));
+    for (Work* work : steps) {
+      if (!work->kernel_time) continue;
+      DRAFTD_ASSIGN_OR_RETURN(work->kernel_time, timer_.Elapsed());
+    }
     return absl::OkStatus();
   }
 
@@ -71,6 +77,7 @@ class CudaBackend final : public Backend {
   const std::unique_ptr<CudaMemory> memory_;
   const DeviceBytes weights_;
   CudaBatch batch_;
+  EventTimer timer_;
 };
 
 // A real launch, which proves that this build has code for the GPU, and sets up the staging memory.

@@ -16,7 +16,7 @@ void CudaBatch::Offsets::Skip(const Work& work) {
   feed += static_cast<int32_t>(work.feeds.size());
 }
 
-absl::Status CudaBatch::Upload(std::span<Work* const> steps, cudaStream_t stream) {
+absl::Status CudaBatch::Upload(std::span<Work* const> steps, const LaunchQueue& queue) {
   sizes_ = Survey(steps);
   staging_.Reset();
   rows_ = staging_.Add<Row>(sizes_.row);
@@ -31,7 +31,7 @@ absl::Status CudaBatch::Upload(std::span<Work* const> steps, cudaStream_t stream
   nodes_ = staging_.Add<blend::Node>(any_blend_ ? sizes_.draft : 0);
   DRAFTD_RETURN_IF_ERROR(staging_.Allocate());
   Gather(steps);
-  return staging_.CopyUpTo(drafts_.offset, stream);
+  return KernelCopy::UpTo(staging_, drafts_.offset, queue);
 }
 
 CudaBatch::Offsets CudaBatch::Survey(std::span<Work* const> steps) {
@@ -86,15 +86,19 @@ absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue,
                                   static_cast<int32_t>(tiles_.size()), staging_.device(scores_)}));
   }
   if (any_blend_) DRAFTD_RETURN_IF_ERROR(blend::LaunchStep(queue, batch, weights));
-  DRAFTD_RETURN_IF_ERROR(blend::LaunchFeeds(queue, staging_.device(feeds_), sizes_.feed));
+
   DRAFTD_RETURN_IF_ERROR(budget::LaunchKeepLikeliest(queue, batch, staging_.device(staged_budgets_),
                                                      static_cast<int32_t>(budgets_.size())));
   return budget::LaunchThreshold(queue, batch, staging_.device(staged_thresholds_),
                                  static_cast<int32_t>(thresholds_.size()));
 }
 
-absl::Status CudaBatch::Download(cudaStream_t stream) const {
-  return staging_.CopyDownFrom(outcomes_.offset, stream);
+absl::Status CudaBatch::Finish(std::span<Work* const> steps, const LaunchQueue& queue) {
+  DRAFTD_RETURN_IF_ERROR(copy_.DownFrom(staging_, outcomes_.offset, queue));
+  DRAFTD_RETURN_IF_ERROR(blend::LaunchFeeds(queue, staging_.device(feeds_), sizes_.feed));
+  DRAFTD_RETURN_IF_ERROR(copy_.Await(queue.stream));
+  Scatter(steps);
+  return absl::OkStatus();
 }
 
 void CudaBatch::Scatter(std::span<Work* const> steps) const {

@@ -7,22 +7,22 @@
 #include "kernels/blend/scorer.h"
 #include "kernels/budget/threshold.h"
 #include "kernels/common/launch.cuh"
-#include "kernels/device/staging.cuh"
+#include "kernels/device/kernel_copy.cuh"
 #include "kernels/device/work.h"
 #include "kernels/ngram/scan_cuda.cuh"
 
 namespace draftd {
 
-// Reused from batch to batch. Call the methods in the order given; none of them waits.
+// Reused from batch to batch. Call the methods in the order given; only Finish waits.
 class CudaBatch {
  public:
   // Merges the steps and starts their copy to the device.
-  absl::Status Upload(std::span<Work* const> steps, cudaStream_t stream);
+  absl::Status Upload(std::span<Work* const> steps, const LaunchQueue& queue);
   // Launches only the kernels that some row needs.
   absl::Status LaunchKernels(const LaunchQueue& queue, const blend::Weights* weights) const;
-  absl::Status Download(cudaStream_t stream) const;
-  // Hands each step its results. The stream must have finished.
-  void Scatter(std::span<Work* const> steps) const;
+  // Hands each step its results. Corpus lines are stored while they travel, and the stream keeps
+  // that ahead of whatever comes next.
+  absl::Status Finish(std::span<Work* const> steps, const LaunchQueue& queue);
 
  private:
   // Where a step starts in the merged arrays; after the last step, their sizes.
@@ -36,6 +36,7 @@ class CudaBatch {
 
   Offsets Survey(std::span<Work* const> steps);
   void Gather(std::span<Work* const> steps);
+  void Scatter(std::span<Work* const> steps) const;
 
   Offsets sizes_;
   bool any_automaton_ = false;
@@ -46,6 +47,7 @@ class CudaBatch {
   std::vector<budget::Quota> thresholds_;
 
   Staging staging_;
+  KernelCopy copy_;
   Staging::Array<Row> rows_ = {};
   Staging::Array<Token> payload_ = {};
   Staging::Array<ngram::Tile> staged_tiles_ = {};

@@ -50,17 +50,10 @@ class Staging {
     return reinterpret_cast<T*>(device_.get() + array.offset);
   }
 
-  // Neither copy waits.
+  // On a copy engine. It does not wait.
   absl::Status CopyUpTo(size_t end, cudaStream_t stream) const {
     DRAFTD_CUDA_TRY(
         cudaMemcpyAsync(device_.get(), host_.get(), end, cudaMemcpyHostToDevice, stream));
-    return absl::OkStatus();
-  }
-
-  absl::Status CopyDownFrom(size_t begin, cudaStream_t stream) const {
-    if (begin == size_) return absl::OkStatus();
-    DRAFTD_CUDA_TRY(cudaMemcpyAsync(host_.get() + begin, device_.get() + begin, size_ - begin,
-                                    cudaMemcpyDeviceToHost, stream));
     return absl::OkStatus();
   }
 

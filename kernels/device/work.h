@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "kernels/common/batch.h"
 
 namespace draftd {
@@ -21,6 +22,7 @@ struct Work {
     feeds.clear();
     likeliest_tokens.reset();
     threshold_tokens.reset();
+    kernel_time.reset();
   }
 
   BatchView view() {
@@ -39,6 +41,8 @@ struct Work {
   std::optional<int32_t> likeliest_tokens;
   // After that, the most draft tokens in all rows together, given out in row order.
   std::optional<int32_t> threshold_tokens;
+  // If it is set, the back end puts there how long the whole batch's kernels ran.
+  std::optional<Nanoseconds> kernel_time;
 };
 
 }  // namespace draftd

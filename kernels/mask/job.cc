@@ -77,8 +77,9 @@ absl::Status CheckShapes(const Job& job) {
   const MatrixView& logits = job.logits;
   const MatrixView& masks = job.masks;
   DRAFTD_RETURN_IF_ERROR(DispatchType(logits.dtype, [](auto) { return absl::OkStatus(); }));
-  if (masks.dtype != Dtype::kInt32)
+  if (masks.dtype != Dtype::kInt32) {
     return Invalid("masks must be int32, not ", NameOf(masks.dtype));
+  }
   DRAFTD_RETURN_IF_ERROR(CheckMatrix(logits, job.logit_rows != nullptr, "logits"));
   DRAFTD_RETURN_IF_ERROR(CheckMatrix(masks, job.mask_rows != nullptr, "masks"));
   if (Overlaps(job.logit_rows == nullptr ? logits : logits.Rows(0, 1))) {

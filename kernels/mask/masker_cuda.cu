@@ -32,8 +32,9 @@ class CudaMasker final : public Masker {
       status.Update(CudaStatus(cudaStreamSynchronize(stream_.get()), "masking"));
       DRAFTD_RETURN_IF_ERROR(status);
     }
-    if (job.has_allowed != nullptr)
+    if (job.has_allowed != nullptr) {
       std::copy_n(staged.has_allowed, job.logits.rows, job.has_allowed);
+    }
     return absl::OkStatus();
   }
 

@@ -25,16 +25,20 @@ int64_t CostOf(const Work& work) {
 
 }  // namespace
 
-absl::Status Batcher::Run(Work& work, std::span<const CorpusUse> uses) {
+absl::Status Batcher::Run(Work& work, std::span<const CorpusUse> uses, BatchTimes* times) {
   Waiter waiter{.work = &work, .uses = uses, .cost = CostOf(work)};
   if (AwaitTurn(waiter)) Finish(RunBatch());
+  if (times != nullptr) {
+    times->queue += waiter.times.queue;
+    times->backend += waiter.times.backend;
+  }
   return waiter.status;
 }
 
 absl::Status Batcher::Flush(const std::shared_ptr<Corpus>& corpus) {
   const CorpusUse uses[] = {{corpus}};
   Work work;
-  for (const uint64_t end = corpus->end(); !corpus->Shows(end);) {
+  for (const uint64_t end = corpus->lines().second; !corpus->Shows(end);) {
     DRAFTD_RETURN_IF_ERROR(corpus->AwaitBuild());
     DRAFTD_RETURN_IF_ERROR(Run(work, uses));
   }
@@ -47,16 +51,25 @@ absl::Status Batcher::RunBatch() {
   corpus_batch_.feed_allowance = kFeedLines;
   corpus_batch_.work.Clear();
   steps_.clear();
-  for (const Waiter* member : members_) {
+  size_t rows = 0;
+  for (Waiter* member : members_) {
+    member->times.queue = member->since_arrival.elapsed();
     steps_.push_back(member->work);
+    rows += member->work->rows.size();
     corpus_batch_.feed_allowance += member->work->rows.size();
     for (const CorpusUse& use : member->uses) {
       const blend::SourceView view = use.corpus->Bind(corpus_batch_);
-      if (use.row != CorpusUse::kNoRow) member->work->rows[use.row].blend.corpus = view;
+      for (size_t i = use.row_begin; i < use.row_end; ++i) {
+        member->work->rows[i].blend.corpus = view;
+      }
     }
   }
   steps_.push_back(&corpus_batch_.work);
+  const Stopwatch watch;
   absl::Status status = backend_.Run(steps_);
+  const Nanoseconds time = watch.elapsed();
+  for (Waiter* member : members_) member->times.backend = time;
+  observer_.OnBatch(rows, time);
   corpus_batch_.rings.clear();
   if (status.ok() || corpus_batch_.work.feeds.empty()) return status;
   for (const Waiter* member : members_) {
@@ -88,7 +101,7 @@ bool Batcher::AwaitTurn(Waiter& waiter) {
   batch_start_ = std::chrono::steady_clock::now();
   members_.clear();
   int64_t cost = 0;
-  for (const Waiter* next : queue_) {
+  for (Waiter* next : queue_) {
     cost += next->cost;
     if (cost > kBatchCost && !members_.empty()) break;
     members_.push_back(next);

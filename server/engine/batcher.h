@@ -17,20 +17,28 @@ namespace draftd {
 
 // A corpus that a step drafts from or has published to.
 struct CorpusUse {
-  static constexpr int32_t kNoRow = -1;
-
   std::shared_ptr<Corpus> corpus;
-  int32_t row = kNoRow;  // The row that drafts from it.
+  // The rows that draft from it, if any do.
+  size_t row_begin = 0;
+  size_t row_end = 0;
+};
+
+// Where a caller's time in the batcher went.
+struct BatchTimes {
+  Nanoseconds queue{0};    // Until its batch began.
+  Nanoseconds backend{0};  // The back end's call, for the whole batch.
 };
 
 // Thread-safe. There is no timer and no thread: the caller at the head of the queue runs one batch
 // for itself and whoever is waiting behind it, so a lone client never pays for a hand-off.
 class Batcher {
  public:
-  explicit Batcher(Backend& backend) : backend_(backend) {}
+  explicit Batcher(Backend& backend, Observer& observer = no_observer)
+      : backend_(backend), observer_(observer) {}
 
   // Returns when `work` has its results. An error is the back end's, and hits the whole batch.
-  absl::Status Run(Work& work, std::span<const CorpusUse> uses = {});
+  // Adds to `times`, unless that is null.
+  absl::Status Run(Work& work, std::span<const CorpusUse> uses = {}, BatchTimes* times = nullptr);
 
   // Returns when later batches will see all that the corpus holds now. It takes as many turns as
   // that needs, so other clients' steps go on between them.
@@ -49,6 +57,8 @@ class Batcher {
     Work* work;
     std::span<const CorpusUse> uses;
     int64_t cost;
+    Stopwatch since_arrival;
+    BatchTimes times;
     bool done = false;
     absl::Status status;
     CondVar wake;
@@ -60,13 +70,14 @@ class Batcher {
   void Finish(const absl::Status& status);
 
   Backend& backend_;
+  Observer& observer_;
   std::atomic<uint64_t> batches_ = 0;
   mutable Mutex mutex_;
   std::vector<Waiter*> queue_ ABSL_GUARDED_BY(mutex_);
   std::optional<std::chrono::steady_clock::time_point> batch_start_ ABSL_GUARDED_BY(mutex_);
   absl::Status fatal_error_ ABSL_GUARDED_BY(mutex_);
   // These belong to the caller at the head of the queue.
-  std::vector<const Waiter*> members_;
+  std::vector<Waiter*> members_;
   std::vector<Work*> steps_;
   CorpusBatch corpus_batch_;
 };

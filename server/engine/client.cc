@@ -18,6 +18,13 @@ std::span<const T> TakeFront(std::span<const T>& column, int32_t count) {
   return std::exchange(column, column.subspan(count)).first(count);
 }
 
+template <typename T>
+void PrefetchObject(const T& object) {
+  for (size_t at = 0; at < sizeof(T); at += 64) {
+    Prefetch(reinterpret_cast<const char*>(&object) + at);
+  }
+}
+
 }  // namespace
 
 absl::Status Client::Step(const StepInput& step, StepOutput& output) {
@@ -36,6 +43,7 @@ absl::Status Client::Step(const StepInput& step, StepOutput& output) {
     const RequestId id = step.closes[row];
     if (requests_.erase(id) == 0) Report(Section::kCloses, row, id, UnknownRequest(id), output);
   }
+  request_count_.store(requests_.size(), std::memory_order_relaxed);
   return absl::OkStatus();
 }
 
@@ -55,14 +63,30 @@ void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
            request.ok() ? (*request)->Truncate(step.truncates.lengths[row]) : request.status(),
            output);
   }
+  ApplyAppends(step, output);
+}
+
+// This thread may have woken on another core, or after a forward pass, with nothing in its cache.
+// So each request is fetched a few rows ahead, and then what it points to.
+void Client::ApplyAppends(const StepInput& step, StepOutput& output) {
+  constexpr size_t kAhead = 4;
+  const size_t rows = step.appends.ids.size();
+  entries_.assign(rows + 2 * kAhead, nullptr);
+  for (size_t row = 0; row < rows; ++row) entries_[row] = Find(step.appends.ids[row]);
   std::span<const Token> column = step.appends.tokens;
-  for (size_t row = 0; row < step.appends.ids.size(); ++row) {
+  for (size_t row = 0; row < rows; ++row) {
+    if (const Entry* const far = entries_[row + 2 * kAhead]) PrefetchObject(*far);
+    if (const Entry* const near = entries_[row + kAhead]) near->request.Prefetch();
     const RequestId id = step.appends.ids[row];
     const auto tokens = TakeFront(column, step.appends.counts[row]);
-    const auto request = FindToChange(id);
-    Report(Section::kAppends, row, id,
-           request.ok() ? (*request)->Append(step.appends.offsets[row], tokens) : request.status(),
-           output);
+    if (entries_[row] == nullptr) {
+      Report(Section::kAppends, row, id, UnknownRequest(id), output);
+      continue;
+    }
+    NoteChange(*entries_[row]);
+    const absl::Status status =
+        entries_[row]->request.Append(step.appends.offsets[row], tokens, output.accepted);
+    if (!status.ok()) Report(Section::kAppends, row, id, status, output);
   }
 }
 
@@ -84,16 +108,15 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
     if (entry->planned_in != step_count_) plan_.AddRow(entry->request, {});
   }
   for (const RequestId id : step.closes) {
-    if (const auto found = requests_.find(id); found != requests_.end()) {
-      plan_.Publish(found->second.request, /*closing=*/true);
-    }
+    if (Entry* const entry = Find(id)) plan_.Publish(entry->request, /*closing=*/true);
   }
   for (Entry* entry : changed_) plan_.Publish(entry->request, /*closing=*/false);
 
-  plan_.Run(resources_.batcher, step);
+  plan_.Run(resources_, step, output.times);
   plan_.WriteDrafts(drafts, output);
   for (size_t row = 0; row < drafts.ids.size(); ++row) {
-    Report(Section::kDrafts, row, drafts.ids[row], plan_.status(row), output);
+    const absl::Status& status = plan_.status(row);
+    if (!status.ok()) Report(Section::kDrafts, row, drafts.ids[row], status, output);
   }
 }
 
@@ -107,7 +130,7 @@ absl::Status Client::OpenRequest(Open open, const Caller& caller) {
     old->second.request = std::move(request);
     NoteChange(old->second);
   } else {
-    NoteChange(requests_.emplace(open.id, Entry{std::move(request)}).first->second);
+    NoteChange(requests_.emplace(open.id, Entry{open.id, std::move(request)}).first->second);
   }
   return absl::OkStatus();
 }
@@ -116,19 +139,22 @@ absl::Status Client::ForkRequest(RequestId id, RequestId parent_id) {
   DRAFTD_RETURN_IF_ERROR(CheckNewId(id));
   DRAFTD_ASSIGN_OR_RETURN(Request* const parent, FindToChange(parent_id));
   DRAFTD_ASSIGN_OR_RETURN(Request fork, parent->Fork());
-  NoteChange(requests_.emplace(id, Entry{std::move(fork)}).first->second);
+  NoteChange(requests_.emplace(id, Entry{id, std::move(fork)}).first->second);
   return absl::OkStatus();
 }
 
 absl::Status Client::PlanDraft(const DraftRow& row) {
   const RequestId id = row.columns.ids[row.index];
-  const auto found = requests_.find(id);
-  if (found == requests_.end()) return UnknownRequest(id);
-  Entry& entry = found->second;
+  // A step mostly drafts for what it has appended to, in the same order.
+  Entry* const found =
+      row.index < changed_.size() && changed_[row.index]->id == id ? changed_[row.index] : Find(id);
+  if (found == nullptr) return UnknownRequest(id);
+  Entry& entry = *found;
   if (entry.planned_in == step_count_) {
     return absl::InvalidArgumentError(absl::StrCat("request ", id, " is in drafts twice"));
   }
-  DRAFTD_ASSIGN_OR_RETURN(const DraftCall call, entry.request.PlanDraft(row));
+  DraftCall call;
+  DRAFTD_RETURN_IF_ERROR(entry.request.PlanDraft(row, call));
   entry.planned_in = step_count_;
   plan_.AddRow(entry.request, call);
   return absl::OkStatus();
@@ -147,10 +173,15 @@ absl::Status Client::CheckNewId(RequestId id) const {
 }
 
 absl::StatusOr<Request*> Client::FindToChange(RequestId id) {
+  Entry* const entry = Find(id);
+  if (entry == nullptr) return UnknownRequest(id);
+  NoteChange(*entry);
+  return &entry->request;
+}
+
+Client::Entry* Client::Find(RequestId id) {
   const auto found = requests_.find(id);
-  if (found == requests_.end()) return UnknownRequest(id);
-  NoteChange(found->second);
-  return &found->second.request;
+  return found == requests_.end() ? nullptr : &found->second;
 }
 
 void Client::NoteChange(Entry& entry) {

@@ -1,6 +1,7 @@
 // One inference engine's requests, and how a step changes them.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -25,9 +26,12 @@ class Client {
   absl::StatusOr<std::vector<Token>> ReadHistory(RequestId id) const;
   // One request, or all in order of id.
   absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id) const;
+  // As of the last step. Does not wait for one that is running.
+  size_t request_count() const { return request_count_.load(std::memory_order_relaxed); }
 
  private:
   struct Entry {
+    RequestId id;
     Request request;
     // The last steps that changed it, and that gave it a row.
     uint64_t changed_in = 0;
@@ -40,22 +44,28 @@ class Client {
 
   void ApplyChanges(const StepInput& step, StepOutput& output)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ApplyAppends(const StepInput& step, StepOutput& output)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Draft(const StepInput& step, StepOutput& output) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Status OpenRequest(Open open, const Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ForkRequest(RequestId id, RequestId parent_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status PlanDraft(const DraftRow& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckNewId(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Null if it is not open.
+  Entry* Find(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Finds a request, and notes that this step must bring its replica up to date.
   absl::StatusOr<Request*> FindToChange(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteChange(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Resources& resources_;
+  std::atomic<size_t> request_count_ = 0;
   mutable Mutex mutex_;
   absl::node_hash_map<RequestId, Entry> requests_ ABSL_GUARDED_BY(mutex_);
   uint64_t sequence_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t step_count_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Entry*> changed_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Entry*> entries_ ABSL_GUARDED_BY(mutex_);  // Of the appends.
   StepPlan plan_ ABSL_GUARDED_BY(mutex_);
 };
 

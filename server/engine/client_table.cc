@@ -66,4 +66,11 @@ std::vector<std::pair<std::string, std::shared_ptr<Client>>> ClientTable::List()
   return clients;
 }
 
+std::pair<size_t, size_t> ClientTable::Count() const {
+  const MutexLock lock(mutex_);
+  size_t requests = 0;
+  for (const auto& [id, lease] : leases_) requests += lease.client->request_count();
+  return {leases_.size(), requests};
+}
+
 }  // namespace draftd

@@ -33,6 +33,8 @@ class ClientTable {
 
   // In order of id. Renews no lease.
   std::vector<std::pair<std::string, std::shared_ptr<Client>>> List() const;
+  // The clients, and their requests.
+  std::pair<size_t, size_t> Count() const;
 
  private:
   struct Lease {

@@ -1,7 +1,5 @@
 #include "server/engine/draft_options.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 
@@ -37,16 +35,12 @@ absl::Status CheckVocabSize(int64_t vocab_size) {
   return CheckRange("vocab_size", vocab_size, 1, kMaxVocabSize);
 }
 
-absl::Status CheckTokens(std::span<const Token> tokens, int64_t vocab_size, const char* what) {
-  const auto bad =
-      std::ranges::find_if(tokens, [&](Token token) { return token < 0 || token >= vocab_size; });
-  if (bad == tokens.end()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      what, "[", bad - tokens.begin(), "] is outside the vocabulary, 0 to ", vocab_size - 1));
+absl::Status OutsideVocabulary(const char* what, size_t place, int64_t vocab_size) {
+  return absl::InvalidArgumentError(
+      absl::StrCat(what, "[", place, "] is outside the vocabulary, 0 to ", vocab_size - 1));
 }
 
-absl::Status CheckRange(const char* name, int64_t value, int64_t low, int64_t high) {
-  if (low <= value && value <= high) return absl::OkStatus();
+absl::Status OutOfBounds(const char* name, int64_t value, int64_t low, int64_t high) {
   return absl::InvalidArgumentError(
       absl::StrCat(name, " is ", value, ", and must be from ", low, " to ", high));
 }

@@ -27,6 +27,7 @@ class DraftPace {
   // Returns the least probability to draft at, as a fraction of kCertain.
   uint32_t BeginDraft(float draft_cost) {
     cost_ = draft_cost;
+    if (draft_cost == 0) return 0;
     const float speed_up =
         std::max(1.0F, (tokens_ + kPriorSteps * kPriorSpeedUp) / (time_ + kPriorSteps));
     return static_cast<uint32_t>(

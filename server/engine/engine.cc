@@ -19,6 +19,7 @@ absl::Status CheckOptions(const EngineOptions& options) {
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_step_rows", limits.step_rows, 1, kMaxStepRows));
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_client_requests", limits.client_requests, 1, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_clients", limits.clients, 1, kAny));
+  DRAFTD_RETURN_IF_ERROR(CheckRange("max_queued_rows", limits.queued_rows, 1, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("lease_seconds", limits.lease.count(), 1, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_corpora", limits.corpora, 0, kAny));
   DRAFTD_RETURN_IF_ERROR(CheckRange("corpus_idle_seconds", limits.corpus_idle.count(), 0, kAny));
@@ -43,11 +44,20 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> 
 
 Engine::Engine(std::unique_ptr<Backend> backend, const EngineOptions& options)
     : clock_(options.clock),
-      resources_(std::move(backend), options.limits, options.hash_seed, options.index_threads),
+      resources_(std::move(backend), options.limits, options.hash_seed, options.index_threads,
+                 *options.observer),
       clients_(resources_, options.clock) {}
 
 absl::Status Engine::Step(const StepInput& step, StepOutput& output) {
+  const Stopwatch watch;
   output.Clear();
+  absl::Status status = ApplyStep(step, output);
+  output.times.total = watch.elapsed();
+  resources_.observer.OnStep(step, status, output);
+  return status;
+}
+
+absl::Status Engine::ApplyStep(const StepInput& step, StepOutput& output) {
   DRAFTD_RETURN_IF_ERROR(CheckStep(step, limits()));
   const std::string key = KeyOf(*step.caller, step.client_id);
   DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(key));
@@ -89,6 +99,17 @@ EngineTotals Engine::Totals(const Caller& caller) const {
     }
   }
   return totals;
+}
+
+EngineLoad Engine::Load() const {
+  const auto [clients, requests] = clients_.Count();
+  const MemoryBudget& budget = resources_.budgets.whole();
+  return {clients,
+          requests,
+          resources_.corpora.size(),
+          resources_.queued_rows.used(),
+          budget.used_bytes(),
+          budget.corpus_bytes()};
 }
 
 }  // namespace draftd

@@ -22,6 +22,7 @@ struct EngineOptions {
   // Lays out hash tables. Keep it from callers. Drafts do not depend on it.
   uint32_t hash_seed = 0;
   Clock clock = std::chrono::steady_clock::now;
+  Observer* observer = &no_observer;  // Must outlive the engine.
 };
 
 struct ClientInfo {
@@ -37,6 +38,16 @@ struct EngineTotals {
   uint64_t steps = 0;
   uint64_t batches = 0;
   uint64_t drafted_tokens = 0;
+};
+
+// How full the engine is.
+struct EngineLoad {
+  size_t clients;
+  size_t requests;
+  size_t corpora;
+  int64_t queued_rows;
+  size_t used_bytes;
+  size_t corpus_bytes;  // Of those.
 };
 
 // Thread-safe. No call may be in progress when it is destroyed.
@@ -58,6 +69,8 @@ class Engine {
                                                    const Caller& caller = kAnyone);
   // The caller's own clients, and the rest only if it acts for all tenants.
   EngineTotals Totals(const Caller& caller = kAnyone) const;
+  // Waits for no step.
+  EngineLoad Load() const;
 
   // The first error of the back end's that does not pass, such as a CUDA context's end.
   absl::Status fatal_error() const { return resources_.batcher.fatal_error(); }
@@ -78,6 +91,8 @@ class Engine {
 
  private:
   Engine(std::unique_ptr<Backend> backend, const EngineOptions& options);
+
+  absl::Status ApplyStep(const StepInput& step, StepOutput& output);
 
   const Clock clock_;
   Resources resources_;

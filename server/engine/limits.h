@@ -21,6 +21,7 @@ struct Limits {
   int32_t step_rows = 16384;         // In each section of a step.
   int32_t client_requests = 65536;
   int32_t clients = 4096;
+  int32_t queued_rows = 1 << 18;  // Of all steps that are waiting for a batch, or in one.
   std::chrono::seconds lease{60};
   size_t corpus_bytes = size_t{3} << 30;  // Of each one.
   int32_t corpora = 65536;

@@ -39,6 +39,8 @@ class Replica {
   bool outgrown() const { return index_ && index_->outgrown(); }
   size_t bytes() const { return text_.bytes() + (index_ ? index_->bytes() : 0); }
 
+  void Prefetch() const { draftd::Prefetch(index_.get()); }
+
   // An index cannot forget tokens, so it starts again from nothing.
   void Truncate(int32_t text_length);
 

@@ -20,15 +20,19 @@ absl::StatusOr<MemoryBudget::Charge> Admit(const ReplicaSpec& spec, MemoryBudget
                                            size_t text_length) {
   const size_t replica_bytes = spec.EstimateBytes(text_length);
   const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
-  DRAFTD_RETURN_IF_ERROR(
-      budget.Take(history_bytes + replica_bytes, MemoryBudget::Purpose::kNewWork).status());
-  return budget.Take(replica_bytes);
+  DRAFTD_ASSIGN_OR_RETURN(
+      auto charge, budget.Take(history_bytes + replica_bytes, MemoryBudget::Purpose::kNewWork));
+  charge.Release(/*kept=*/replica_bytes);
+  return charge;
+}
+
+[[gnu::cold]] absl::Status TooLong(const char* what, size_t length, int32_t limit) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
 }
 
 absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
-  if (length <= static_cast<size_t>(limit)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
+  return length <= static_cast<size_t>(limit) ? absl::OkStatus() : TooLong(what, length, limit);
 }
 
 absl::Status CheckSharing(const Open& open) {
@@ -108,13 +112,14 @@ absl::StatusOr<Request> Request::Fork() {
   Request fork(*resources_, budget_, options_, vocab_size_, forbidden_, std::move(history),
                std::move(replicator));
   fork.admission_ = std::move(admission);
+  fork.last_draft_ = last_draft_;
   if (blend_) {
     DRAFTD_ASSIGN_OR_RETURN(fork.blend_, blend_->Fork(history_.length()));
   }
   return fork;
 }
 
-absl::Status Request::Append(int32_t offset, std::span<const Token> tokens) {
+absl::Status Request::Append(int32_t offset, std::span<const Token> tokens, TokenCounts& accepted) {
   const int32_t length = history_.length();
   if (offset < 0 || offset > length) {
     return absl::OutOfRangeError(
@@ -129,7 +134,11 @@ absl::Status Request::Append(int32_t offset, std::span<const Token> tokens) {
                                               " differ from those stored: the history has ", length,
                                               " tokens"));
   }
-  return history_.Append(tokens.subspan(repeated));
+  const std::span<const Token> added = tokens.subspan(repeated);
+  const int32_t hits = last_draft_.Accepted(history_.text_length(), added);
+  DRAFTD_RETURN_IF_ERROR(history_.Append(added));
+  accepted.AddChain(options_.policy, hits);
+  return absl::OkStatus();
 }
 
 absl::Status Request::Truncate(int32_t length) {
@@ -137,13 +146,14 @@ absl::Status Request::Truncate(int32_t length) {
     return absl::OutOfRangeError(absl::StrCat("cannot truncate to ", length, ": the history has ",
                                               history_.length(), " tokens"));
   }
-  if (blend_ && length < history_.length()) blend_->Truncate(length);
+  if (length < history_.length()) last_draft_.Forget();
+  if (link() != nullptr) link()->Truncate(length);
   history_.Truncate(length);
   replicator_.Truncate(history_.text_length());
   return absl::OkStatus();
 }
 
-absl::StatusOr<DraftCall> Request::PlanDraft(const DraftRow& draft_row) const {
+absl::Status Request::PlanDraft(const DraftRow& draft_row, DraftCall& call) const {
   const auto& [drafts, row, provisional, mask_words] = draft_row;
   int32_t room = drafts.max_draft.empty() ? options_.max_draft : drafts.max_draft[row];
   DRAFTD_RETURN_IF_ERROR(CheckRange("max_draft", room, 0, kMaxDraftTokens));
@@ -152,17 +162,25 @@ absl::StatusOr<DraftCall> Request::PlanDraft(const DraftRow& draft_row) const {
     DRAFTD_RETURN_IF_ERROR(CheckRange("tokens_left", left, 0, std::numeric_limits<int32_t>::max()));
     room = std::min(room, left - 1);
   }
-  DRAFTD_RETURN_IF_ERROR(CheckLength("the provisional draft", provisional.size(), kMaxDraftTokens));
-  DRAFTD_RETURN_IF_ERROR(CheckTokens(provisional, vocab_size_, "provisional_tokens"));
-  const float cost = drafts.draft_cost.empty() ? options_.draft_cost : drafts.draft_cost[row];
-  DRAFTD_RETURN_IF_ERROR(CheckDraftCost(cost));
-  DRAFTD_ASSIGN_OR_RETURN(
-      const DraftMasks masks,
-      DraftMasks::Create(mask_words, drafts.mask_counts.empty() ? 0 : drafts.mask_counts[row],
-                         vocab_size_, drafts.draft_past_masks));
+  if (!provisional.empty()) {
+    DRAFTD_RETURN_IF_ERROR(
+        CheckLength("the provisional draft", provisional.size(), kMaxDraftTokens));
+    DRAFTD_RETURN_IF_ERROR(CheckTokens(provisional, vocab_size_, "provisional_tokens"));
+    call.provisional = provisional;
+  }
+  call.draft_cost = options_.draft_cost;
+  if (!drafts.draft_cost.empty()) {
+    call.draft_cost = drafts.draft_cost[row];
+    DRAFTD_RETURN_IF_ERROR(CheckDraftCost(call.draft_cost));
+  }
+  if (!drafts.mask_counts.empty()) {
+    DRAFTD_ASSIGN_OR_RETURN(call.masks, DraftMasks::Create(mask_words, drafts.mask_counts[row],
+                                                           vocab_size_, drafts.draft_past_masks));
+  }
   room = std::max(0, room - static_cast<int32_t>(provisional.size()));
-  if (!options_.tree || masks.max_depth == 0) room = std::min(room, masks.max_depth);
-  return DraftCall{room, provisional, cost, masks};
+  const int32_t depth = call.masks.max_depth;
+  call.max_draft = options_.tree && depth > 0 ? room : std::min(room, depth);
+  return absl::OkStatus();
 }
 
 Drafter Request::DrafterFor(const DraftCall& call) const {
@@ -176,44 +194,54 @@ Drafter Request::DrafterFor(const DraftCall& call) const {
   return scan ? Drafter::kScan : Drafter::kAutomaton;
 }
 
-absl::Status Request::FillRow(const DraftCall& call, int32_t& allowance, Work& work) {
-  admission_.Release();
-  DRAFTD_ASSIGN_OR_RETURN(const bool ready, replicator_.Prepare(history_, allowance));
+absl::Status Request::FillRow(const DraftCall& call, size_t index, WorkFilling& filling) {
+  Row& row = filling.work.rows[index];
+  Outcome& outcome = filling.work.outcomes[index];
+  if (admission_.bytes() > 0) admission_.Release();
+  DRAFTD_ASSIGN_OR_RETURN(const bool ready, replicator_.Prepare(history_, filling.allowance));
   if (!ready) {
-    work.outcomes.back().source = Source::kNotReady;
+    outcome.source = Source::kNotReady;
     return absl::OkStatus();
   }
+  if (absl::Status status = Bind(call, row, outcome); !status.ok()) {
+    row = {};
+    return status;
+  }
 
-  const std::span<const uint32_t> masks = call.masks.Below(call.max_draft);
-  Row row = {
-      .length = history_.text_length(),
-      .provisional = static_cast<int32_t>(call.provisional.size()),
-      .prompt_begin = history_.prompt_begin(),
-      .output_begin = history_.output_begin(),
-      .payload_begin = static_cast<int32_t>(work.payload.size()),
-      .forbidden_count = static_cast<int32_t>(forbidden_.size()),
-      .mask_count = masks.empty() ? 0 : static_cast<int32_t>(masks.size()) / call.masks.width,
-      .mask_words = call.masks.width,
-      .draft_begin = static_cast<int32_t>(work.drafts.size()),
-      .max_draft = call.max_draft,
-      .max_depth = call.masks.max_depth,
-      .min_match = options_.min_ngram,
-      .max_match = options_.max_ngram,
-      .drafter = DrafterFor(call),
-      .blend = {.max_token = static_cast<Token>(vocab_size_ - 1), .tree = options_.tree}};
-  DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, work.outcomes.back()));
-  if (row.drafter == Drafter::kBlend) {
-    DRAFTD_RETURN_IF_ERROR(blend_->Bind(history_, call.provisional, call.draft_cost, row));
+  std::vector<Token>& payload = filling.work.payload;
+  row.payload_begin = static_cast<int32_t>(payload.size());
+  const auto add = [&](const auto& part) {
+    if (!part.empty()) payload.insert(payload.end(), part.begin(), part.end());
+  };
+  add(history_.text().subspan(row.stored));
+  add(call.provisional);
+  add(forbidden_);
+  row.forbidden_count = static_cast<int32_t>(forbidden_.size());
+  if (!call.masks.words.empty()) {
+    const std::span<const uint32_t> masks = call.masks.Below(call.max_draft);
+    add(masks);
+    row.mask_words = call.masks.width;
+    row.mask_count = static_cast<int32_t>(masks.size()) / call.masks.width;
   }
-  for (const auto part : {history_.text().subspan(row.stored), call.provisional,
-                          std::span<const Token>(forbidden_)}) {
-    work.payload.insert(work.payload.end(), part.begin(), part.end());
-  }
-  work.payload.insert(work.payload.end(), masks.begin(), masks.end());
-  work.drafts.resize(work.drafts.size() + call.max_draft);
-  if (blend_ || !work.nodes.empty()) work.nodes.resize(work.drafts.size());
-  work.rows.back() = row;
+  row.draft_begin = std::exchange(filling.draft_tokens, filling.draft_tokens + call.max_draft);
   return absl::OkStatus();
+}
+
+absl::Status Request::Bind(const DraftCall& call, Row& row, Outcome& outcome) {
+  row.length = history_.text_length();
+  row.provisional = static_cast<int32_t>(call.provisional.size());
+  row.prompt_begin = history_.prompt_begin();
+  row.output_begin = history_.output_begin();
+  row.max_draft = call.max_draft;
+  row.max_depth = call.masks.max_depth;
+  row.min_match = options_.min_ngram;
+  row.max_match = options_.max_ngram;
+  row.drafter = DrafterFor(call);
+  row.blend.max_token = static_cast<Token>(vocab_size_ - 1);
+  row.blend.tree = options_.tree;
+  DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, outcome));
+  if (row.drafter != Drafter::kBlend) return absl::OkStatus();
+  return blend_->Bind(history_, last_draft_, call.draft_cost, row);
 }
 
 void Request::Absorb(const Work& work, size_t index) {
@@ -223,23 +251,13 @@ void Request::Absorb(const Work& work, size_t index) {
   if (row.drafter == Drafter::kNone) return;
   last_match_length_ = outcome.match_length;
   last_source_ = outcome.source;
-  if (!blend_) return;
-  blend_->Absorb(std::span(work.drafts).subspan(row.draft_begin, outcome.draft_length),
-                 std::span(work.nodes).subspan(row.draft_begin, outcome.draft_length));
+  last_draft_.Set(work, index);
+  if (blend_) blend_->Absorb(outcome);
 }
 
 void Request::Discard() {
   replicator_.Discard();
-  if (blend_) blend_->Discard();
-}
-
-std::shared_ptr<Corpus> Request::corpus() {
-  return blend_ && blend_->link() != nullptr ? blend_->link()->corpus() : nullptr;
-}
-
-std::shared_ptr<Corpus> Request::PublishDue(bool closing) {
-  if (!blend_ || blend_->link() == nullptr) return nullptr;
-  return blend_->link()->PublishDue(history_.tokens(), closing);
+  last_draft_.Forget();
 }
 
 RequestInfo Request::info() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -31,6 +32,13 @@ struct DraftRow {
   std::span<const uint32_t> masks;
 };
 
+// A step's Work, while its rows are being filled.
+struct WorkFilling {
+  Work& work;
+  int32_t allowance;         // See Replicator.
+  int32_t draft_tokens = 0;  // That the rows need room for.
+};
+
 struct RequestInfo {
   RequestId id = 0;
   Policy policy = Policy::kUnknown;
@@ -50,32 +58,37 @@ class Request {
   // The two share the work of indexing a long prompt.
   absl::StatusOr<Request> Fork();
 
-  // Whatever part of `tokens` is stored already must be equal, and is not applied again.
-  absl::Status Append(int32_t offset, std::span<const Token> tokens);
+  // Whatever part of `tokens` is stored already must be equal, and is not applied again. Adds those
+  // of them that the last draft held to `accepted`.
+  absl::Status Append(int32_t offset, std::span<const Token> tokens, TokenCounts& accepted);
   absl::Status Truncate(int32_t length);
 
   // Works out the room that a row of drafts leaves.
-  absl::StatusOr<DraftCall> PlanDraft(const DraftRow& row) const;
+  absl::Status PlanDraft(const DraftRow& row, DraftCall& call) const;
 
-  // Fills the last row of `work`, which brings the replica up to date and drafts. While the replica
-  // is being built, the row stays empty and its outcome says so. See Replicator for `allowance`.
-  absl::Status FillRow(const DraftCall& call, int32_t& allowance, Work& work);
+  // Fills an empty row of the work, which brings the replica up to date and drafts. While the
+  // replica is being built, the row stays empty and its outcome says so.
+  absl::Status FillRow(const DraftCall& call, size_t index, WorkFilling& filling);
   // Takes in what the batch did with that row.
   void Absorb(const Work& work, size_t index);
   // Forgets all that a failed batch may have touched.
   void Discard();
 
-  // The corpus to draft from, if any.
-  std::shared_ptr<Corpus> corpus();
-  // Gives its corpus the output that is due. Returns the corpus, if there was any.
-  std::shared_ptr<Corpus> PublishDue(bool closing);
+  // Null if it names no corpus.
+  CorpusLink* link() { return blend_ ? blend_->link() : nullptr; }
 
   // Whether the replica has caught up with the history, and no other is being built.
   bool settled() const {
     return !replicator_.building() && replicator_.replica().synced() == history_.text_length();
   }
   void AwaitBuild() { replicator_.AwaitBuild(); }
+  Policy policy() const { return options_.policy; }
   const History& history() const { return history_; }
+  // Starts loading what a step will read, beyond the object itself.
+  void Prefetch() const {
+    draftd::Prefetch(history_.text().data() + history_.text_length());
+    replicator_.replica().Prefetch();
+  }
   // All but the id.
   RequestInfo info() const;
 
@@ -84,6 +97,7 @@ class Request {
           int64_t vocab_size, std::vector<Token> forbidden, History history, Replicator replicator);
 
   Drafter DrafterFor(const DraftCall& call) const;
+  absl::Status Bind(const DraftCall& call, Row& row, Outcome& outcome);
 
   Resources* resources_;
   MemoryBudget* budget_;  // Its tenant's.
@@ -92,7 +106,8 @@ class Request {
   std::vector<Token> forbidden_;  // Sorted.
   History history_;
   Replicator replicator_;
-  std::unique_ptr<BlendState> blend_;  // Null under the other policies.
+  LastDraft last_draft_;
+  std::optional<BlendState> blend_;  // Only under that policy.
   // Holds the replica's place in the budget until the first FillRow.
   MemoryBudget::Charge admission_;
   int32_t last_match_length_ = 0;

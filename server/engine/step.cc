@@ -91,6 +91,8 @@ void StepOutput::Clear() {
   origin_positions.clear();
   logits_rows = 0;
   dead_ends.clear();
+  drafted = accepted = {};
+  times = {};
 }
 
 absl::Status CheckStep(const StepInput& step, const Limits& limits) {

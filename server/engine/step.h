@@ -13,6 +13,7 @@
 #include "server/engine/corpus/store.h"
 #include "server/engine/draft_options.h"
 #include "server/engine/limits.h"
+#include "server/engine/token_counts.h"
 
 namespace draftd {
 
@@ -74,10 +75,16 @@ struct StepInput {
   std::span<const RequestId> closes;
   bool wait = false;
   bool last = false;
+  bool timed = false;
   const Caller* caller = &kAnyone;
 };
 
 enum class Section { kOpens = 1, kForks, kTruncates, kAppends, kDrafts, kCloses };
+
+constexpr const char* NameOf(Section section) {
+  constexpr const char* kNames[] = {"opens", "forks", "truncates", "appends", "drafts", "closes"};
+  return kNames[static_cast<int>(section) - 1];
+}
 
 struct ItemError {
   Section section;
@@ -85,6 +92,12 @@ struct ItemError {
   RequestId id;
   absl::Status status;
   std::optional<int32_t> length;  // Of the request's history, if there is such a request.
+};
+
+struct StepTimes {
+  Nanoseconds total{0};
+  BatchTimes batches;
+  Nanoseconds kernels{0};  // Of the back end's time, if the step asked to be timed.
 };
 
 // Meant to be passed to step after step, so that its vectors are allocated once.
@@ -107,6 +120,10 @@ struct StepOutput {
 
   int32_t logits_rows = 0;
   std::vector<int32_t> dead_ends;
+
+  TokenCounts drafted;
+  TokenCounts accepted;  // Of earlier drafts, by this step's appends.
+  StepTimes times;
 };
 
 // Checks what makes a step meaningless as a whole: its name, the shapes of its columns, its size.

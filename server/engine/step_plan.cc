@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "kernels/common/row_ops.h"
+#include "absl/strings/str_cat.h"
+#include "server/engine/draft_reader.h"
 
 namespace draftd {
 namespace {
@@ -10,54 +11,25 @@ namespace {
 // Tokens of prompts that one step may bring to its batch. The indexer takes the rest.
 constexpr int32_t kStepAllowance = 16384;
 
-// A row's draft as nodes, whichever policy made it.
-struct DraftReader {
-  blend::Node node(int32_t i) const {
-    if (row.drafter == Drafter::kBlend) return work.nodes[row.draft_begin + i];
-    return {static_cast<int16_t>(i - 1), 0, static_cast<uint32_t>(outcome.copied_from + i)};
-  }
-
-  // In the hint, the history or the corpus.
-  int32_t OriginPosition(int32_t i) const {
-    const uint32_t origin = node(i).origin;
-    if ((origin & blend::kInCorpus) != 0) {
-      return static_cast<int32_t>((origin & ~blend::kInCorpus) - row.blend.corpus.begin);
-    }
-    const auto position = static_cast<int32_t>(origin);
-    return position < row.prompt_begin ? position : position - row.prompt_begin;
-  }
-
-  // The tokens on the longest path.
-  int32_t Depth() const {
-    int32_t deepest = 0;
-    for (int32_t i = 0; i < outcome.draft_length; ++i) {
-      int32_t depth = 0;
-      for (int32_t at = i; at >= 0; at = node(at).parent) ++depth;
-      deepest = std::max(deepest, depth);
-    }
-    return deepest;
-  }
-
-  const Work& work;
-  const Row& row;
-  const Outcome& outcome;
-};
-
 }  // namespace
 
 void StepPlan::Clear() { rows_.clear(); }
 
 void StepPlan::Publish(Request& request, bool closing) {
-  if (auto corpus = request.PublishDue(closing)) published_.push_back(std::move(corpus));
+  if (request.link() == nullptr) return;
+  auto corpus = request.link()->PublishDue(request.history().tokens(), closing);
+  if (corpus && (published_.empty() || published_.back() != corpus)) {
+    published_.push_back(std::move(corpus));
+  }
 }
 
-void StepPlan::Run(Batcher& batcher, const StepInput& step) {
+void StepPlan::Run(Resources& resources, const StepInput& step, StepTimes& times) {
   for (bool again = true; again;) {
     if (step.wait) AwaitBuilds();
-    again = Absorb(FillWork(step) ? batcher.Run(work_, uses_) : absl::OkStatus());
+    again = RunRound(resources, step, times);
     if (!step.wait) break;
     // A corpus that fails keeps its text and is rebuilt. That costs this step nothing.
-    for (const auto& corpus : published_) batcher.Flush(corpus).IgnoreError();
+    for (const auto& corpus : published_) resources.batcher.Flush(corpus).IgnoreError();
   }
   published_.clear();
   uses_.clear();
@@ -68,40 +40,74 @@ void StepPlan::AwaitBuilds() {
   for (const PlannedRow& row : rows_) {
     if (!row.status.ok()) continue;
     row.request->AwaitBuild();
-    if (const auto corpus = row.request->corpus()) corpus->AwaitBuild().IgnoreError();
+    CorpusLink* const link = row.request->link();
+    if (const auto corpus = link == nullptr ? nullptr : link->corpus()) {
+      corpus->AwaitBuild().IgnoreError();
+    }
+  }
+}
+
+bool StepPlan::RunRound(Resources& resources, const StepInput& step, StepTimes& times) {
+  const Slots::Hold place = resources.queued_rows.Take(std::ssize(rows_));
+  if (!place) {
+    RefuseRows(absl::ResourceExhaustedError(absl::StrCat(
+        "the daemon has reached its limit of ", resources.queued_rows.limit(), " queued rows")));
+  }
+  if (!FillWork(step)) return Absorb(absl::OkStatus(), step.wait);
+  const absl::Status status = resources.batcher.Run(work_, uses_, &times.batches);
+  times.kernels += work_.kernel_time.value_or(Nanoseconds(0));
+  return Absorb(status, step.wait);
+}
+
+void StepPlan::RefuseRows(const absl::Status& cause) {
+  for (PlannedRow& row : rows_) row.status.Update(cause);
+  published_.clear();
+}
+
+// Neighbours mostly draft from the same corpus, and then share one use.
+void StepPlan::UseCorpus(CorpusLink& link, size_t row) {
+  if (!uses_.empty() && uses_.back().row_end == row && link.Is(uses_.back().corpus)) {
+    ++uses_.back().row_end;
+  } else if (auto corpus = link.corpus()) {
+    uses_.push_back({std::move(corpus), row, row + 1});
   }
 }
 
 bool StepPlan::FillWork(const StepInput& step) {
   work_.Clear();
-  int32_t allowance = kStepAllowance;
-  int32_t sure_tokens = 0;
+  work_.rows.resize(rows_.size());
+  work_.outcomes.resize(rows_.size());
   uses_.clear();
   for (const auto& corpus : published_) uses_.push_back({corpus});
+  WorkFilling filling = {.work = work_, .allowance = kStepAllowance};
+  int32_t sure_tokens = 0;
   bool any = !uses_.empty();
-  for (PlannedRow& row : rows_) {
-    work_.rows.emplace_back();
-    work_.outcomes.emplace_back();
-    if (!row.status.ok()) continue;
-    row.status = row.request->FillRow(row.call, allowance, work_);
-    any |= work_.rows.back().text != nullptr;
-    if (work_.rows.back().drafter == Drafter::kBlend) {
-      if (auto corpus = row.request->corpus()) {
-        uses_.push_back({std::move(corpus), static_cast<int32_t>(work_.rows.size()) - 1});
-      }
+  bool any_blend = false;
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    PlannedRow& planned = rows_[i];
+    if (!planned.status.ok()) continue;
+    planned.status = planned.request->FillRow(planned.call, i, filling);
+    const Row& row = work_.rows[i];
+    any |= row.text != nullptr;
+    any_blend |= row.index == IndexKind::kBlend;
+    if (row.drafter == Drafter::kBlend && planned.request->link() != nullptr) {
+      UseCorpus(*planned.request->link(), i);
     }
-    if (work_.rows.size() <= step.drafts.ids.size()) {
-      sure_tokens += 1 + static_cast<int32_t>(row.call.provisional.size());
+    if (i < step.drafts.ids.size()) {
+      sure_tokens += 1 + static_cast<int32_t>(planned.call.provisional.size());
     }
   }
+  work_.drafts.resize(filling.draft_tokens);
+  work_.nodes.resize(any_blend ? filling.draft_tokens : 0);
   if (step.drafts.threshold) {
     work_.threshold_tokens = std::max(0, *step.drafts.threshold - sure_tokens);
   }
   work_.likeliest_tokens = step.drafts.token_budget;
+  if (step.timed) work_.kernel_time.emplace(0);
   return any;
 }
 
-bool StepPlan::Absorb(const absl::Status& batch_status) {
+bool StepPlan::Absorb(const absl::Status& batch_status, bool wait) {
   bool behind = false;
   for (size_t i = 0; i < rows_.size(); ++i) {
     PlannedRow& row = rows_[i];
@@ -109,37 +115,22 @@ bool StepPlan::Absorb(const absl::Status& batch_status) {
     if (!batch_status.ok()) {
       row.status = batch_status;
       row.request->Discard();
+      work_.outcomes[i] = {};
       continue;
     }
     row.request->Absorb(work_, i);
-    behind |= !row.request->settled();
+    behind |= wait && !row.request->settled();
   }
   return behind;
 }
 
 void StepPlan::WriteDrafts(const StepInput::Drafts& drafts, StepOutput& output) const {
+  ReadDrafts(work_, drafts.ids.size(), drafts.explain, output);
   for (size_t i = 0; i < drafts.ids.size(); ++i) {
-    const Outcome outcome = rows_[i].status.ok() ? work_.outcomes[i] : Outcome{};
-    const Row& row = work_.rows[i];
-    const DraftReader draft = {work_, row, outcome};
-    output.counts.push_back(outcome.draft_length);
-    output.match_lengths.push_back(outcome.match_length);
-    output.sources.push_back(outcome.source);
-    const auto tokens = work_.drafts.begin() + row.draft_begin;
-    output.tokens.insert(output.tokens.end(), tokens, tokens + outcome.draft_length);
-    for (int32_t j = 0; !work_.nodes.empty() && j < outcome.draft_length; ++j) {
-      output.parents.push_back(draft.node(j).parent);
-      output.probabilities.push_back(static_cast<float>(draft.node(j).probability) /
-                                     blend::kCertain);
-    }
-    for (int32_t j = 0; drafts.explain && j < outcome.draft_length; ++j) {
-      output.origin_sources.push_back(SourceAt(row, draft.node(j).origin));
-      output.origin_positions.push_back(draft.OriginPosition(j));
-    }
-    if (const auto& dead_end = rows_[i].call.masks.dead_end;
-        dead_end && draft.Depth() == dead_end) {
-      output.dead_ends.push_back(static_cast<int32_t>(i));
-    }
+    const PlannedRow& row = rows_[i];
+    if (!row.status.ok()) continue;
+    const int32_t depth = CountDraft(work_, i, row.request->policy(), output.drafted);
+    if (depth == row.call.masks.dead_end) output.dead_ends.push_back(static_cast<int32_t>(i));
   }
   output.logits_rows = static_cast<int32_t>(drafts.ids.size() + drafts.provisional_tokens.size() +
                                             output.tokens.size());

@@ -27,8 +27,9 @@ class StepPlan {
 
   // Runs the rows as part of one batch. With step.wait it runs them again until no replica is
   // behind; drafting has no side effects, so only the last round counts. It then also waits until
-  // what was published can be drafted from.
-  void Run(Batcher& batcher, const StepInput& step);
+  // what was published can be drafted from. If the queue is full the rows fail, and their replicas
+  // catch up in a later step.
+  void Run(Resources& resources, const StepInput& step, StepTimes& times);
 
   // Why a row has no draft, if it failed.
   const absl::Status& status(size_t row) const { return rows_[row].status; }
@@ -42,10 +43,13 @@ class StepPlan {
   };
 
   void AwaitBuilds();
+  // Returns whether the step must wait for a replica that is still behind.
+  bool RunRound(Resources& resources, const StepInput& step, StepTimes& times);
+  void RefuseRows(const absl::Status& cause);
+  void UseCorpus(CorpusLink& link, size_t row);
   // Returns whether any row has work for the back end.
   bool FillWork(const StepInput& step);
-  // Returns whether any replica is still behind.
-  bool Absorb(const absl::Status& batch_status);
+  bool Absorb(const absl::Status& batch_status, bool wait);
 
   std::vector<PlannedRow> rows_;
   std::vector<std::shared_ptr<Corpus>> published_;

@@ -24,7 +24,7 @@ absl::StatusOr<MemoryBudget*> TenantBudgets::Of(const std::string& tenant) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the daemon has reached its limit of ", kMaxTenants, " tenants"));
   }
-  return &budgets_.try_emplace(tenant, tenant_bytes_, &whole_).first->second;
+  return &budgets_.try_emplace(tenant, tenant_bytes_, &whole_, evict_).first->second;
 }
 
 }  // namespace draftd

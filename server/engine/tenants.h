@@ -27,8 +27,10 @@ inline const Caller kAnyone;
 // Thread-safe.
 class TenantBudgets {
  public:
-  explicit TenantBudgets(const Limits& limits)
-      : tenant_bytes_(limits.tenant_memory_bytes), whole_(limits.memory_bytes) {}
+  TenantBudgets(const Limits& limits, const MemoryBudget::Evict& evict)
+      : tenant_bytes_(limits.tenant_memory_bytes),
+        evict_(evict),
+        whole_(limits.memory_bytes, nullptr, evict) {}
 
   // It lasts as long as this.
   absl::StatusOr<MemoryBudget*> Of(const std::string& tenant);
@@ -36,6 +38,7 @@ class TenantBudgets {
 
  private:
   const size_t tenant_bytes_;
+  const MemoryBudget::Evict evict_;
   MemoryBudget whole_;
   Mutex mutex_;
   std::map<std::string, MemoryBudget> budgets_ ABSL_GUARDED_BY(mutex_);

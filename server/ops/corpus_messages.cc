@@ -40,8 +40,9 @@ absl::Status CorpusLoader::Take(const v1::LoadRequest& message) {
     ++documents_;
     const absl::Status status =
         load_->Add({Column(document.context()), Column(document.tokens())}, vocab_size_);
-    if (!status.ok())
+    if (!status.ok()) {
       return {status.code(), absl::StrCat("document ", documents_, ": ", status.message())};
+    }
   }
   if (message.commit()) {
     DRAFTD_ASSIGN_OR_RETURN(committed_, load_->Commit(may_expire_));

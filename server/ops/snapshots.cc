@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <set>
+
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
@@ -44,24 +46,19 @@ absl::Status Snapshots::Save(const CorpusName& name) {
 }
 
 absl::Status Snapshots::SaveChanged() {
-  std::map<CorpusName, std::optional<CorpusStore::Version>> changed;
+  std::set<CorpusName> changed;
   {
     const MutexLock lock(mutex_);
-    for (const auto& [name, version] : saved_) changed[name];
+    for (const auto& [name, version] : saved_) changed.insert(name);
     for (const auto& [name, version] : store_.Versions()) {
       const auto found = saved_.find(name);
-      changed[name] = version;
+      changed.insert(name);
       if (found != saved_.end() && found->second == version) changed.erase(name);
     }
   }
   absl::Status first;
-  for (const auto& [name, version] : changed) {
-    // One at a time, so that a load waits for one file and not for all.
-    const MutexLock lock(mutex_);
-    const absl::Status status = Write(name);
-    if (status.ok() && saved_.contains(name)) saved_[name] = version;
-    first.Update(status);
-  }
+  // One at a time, so that a load waits for one file and not for all.
+  for (const CorpusName& name : changed) first.Update(Save(name));
   return first;
 }
 
@@ -86,8 +83,10 @@ absl::Status Snapshots::Write(const CorpusName& name) {
   const std::string path = PathOf(name);
   saved_[name].reset();
   if (const absl::StatusOr<CorpusImage> image = store_.Image(name); image.ok()) {
-    return WriteCorpusFile(path,
-                           [&](const CorpusSink& sink) { return WriteMessages(*image, sink); });
+    DRAFTD_RETURN_IF_ERROR(
+        WriteCorpusFile(path, [&](const CorpusSink& sink) { return WriteMessages(*image, sink); }));
+    saved_[name] = image->version;
+    return absl::OkStatus();
   }
   if (unlink(path.c_str()) != 0 && errno != ENOENT) return FileError("remove", path);
   DRAFTD_RETURN_IF_ERROR(SyncFolderOf(path));

@@ -40,7 +40,7 @@ class Snapshots {
   const FileDescriptor lock_;
   Mutex mutex_;
   // Of each file: a version that it is no older than, if one is known.
-  std::map<CorpusName, std::optional<CorpusStore::Version>> saved_ ABSL_GUARDED_BY(mutex_);
+  std::map<CorpusName, std::optional<CorpusVersion>> saved_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace draftd::ops

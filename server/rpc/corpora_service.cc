@@ -2,53 +2,54 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/ops/corpus_messages.h"
-#include "server/rpc/authenticate.h"
 #include "server/rpc/wire.h"
 
 namespace draftd::rpc {
 
-grpc::Status CorporaService::Load(grpc::ServerContext* context,
-                                  grpc::ServerReader<v1::LoadRequest>* reader,
-                                  v1::CorpusInfo* reply) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
-  ops::CorpusLoader loader(store_, caller);
-  for (v1::LoadRequest request; reader->Read(&request);) {
-    if (const absl::Status status = loader.Take(request); !status.ok()) return ToGrpc(status);
+CorporaService::CorporaService(Gate& gate, CorpusStore& store, ops::Snapshots* snapshots)
+    : Service(kName, gate), store_(store), snapshots_(snapshots) {
+  Serve("Load", &CorporaService::Load);
+  Serve("Export", &CorporaService::Export);
+  Serve("List", &CorporaService::List);
+  Serve("Drop", &CorporaService::Drop);
+}
+
+absl::Status CorporaService::Load(Call& call) {
+  ops::CorpusLoader loader(store_, call.caller());
+  for (v1::LoadRequest request; call.Read(request);) {
+    DRAFTD_RETURN_IF_ERROR(loader.Take(request));
     if (!loader.committed()) continue;
-    ToWire(*loader.committed(), *reply);
-    return ToGrpc(Save(loader.name()));
+    DRAFTD_RETURN_IF_ERROR(Save(loader.name()));
+    v1::CorpusInfo reply;
+    ToWire(*loader.committed(), reply);
+    call.Write(reply);
+    return absl::OkStatus();
   }
-  return {grpc::ABORTED, "the load ended without a commit, and nothing was added"};
+  return absl::AbortedError("the load ended without a commit, and nothing was added");
 }
 
-grpc::Status CorporaService::Export(grpc::ServerContext* context, const v1::ExportRequest* request,
-                                    grpc::ServerWriter<v1::LoadRequest>* writer) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
-  const auto tenant = caller.TenantFor(request->tenant());
-  if (!tenant.ok()) return ToGrpc(tenant.status());
-  const auto image = store_.Image({*tenant, request->name()});
-  if (!image.ok()) return ToGrpc(image.status());
-  return ToGrpc(ops::WriteMessages(*image, [&](const v1::LoadRequest& message) {
-    return writer->Write(message) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
-  }));
+absl::Status CorporaService::Export(Call& call) {
+  v1::ExportRequest request;
+  if (!call.Read(request)) return NoMessage();
+  DRAFTD_ASSIGN_OR_RETURN(const std::string tenant, call.caller().TenantFor(request.tenant()));
+  DRAFTD_ASSIGN_OR_RETURN(const CorpusImage image, store_.Image({tenant, request.name()}));
+  return ops::WriteMessages(image, [&](const v1::LoadRequest& message) {
+    return call.Write(message) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
+  });
 }
 
-grpc::Status CorporaService::List(grpc::ServerContext* context, const v1::ListRequest* request,
-                                  v1::ListReply* reply) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
-  const auto tenant = caller.TenantFor(request->tenant());
-  if (!tenant.ok()) return ToGrpc(tenant.status());
-  for (const CorpusInfo& info : store_.List(*tenant)) ToWire(info, *reply->add_corpora());
-  return grpc::Status::OK;
+absl::Status CorporaService::List(const Caller& caller, const v1::ListRequest& request,
+                                  v1::ListReply& reply) {
+  DRAFTD_ASSIGN_OR_RETURN(const std::string tenant, caller.TenantFor(request.tenant()));
+  for (const CorpusInfo& info : store_.List(tenant)) ToWire(info, *reply.add_corpora());
+  return absl::OkStatus();
 }
 
-grpc::Status CorporaService::Drop(grpc::ServerContext* context, const v1::DropRequest* request,
-                                  v1::DropReply* /*reply*/) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
-  const auto tenant = caller.TenantFor(request->tenant());
-  if (!tenant.ok()) return ToGrpc(tenant.status());
-  const absl::Status dropped = store_.Drop(request->name(), *tenant);
-  return ToGrpc(dropped.ok() ? Save({*tenant, request->name()}) : dropped);
+absl::Status CorporaService::Drop(const Caller& caller, const v1::DropRequest& request,
+                                  v1::DropReply& /*reply*/) {
+  DRAFTD_ASSIGN_OR_RETURN(const std::string tenant, caller.TenantFor(request.tenant()));
+  DRAFTD_RETURN_IF_ERROR(store_.Drop(request.name(), tenant));
+  return Save({tenant, request.name()});
 }
 
 absl::Status CorporaService::Save(const CorpusName& name) const {

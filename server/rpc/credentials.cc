@@ -29,15 +29,17 @@ absl::StatusOr<Credentials> Credentials::Parse(const std::string& json) {
       const std::string common_name = entry.value("common_name", "");
       if (caller.tenants.empty()) return wrong(R"(it has no tenants; "*" stands for all)");
       if (std::ranges::count(caller.tenants, "*") > 0) caller.tenants.clear();
-      if (hash.empty() == common_name.empty())
+      if (hash.empty() == common_name.empty()) {
         return wrong("it needs one of token_sha256 and common_name");
+      }
       if (!hash.empty() &&
           (hash.size() != 64 || !std::ranges::all_of(hash, absl::ascii_isxdigit))) {
         return wrong("token_sha256 is not 64 hexadecimal digits");
       }
       auto& table = hash.empty() ? credentials.by_common_name_ : credentials.by_token_hash_;
-      if (!table.emplace(hash + common_name, std::move(caller)).second)
+      if (!table.emplace(hash + common_name, std::move(caller)).second) {
         return wrong("it is there twice");
+      }
     }
   } catch (const nlohmann::json::exception& error) {
     return wrong(error.what());

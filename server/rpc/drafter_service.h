@@ -4,34 +4,18 @@
 #include <cstdint>
 #include <vector>
 
-#include "draftd/v1/draftd.grpc.pb.h"
+#include "draftd/v1/draftd.pb.h"
 #include "server/engine/engine.h"
-#include "server/rpc/credentials.h"
 #include "server/rpc/server_options.h"
+#include "server/rpc/service.h"
 
 namespace draftd::rpc {
 
-// On gRPC's synchronous API: each stream has a thread, which reads a step, runs it (and the batch,
-// if it is first in line) and writes the reply, with no hand-off. A client that stops reading
-// blocks only that thread.
-class DrafterService final : public v1::Drafter::Service {
+class DrafterService final : public Service {
  public:
-  DrafterService(Engine& engine, const Credentials& credentials, ServerOptions options);
+  static constexpr char kName[] = "draftd.v1.Drafter";
 
-  grpc::Status StepStream(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<v1::StepReply, v1::StepRequest>* stream) override;
-  grpc::Status Step(grpc::ServerContext* context, const v1::StepRequest* request,
-                    v1::StepReply* reply) override;
-  grpc::Status ReadHistory(grpc::ServerContext* context, const v1::ReadHistoryRequest* request,
-                           v1::ReadHistoryReply* reply) override;
-  grpc::Status GetInfo(grpc::ServerContext* context, const v1::GetInfoRequest* request,
-                       v1::GetInfoReply* reply) override;
-  grpc::Status Inspect(grpc::ServerContext* context, const v1::InspectRequest* request,
-                       v1::InspectReply* reply) override;
-
-  grpc::Status Echo(grpc::ServerContext* context,
-                    grpc::ServerReaderWriter<v1::EchoMessage, v1::EchoMessage>* stream) override;
+  DrafterService(Gate& gate, Engine& engine, ServerOptions options, grpc::ServerBuilder& builder);
 
  private:
   // Kept between the steps of a stream, for its capacity.
@@ -40,11 +24,20 @@ class DrafterService final : public v1::Drafter::Service {
     StepOutput output;
   };
 
+  absl::Status StepStream(Call& call);
+  absl::Status Step(const Caller& caller, const v1::StepRequest& request, v1::StepReply& reply);
+  absl::Status ReadHistory(const Caller& caller, const v1::ReadHistoryRequest& request,
+                           v1::ReadHistoryReply& reply);
+  absl::Status GetInfo(const Caller& caller, const v1::GetInfoRequest& request,
+                       v1::GetInfoReply& reply);
+  absl::Status Inspect(const Caller& caller, const v1::InspectRequest& request,
+                       v1::InspectReply& reply);
+  absl::Status Echo(Call& call);
+
   void RunStep(const Caller& caller, const v1::StepRequest& request, Scratch& scratch,
                v1::StepReply& reply);
 
   Engine& engine_;
-  const Credentials& credentials_;
   const ServerOptions options_;
   const uint64_t instance_id_;
 };

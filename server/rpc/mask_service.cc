@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/column.h"
-#include "server/rpc/authenticate.h"
+#include "draftd/v1/mask.pb.h"
 #include "server/rpc/wire.h"
 
 namespace draftd::rpc {
@@ -66,9 +66,12 @@ void ToWire(const EmptyRows& rows, v1::MaskReply& reply) {
 
 }  // namespace
 
-grpc::Status MaskService::Mask(grpc::ServerContext* context,
-                               grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
+MaskService::MaskService(Gate& gate, Masking& masking) : Service(kName, gate), masking_(masking) {
+  Serve("Mask", &MaskService::Mask);
+  Serve("MaskInPlace", &MaskService::MaskInPlace);
+}
+
+absl::Status MaskService::Mask(Call& call) {
   // Two threads take turns, so one reads a chunk while the other masks and writes the last. Each
   // takes the second lock before it lets go of the first, which keeps the replies in order.
   std::mutex reading;
@@ -78,42 +81,39 @@ grpc::Status MaskService::Mask(grpc::ServerContext* context,
     v1::MaskReply reply;
     while (true) {
       std::unique_lock read_turn(reading);
-      if (!stream->Read(&request)) return;
+      if (!call.Read(request)) return;
       const std::lock_guard reply_turn(replying);
       read_turn.unlock();
       reply.Clear();
       const EmptyRows rows = MaskChunk(masking_, request.job(), *request.mutable_logits());
       ToWire(rows, reply);
       if (rows.ok()) reply.mutable_logits()->swap(*request.mutable_logits());
-      if (!stream->Write(reply)) return;
+      if (!call.Write(reply)) return;
     }
   };
   const std::jthread second(serve);
   serve();
-  return grpc::Status::OK;
+  return absl::OkStatus();
 }
 
-grpc::Status MaskService::MaskInPlace(
-    grpc::ServerContext* context,
-    grpc::ServerReaderWriter<v1::MaskReply, v1::InPlaceRequest>* stream) {
-  DRAFTD_AUTHENTICATE(caller, credentials_, context);
+absl::Status MaskService::MaskInPlace(Call& call) {
   // A handle is a key to another process's memory, and means nothing on another machine.
-  if (!absl::StartsWith(context->peer(), "unix:")) {
-    return ToGrpc(absl::FailedPreconditionError("masking in place needs a Unix socket"));
+  if (!absl::StartsWith(call.context().peer(), "unix:")) {
+    return absl::FailedPreconditionError("masking in place needs a Unix socket");
   }
   v1::InPlaceRequest request;
-  if (!stream->Read(&request) || !request.has_registration()) {
-    return ToGrpc(absl::InvalidArgumentError("the first message must register buffers"));
+  if (!call.Read(request) || !request.has_registration()) {
+    return absl::InvalidArgumentError("the first message must register buffers");
   }
   const v1::InPlaceRequest::Registration& wire = request.registration();
-  const auto peer = masking_.Register(
-      {wire.gpu_uuid(), wire.ready_event(), {wire.buffers().begin(), wire.buffers().end()}});
-  if (!peer.ok()) return ToGrpc(peer.status());
-  for (v1::MaskReply reply; stream->Write(reply) && stream->Read(&request);) {
+  const PeerHandles handles = {
+      wire.gpu_uuid(), wire.ready_event(), {wire.buffers().begin(), wire.buffers().end()}};
+  DRAFTD_ASSIGN_OR_RETURN(const auto peer, masking_.Register(handles));
+  for (v1::MaskReply reply; call.Write(reply) && call.Read(request);) {
     reply.Clear();
-    ToWire(RunCall(masking_, **peer, request, *context), reply);
+    ToWire(RunCall(masking_, *peer, request, call.context()), reply);
   }
-  return grpc::Status::OK;
+  return absl::OkStatus();
 }
 
 }  // namespace draftd::rpc

@@ -1,27 +1,23 @@
 // The Masker service, over an engine's masking.
 #pragma once
 
-#include "draftd/v1/mask.grpc.pb.h"
 #include "server/engine/masking.h"
-#include "server/rpc/credentials.h"
+#include "server/rpc/service.h"
 
 namespace draftd::rpc {
 
 // Each stream has threads of its own, and holds nothing that a step needs.
-class MaskService final : public v1::Masker::Service {
+class MaskService final : public Service {
  public:
-  MaskService(Masking& masking, const Credentials& credentials)
-      : masking_(masking), credentials_(credentials) {}
+  static constexpr char kName[] = "draftd.v1.Masker";
 
-  grpc::Status Mask(grpc::ServerContext* context,
-                    grpc::ServerReaderWriter<v1::MaskReply, v1::MaskRequest>* stream) override;
-  grpc::Status MaskInPlace(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<v1::MaskReply, v1::InPlaceRequest>* stream) override;
+  MaskService(Gate& gate, Masking& masking);
 
  private:
+  absl::Status Mask(Call& call);
+  absl::Status MaskInPlace(Call& call);
+
   Masking& masking_;
-  const Credentials& credentials_;
 };
 
 }  // namespace draftd::rpc

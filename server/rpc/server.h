@@ -22,6 +22,7 @@ class Server {
 
   // What a client connects to, with the real port.
   virtual std::string address() const = 0;
+  virtual int64_t calls() const = 0;
   // What health checks are told. Calls are taken either way.
   virtual void SetServing(bool serving) = 0;
 };

@@ -1,5 +1,6 @@
 #include "server/rpc/wire.h"
 
+#include <algorithm>
 #include <string>
 
 #include "base/column.h"
@@ -27,15 +28,13 @@ static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &
               static_cast<int>(Section::kDrafts) == v1::RowError::SECTION_DRAFTS &&
               static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES);
 
-template <typename T>
-void SetColumn(const std::vector<T>& values, google::protobuf::RepeatedField<T>* field) {
-  field->Assign(values.begin(), values.end());
-}
-
-void SetColumn(const std::vector<Source>& sources,
-               google::protobuf::RepeatedField<int32_t>* field) {
-  field->Reserve(static_cast<int>(sources.size()));
-  for (const Source source : sources) field->Add(static_cast<int32_t>(source));
+template <typename From, typename To>
+void SetColumn(const std::vector<From>& values, google::protobuf::RepeatedField<To>* field) {
+  const auto size = static_cast<int>(values.size());
+  field->Clear();
+  field->Reserve(size);
+  std::ranges::transform(values, field->AddNAlreadyReserved(size),
+                         [](From value) { return static_cast<To>(value); });
 }
 
 DraftOptions FromWire(const v1::DraftOptions& wire, DraftOptions options) {
@@ -84,6 +83,34 @@ StepInput::Drafts FromWire(const v1::Drafts& wire) {
       .explain = wire.explain()};
 }
 
+void SetError(const ItemError& error, v1::RowError& wire) {
+  wire.set_section(static_cast<v1::RowError::Section>(error.section));
+  wire.set_row(error.row);
+  wire.set_id(error.id);
+  ToWire(error.status, *wire.mutable_error());
+  if (error.length) wire.set_length(*error.length);
+}
+
+void SetDrafts(const StepOutput& output, v1::DraftResults& wire) {
+  SetColumn(output.counts, wire.mutable_counts());
+  SetColumn(output.match_lengths, wire.mutable_match_lengths());
+  SetColumn(output.tokens, wire.mutable_tokens());
+  SetColumn(output.parents, wire.mutable_parents());
+  SetColumn(output.probabilities, wire.mutable_probabilities());
+  SetColumn(output.sources, wire.mutable_sources());
+  SetColumn(output.origin_sources, wire.mutable_origin_sources());
+  SetColumn(output.origin_positions, wire.mutable_origin_positions());
+  SetColumn(output.dead_ends, wire.mutable_dead_ends());
+  wire.set_logits_rows(output.logits_rows);
+}
+
+void SetTimes(const StepTimes& times, v1::StepTimes& wire) {
+  wire.set_queue(times.batches.queue.count());
+  wire.set_host((times.total - times.batches.queue - times.batches.backend).count());
+  wire.set_copies(std::max(Nanoseconds(0), times.batches.backend - times.kernels).count());
+  wire.set_kernels(times.kernels.count());
+}
+
 }  // namespace
 
 StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
@@ -101,7 +128,8 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
           .drafts = FromWire(request.drafts()),
           .closes = Column(request.closes()),
           .wait = request.wait(),
-          .last = request.last()};
+          .last = request.last(),
+          .timed = request.timed()};
 }
 
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire) {
@@ -116,26 +144,19 @@ void ToWire(const absl::Status& status, v1::Error& wire) {
   wire.set_message(std::string(status.message()));
 }
 
-void ToWire(const StepOutput& output, v1::StepReply& wire) {
-  for (const ItemError& error : output.errors) {
-    v1::RowError& row = *wire.add_errors();
-    row.set_section(static_cast<v1::RowError::Section>(error.section));
-    row.set_row(error.row);
-    row.set_id(error.id);
-    ToWire(error.status, *row.mutable_error());
-    if (error.length) row.set_length(*error.length);
+void ToWire(const StepInput& step, const absl::Status& status, const StepOutput& output,
+            v1::StepReply& wire) {
+  wire.set_sequence(step.sequence);
+  wire.clear_errors();
+  wire.clear_refusal();
+  wire.clear_times();
+  if (!status.ok()) {
+    wire.clear_drafts();
+    return ToWire(status, *wire.mutable_refusal());
   }
-  v1::DraftResults& drafts = *wire.mutable_drafts();
-  SetColumn(output.counts, drafts.mutable_counts());
-  SetColumn(output.match_lengths, drafts.mutable_match_lengths());
-  SetColumn(output.tokens, drafts.mutable_tokens());
-  SetColumn(output.parents, drafts.mutable_parents());
-  SetColumn(output.probabilities, drafts.mutable_probabilities());
-  SetColumn(output.sources, drafts.mutable_sources());
-  SetColumn(output.origin_sources, drafts.mutable_origin_sources());
-  SetColumn(output.origin_positions, drafts.mutable_origin_positions());
-  SetColumn(output.dead_ends, drafts.mutable_dead_ends());
-  drafts.set_logits_rows(output.logits_rows);
+  for (const ItemError& error : output.errors) SetError(error, *wire.add_errors());
+  SetDrafts(output, *wire.mutable_drafts());
+  if (step.timed) SetTimes(output.times, *wire.mutable_times());
 }
 
 void ToWire(const DraftOptions& options, v1::DraftOptions& wire) {
@@ -153,6 +174,7 @@ void ToWire(const Limits& limits, v1::Limits& wire) {
   wire.set_max_step_rows(limits.step_rows);
   wire.set_max_client_requests(limits.client_requests);
   wire.set_max_clients(limits.clients);
+  wire.set_max_queued_rows(limits.queued_rows);
   wire.set_lease_seconds(static_cast<int32_t>(limits.lease.count()));
   wire.set_max_draft(kMaxDraftTokens);
   wire.set_max_ngram(kMaxMatchLength);

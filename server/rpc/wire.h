@@ -16,7 +16,9 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
 
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire);
 void ToWire(const absl::Status& status, v1::Error& wire);
-void ToWire(const StepOutput& output, v1::StepReply& wire);
+// Replaces all of the reply but its instance id, and keeps its memory.
+void ToWire(const StepInput& step, const absl::Status& status, const StepOutput& output,
+            v1::StepReply& wire);
 void ToWire(const DraftOptions& options, v1::DraftOptions& wire);
 void ToWire(const Limits& limits, v1::Limits& wire);
 void ToWire(const EngineTotals& totals, v1::InspectReply& wire);

@@ -17,6 +17,7 @@ def test_auto_says_which_device_it_chose_and_why(daemon):
         (["--device", "tpu"], ["tpu", "auto, cpu, cuda"]),
         (["--min-ngram", 5, "--max-ngram", 3], ["--min-ngram 5", "--max-ngram 3"]),
         (["--max-request-tokens", 0], ["max_request_tokens is 0"]),
+        (["--max-buffered-bytes", "1MiB"], ["--max-buffered-bytes", "--max-message-bytes"]),
         (["--memory", "lots"], ["--memory"]),
         (["--listen", "localhost"], ["HOST:PORT"]),
         (["--listen", "127.0.0.1:99999"], ["HOST:PORT"]),

@@ -1,6 +1,7 @@
 """Real daemons that stop, die and start again on one state folder."""
 
 import json
+import os
 import random
 import resource
 import shutil
@@ -163,3 +164,15 @@ def test_a_state_folder_of_version_1_opens(state):
     with started("--state-dir", state) as daemon:
         assert first_tokens(daemon, "81,82", "--tenant", "a", "--tokenizer-id", "t") == [83, 84]
         assert first_tokens(daemon, "5,6", "--tenant", "a", "--tokenizer-id", "t")[0] == 2**31 - 1
+
+
+def test_a_disk_that_hangs_does_not_keep_it_from_exiting_by_the_deadline(state):
+    with started("--state-dir", state, "--shutdown-seconds", "1") as daemon:
+        Connection(daemon.address).load_corpus("c", [[1, 2]])
+        (file,) = state.glob("*.corpus")
+        file.unlink()
+        os.mkfifo(file)
+        publish(daemon)
+        daemon.process.terminate()
+        assert daemon.process.wait(timeout=60) == 1
+        assert "still stopping after 1 seconds" in daemon.process.stderr.read()

@@ -65,6 +65,31 @@ TEST(BatcherTest, HeavyStepDoesNotJoinLightOnes) {
   EXPECT_EQ(BatchSizes({10, 10, 1 << 20, 10}), (std::vector<size_t>{1, 2, 1, 1}));
 }
 
+TEST(BatcherTest, StepPastTheQueuesLimitLosesItsDraftsAndNoTokens) {
+  std::atomic<bool> held = true;
+  auto backend =
+      std::make_unique<HookedBackend>([&](size_t) { return held.wait(true), absl::OkStatus(); });
+  const auto engine = Engine::Create(std::move(backend), {.limits = {.queued_rows = 2}}).value();
+  const auto draft = [&](const char* client, bool open) {
+    StepBuilder step;
+    if (open) step.Open(Reopen(1, kLoop, Policy::kAutomaton));
+    StepOutput output;
+    EXPECT_OK(engine->Step(step.Draft(1, {3}).Build(client), output));
+    return output;
+  };
+  auto first = std::async(std::launch::async, draft, "first", true);
+  auto second = std::async(std::launch::async, draft, "second", true);
+  while (engine->Load().queued_rows < 2) std::this_thread::yield();
+  EXPECT_THAT(draft("third", true).errors.at(0).status,
+              StatusIs(absl::StatusCode::kResourceExhausted, "limit of 2 queued rows"));
+  held = false;
+  held.notify_all();
+  const Tokens right = {13, 14, 15};
+  EXPECT_EQ(first.get().tokens, right);
+  EXPECT_EQ(second.get().tokens, right);
+  EXPECT_EQ(draft("third", false).tokens, right);
+}
+
 TEST(BatcherTest, FailedBatchLosesItsDraftsAndNoTokens) {
   absl::Status fault = absl::InternalError("the device failed");
   const auto engine =

@@ -219,6 +219,45 @@ TEST_P(CorpusTest, FullBudgetRefusesALoadAndTurnsAFedCorpusOver) {
   EXPECT_EQ(DraftFrom("c", {1000, 1001}), Tokens{});
 }
 
+TEST_P(CorpusTest, UnderPressureTheLargestCorpusGivesUpOldTextBeforeOpensAreRefused) {
+  options_.limits.memory_bytes = 4 << 20;
+  ASSERT_OK(Add({"small"}, {{1, 2, 3}}));
+  ASSERT_OK(Add({"large"}, {Counting(1000, 60'000), Counting(100'000, 60'000)}));
+  const auto tokens = [&] { return store().List().front().tokens; };
+  const uint64_t loaded = tokens();
+  // No eviction could make room for this one.
+  EXPECT_THAT(Refusal(StepBuilder().Open({.tokens = Tokens(200'000)})),
+              StatusIs(StatusCode::kResourceExhausted, "memory budget"));
+  EXPECT_EQ(tokens(), loaded);
+
+  RequestId id = 100;
+  const Tokens prompt(4000);
+  while (tokens() == loaded) Apply(StepBuilder().Open({.id = ++id, .tokens = prompt}));
+  ASSERT_OK(Add({"large"}, {}));  // Waits for its index.
+  EXPECT_EQ(DraftFrom("large", {1000, 1001}), Tokens{});
+  EXPECT_EQ(DraftFrom("large", {159'000, 159'001}, 1), Tokens{159'002});
+  EXPECT_EQ(DraftFrom("small", {1, 2}), Tokens{3});
+
+  while (Send(StepBuilder().Open({.id = ++id, .tokens = prompt})).errors.empty()) {
+  }
+  EXPECT_LT(tokens(), 5000);
+  Append(101, kLoop);
+  EXPECT_EQ(Draft(101), (Tokens{13, 14, 15}));
+}
+
+TEST_P(CorpusTest, ATenantThatIsFullEvictsOnlyItsOwnText) {
+  options_.limits.tenant_memory_bytes = 1 << 20;
+  for (const char* tenant : {"a", "b"}) ASSERT_OK(Add({"c", "", tenant}, {Counting(0, 30'000)}));
+  Apply(StepBuilder().Open({.tokens = Tokens(20'000), .corpus = {.tenant = "a"}}));
+  EXPECT_LT(store().List("a").front().tokens, 15'000);
+  EXPECT_GT(store().List("b").front().tokens, 30'000);
+}
+
+TEST_P(CorpusTest, ANewCorpusTakesNoRoomToGrowInto) {
+  options_.limits.memory_bytes = 1 << 20;
+  EXPECT_OK(Add({"c"}, {Counting(0, 34'000)}));
+}
+
 TEST_P(CorpusTest, PositionsStartAgainBeforeTheyOverflow) {
   Resources resources(NewBackend(), {}, 0, 1);
   MemoryBudget* const budget = resources.budgets.Of("").value();

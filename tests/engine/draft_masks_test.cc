@@ -116,8 +116,9 @@ TEST_P(DraftMasksTest, RandomDraftsObeyRandomMasksAndComeFromWhereTheySay) {
     open.options.tree = round % 6 == 2;
     open.hint = std::span(text).last(round % 7);
     std::vector<Tokens> allowed(1 + random() % 7);
-    for (Tokens& tokens : allowed)
+    for (Tokens& tokens : allowed) {
       std::ranges::sample(Tokens{29, 30, 31, 32, 33}, std::back_inserter(tokens), 4, random);
+    }
     const Tokens free = DraftAt(Apply(StepBuilder().Open(open).Draft(1, {8})), 0);
     const StepOutput output = DraftWith(open, allowed, 8);
     const auto allows = [&](size_t depth, Token token) {

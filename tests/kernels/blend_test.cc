@@ -5,6 +5,8 @@
 
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/history_index.h"
+#include "kernels/blend/query.h"
+#include "kernels/blend/step_cpu.h"
 #include "kernels/device/cpu_backend.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_text.h"
@@ -123,7 +125,7 @@ TEST(QueryTest, FindsRealOccurrencesAndRanksTokensByVote) {
   Tokens text;
   int found_newest = 0;
   int had_newest = 0;
-  const auto backend = MakeCpuBackend(DefaultWeights(), [&](int32_t, const QueryState& query) {
+  const auto backend = MakeCpuBackend(DefaultWeights(), 1, [&](int32_t, const QueryState& query) {
     CheckQuery(text, query);
     for (size_t position = text.size() - 1; position >= 4; --position) {
       if ((AgreementByBruteForce(text, 0, position, text) & 15) != 15) continue;
@@ -170,12 +172,12 @@ TEST(ScorerTest, IntegerSoftmaxIsCloseToTheRealOne) {
     const auto odds = [&](int option) { return std::exp2(logits[option] / 1024.0); };
     double total = odds(kNoneOfThem);
     for (int i = 0; i < candidates; ++i) total += odds(i);
-    EXPECT_NEAR(Probability(logits.data(), candidates, 0) / double{kCertain}, odds(0) / total,
-                0.003);
+    EXPECT_NEAR(Softmax(logits.data(), candidates).Probability(logits[0]) / double{kCertain},
+                odds(0) / total, 0.003);
   }
   const int32_t extremes[kOptions] = {1 << 30, -(1 << 30), 0, 0, 0, 0, 0, -(1 << 30)};
-  EXPECT_EQ(Probability(extremes, 2, 0), kCertain - 1);
-  EXPECT_EQ(Probability(extremes, 2, 1), 0);
+  EXPECT_EQ(Softmax(extremes, 2).Probability(extremes[0]), kCertain - 1);
+  EXPECT_EQ(Softmax(extremes, 2).Probability(extremes[1]), 0);
 }
 
 TEST(WeightsTest, FileIsReadBackOrRefusedWithItsCause) {

@@ -63,8 +63,9 @@ TEST_P(HostLinkTest, StridedRowsGoUpAndComeDownAcrossManyChunks) {
     part.columns = columns;
     ASSERT_OK(link.Upload(from.job().logits, part));
     ASSERT_OK(link.Download(part, to.job().logits));
-    for (int64_t i = 0; i < 11 * columns; ++i)
+    for (int64_t i = 0; i < 11 * columns; ++i) {
       ASSERT_EQ(to.At(i % 11, i / 11), from.At(i % 11, i / 11));
+    }
     EXPECT_THAT(link.Download(gpu.view(), to.job().logits),
                 StatusIs(StatusCode::kInvalidArgument, "like"));
   }

@@ -45,8 +45,9 @@ class SnapshotsTest : public BackendTest {
       Tokens tokens;
       for (uint64_t number = image.text.begin(); number < image.text.end(); ++number) {
         const blend::Line& line = image.text.line(number);
-        if (line.tag != blend::kContextTag)
+        if (line.tag != blend::kContextTag) {
           std::ranges::remove_copy(line.tokens, std::back_inserter(tokens), kSeparator);
+        }
       }
       contents[name] = {image.key.tokenizer_id, image.may_expire, tokens};
     }

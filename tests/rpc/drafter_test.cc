@@ -35,8 +35,9 @@ class DrafterTest : public ::testing::Test {
   std::vector<Tokens> Step(const std::vector<uint64_t>& ids) {
     drafter_->Submit(ids);
     std::vector<Tokens> drafts;
-    for (const client::Draft& draft : drafter_->Collect())
+    for (const client::Draft& draft : drafter_->Collect()) {
       drafts.emplace_back(draft.tokens.begin(), draft.tokens.end());
+    }
     return drafts;
   }
 
@@ -55,8 +56,9 @@ TEST_F(DrafterTest, AfterARestartDraftsAreEmptyAndThenRequestsReturnAFewAtATime)
   for (const uint64_t id : ids) drafter_->Append(id, Tokens{13, 14});
   EXPECT_THAT(Step(ids), ::testing::Each(IsEmpty()));
   ASSERT_TRUE(Eventually([&] { return drafter_->WaitReady(1min); }));
-  for (const int back : {2, 4, 5})
+  for (const int back : {2, 4, 5}) {
     EXPECT_EQ(std::ranges::count(Step(ids), Tokens{15, 16, 11}), back);
+  }
   EXPECT_EQ(stats().reopens, 5);
   EXPECT_EQ(stats().accepted_tokens, 5);
 }

@@ -56,8 +56,9 @@ TEST_P(MaskerTest, LogitsAreMaskedLocallyOrNotHandedBackWhileTheDaemonFails) {
   daemon_.process->Resume();
   EXPECT_OK(ExpectMasked(ManyChunks(), 1min));
   // Each gives up at another point of the transfer.
-  for (int timeout = 0; timeout < 12; ++timeout)
+  for (int timeout = 0; timeout < 12; ++timeout) {
     ExpectMasked(ManyChunks(), timeout * 1ms).IgnoreError();
+  }
 }
 
 TEST_F(DaemonTest, AWrongIndexInTheLastChunkLeavesTheFirstAsItWas) {

@@ -57,6 +57,14 @@ class Child {
     siginfo_t info;
     waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT);
   }
+  // Returns its exit code, or the signal that ended it.
+  int Terminate() const {
+    kill(pid_, SIGTERM);
+    siginfo_t info = {};
+    waitid(P_PID, pid_, &info, WEXITED | WNOWAIT);
+    return info.si_status;
+  }
+  pid_t pid() const { return pid_; }
   void Kill() const { kill(pid_, SIGKILL); }
   void Resume() const { kill(pid_, SIGCONT); }
 
@@ -64,9 +72,11 @@ class Child {
   pid_t pid_ = 0;
 };
 
-// A real daemon on a Unix socket.
+// A real daemon, by default on a Unix socket.
 struct ChildDaemon {
-  ~ChildDaemon() { std::filesystem::remove(path); }
+  ~ChildDaemon() {
+    for (const char* suffix : {"", ".lock"}) std::filesystem::remove(path + suffix);
+  }
 
   // Kills the last one, if there is one, and returns when the new one answers.
   void Start(const std::string& device, std::vector<std::string> flags = {}) {

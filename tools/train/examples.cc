@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "kernels/blend/query.h"
 #include "kernels/device/cpu_backend.h"
 #include "server/engine/engine.h"
 #include "server/engine/step_builder.h"
@@ -53,10 +54,11 @@ Example ToExample(const Seen& seen, Token recorded) {
 absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
                      std::mt19937_64& random, std::vector<Example>& examples) {
   std::vector<Seen> rows(pass.concurrency);
-  auto backend = MakeCpuBackend(blend::Weights{}, [&](int32_t row, const blend::QueryState& query) {
-    rows[row].inputs = query.inputs;
-    rows[row].candidates.assign(query.candidates, query.candidates + query.candidate_count());
-  });
+  auto backend =
+      MakeCpuBackend(blend::Weights{}, 1, [&](int32_t row, const blend::QueryState& query) {
+        rows[row].inputs = query.inputs;
+        rows[row].candidates.assign(query.candidates, query.candidates + query.candidate_count());
+      });
   DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(backend), {}));
   size_t tokens = 0;
   for (const trace::Recording& recording : trace) tokens += recording.response.size();

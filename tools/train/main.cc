@@ -2,10 +2,10 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <deque>
-#include <fstream>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "base/files.h"
 #include "base/status_macros.h"
 #include "kernels/blend/weights.h"
 #include "tools/train/network.h"
@@ -61,18 +61,14 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
 }
 
 absl::Status Run(const Flags& flags) {
-  // Appending changes nothing, so a bad path shows now and a good file survives a failed run.
-  if (!std::ofstream(flags.out, std::ios::app)) {
-    return absl::InvalidArgumentError("cannot write " + flags.out);
-  }
+  // First, so that a bad path shows before the work is done.
+  DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(flags.out));
   Examples examples;
   for (const std::string& path : flags.traces) {
     DRAFTD_RETURN_IF_ERROR(AddTrace(path, flags.seed, examples));
   }
-  const std::string bytes = blend::SerializeWeights(Train(examples, flags));
-  std::ofstream file(flags.out, std::ios::binary);
-  return file << bytes << std::flush ? absl::OkStatus()
-                                     : absl::DataLossError("cannot write " + flags.out);
+  DRAFTD_RETURN_IF_ERROR(file->Write(blend::SerializeWeights(Train(examples, flags))));
+  return file->Commit();
 }
 
 }  // namespace

@@ -43,13 +43,14 @@ struct Credentials {
 // again after a break. While no daemon is there, calls fail at once with UNAVAILABLE.
 class Connection {
  public:
-  // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`.
+  // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`. Behind a
+  // proxy, all calls with one `routing_key`, of printable ASCII, reach one daemon.
   explicit Connection(const std::string& address,
                       std::chrono::milliseconds timeout = std::chrono::seconds(10),
-                      Credentials credentials = {});
+                      Credentials credentials = {}, std::string routing_key = "");
 
   // The same daemon and settings, over a channel of its own.
-  Connection Separate() const { return Connection(address_, timeout_, credentials_); }
+  Connection Separate() const { return Connection(address_, timeout_, credentials_, routing_key_); }
 
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
@@ -61,7 +62,7 @@ class Connection {
                             const std::function<absl::Status(const v1::LoadRequest&)>& sink) const;
 
   const std::string& address() const { return address_; }
-  // Adds the credentials to a call, and returns the channel to make it on.
+  // Adds the metadata to a call, and returns the channel to make it on.
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
   std::chrono::milliseconds timeout() const { return timeout_; }
 
@@ -70,6 +71,7 @@ class Connection {
 
   std::string address_;
   Credentials credentials_;
+  std::string routing_key_;
   std::shared_ptr<Shared> shared_;
   std::chrono::milliseconds timeout_;
 };

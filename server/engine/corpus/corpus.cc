@@ -32,10 +32,10 @@ void Corpus::Publish(const Passage& passage) {
   used_.store(true, std::memory_order_relaxed);
   const MutexLock lock(mutex_);
   if (!log_.Append(passage).ok()) {
-    log_.KeepNewest(log_.size() - log_.size() / 4);
+    KeepNewest(log_.size() - log_.size() / 4, Eviction::kMemory);
     log_.Append(passage).IgnoreError();
   }
-  log_.KeepNewest(spec_.max_lines);
+  KeepNewest(spec_.max_lines, Eviction::kBound);
   Maintain();
 }
 
@@ -47,7 +47,7 @@ absl::Status Corpus::Load(CorpusLog lines) {
     DRAFTD_RETURN_IF_ERROR(spec_.device.Take(CorpusRing::BytesFor(CapacityFor(size))).status());
   }
   log_.Splice(std::move(lines));
-  log_.KeepNewest(spec_.max_lines);
+  KeepNewest(spec_.max_lines, Eviction::kBound);
   Maintain();
   return absl::OkStatus();
 }
@@ -76,9 +76,16 @@ void Corpus::Discard() {
   ring_.lines = nullptr;
 }
 
-uint64_t Corpus::end() const {
+void Corpus::ShrinkTo(size_t bytes) {
   const MutexLock lock(mutex_);
-  return log_.end();
+  build_ = nullptr;
+  ring_.lines = nullptr;
+  KeepNewest(bytes / kCorpusBytesPerToken / kLineTokens, Eviction::kMemory);
+}
+
+std::pair<uint64_t, uint64_t> Corpus::lines() const {
+  const MutexLock lock(mutex_);
+  return {log_.begin(), log_.end()};
 }
 
 CorpusLog Corpus::text() const {
@@ -112,7 +119,15 @@ size_t Corpus::capacity() const { return ring_.lines ? ring_.lines->capacity() :
 
 size_t Corpus::CapacityFor(size_t lines) const {
   constexpr size_t kLeastLines = 32;
-  return std::min(spec_.max_lines, std::max(kLeastLines, lines + lines / 4));
+  // Only a ring that has been outgrown gets room to grow. So text that once fitted can be restored.
+  const size_t headroom = ring_.lines ? lines / 4 : 0;
+  return std::min(spec_.max_lines, std::max(kLeastLines, lines + headroom));
+}
+
+void Corpus::KeepNewest(size_t lines, Eviction cause) {
+  if (lines >= log_.size()) return;
+  spec_.observer->OnEviction(cause, (log_.size() - lines) * kLineTokens);
+  log_.KeepNewest(lines);
 }
 
 bool Corpus::NearsOverflow() const {
@@ -152,12 +167,12 @@ absl::Status Corpus::StartBuild() {
   return absl::OkStatus();
 }
 
-// In order of loss: what the present ring has no room for; that ring; half of the text.
+// In order of loss: what the present ring has no room for; that ring; an eighth of the text.
 void Corpus::GiveUpText() {
   if (!ring_.lines) {
-    log_.KeepNewest(log_.size() / 2);
+    KeepNewest(log_.size() * 7 / 8, Eviction::kMemory);
   } else if (log_.size() > capacity()) {
-    log_.KeepNewest(capacity());
+    KeepNewest(capacity(), Eviction::kMemory);
   } else {
     ring_.lines = nullptr;
   }

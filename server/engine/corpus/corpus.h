@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/mutex.h"
 #include "kernels/blend/corpus_ring.h"
 #include "server/engine/corpus/log.h"
 #include "server/engine/indexer.h"
+#include "server/engine/observer.h"
 
 namespace draftd {
 
@@ -25,6 +27,7 @@ struct CorpusSpec {
   size_t max_lines;
   // The ring is rebuilt with new positions when they would pass this.
   uint64_t max_position = (uint64_t{1} << 31) - 1024;
+  Observer* observer = &no_observer;
 };
 
 struct CorpusInfo {
@@ -59,9 +62,13 @@ class Corpus {
   blend::SourceView Bind(CorpusBatch& batch);
   // Forgets a ring whose contents are in doubt.
   void Discard();
+  // Keeps the newest text that `bytes` can hold. The ring goes, and is built again when it is
+  // needed.
+  void ShrinkTo(size_t bytes);
 
-  // The number that the next line will get, and whether later batches see all lines below one.
-  uint64_t end() const;
+  // The numbers of its oldest line and of the next that will come.
+  std::pair<uint64_t, uint64_t> lines() const;
+  // Whether later batches see all lines below that number.
   bool Shows(uint64_t end) const;
   // Returns when no build that has started is unfinished, with the error of one that failed.
   absl::Status AwaitBuild();
@@ -72,6 +79,8 @@ class Corpus {
   // Whether it has been bound or added to since the last call.
   bool TakeUsed() { return used_.exchange(false, std::memory_order_relaxed); }
   const std::string& tokenizer_id() const { return tokenizer_id_; }
+  const MemoryBudget& budget() const { return *spec_.device.budget; }
+  size_t bytes() const { return info().bytes; }
   // All but the name.
   CorpusInfo info() const;
 
@@ -84,7 +93,8 @@ class Corpus {
   using Build = Indexer::Job<absl::StatusOr<Ring>>;
 
   size_t capacity() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  size_t CapacityFor(size_t lines) const;
+  size_t CapacityFor(size_t lines) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void KeepNewest(size_t lines, Eviction cause) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool NearsOverflow() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Only when it is bound, so that for callers who wait the ring's sizes do not depend on timing.
   void TakeBuild() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -23,6 +23,10 @@ class CorpusLink {
 
   // Null if there is none now.
   std::shared_ptr<Corpus> corpus();
+  // The same as comparing with corpus(), without touching a count that all clients share.
+  bool Is(const std::shared_ptr<Corpus>& other) const {
+    return !corpus_.owner_before(other) && !other.owner_before(corpus_);
+  }
   blend::Tag tag() const { return tag_; }
 
   // Publishes the part of the history that is due. Returns the corpus, if there was any.

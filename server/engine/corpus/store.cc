@@ -95,7 +95,8 @@ absl::StatusOr<CorpusSpec> CorpusStore::SpecFor(const std::string& tenant) const
                     .indexer = &indexer_,
                     .host = {&HostMemory(), budget, MemoryBudget::Purpose::kCorpus},
                     .device = {&backend_.memory(), budget, MemoryBudget::Purpose::kCorpus},
-                    .max_lines = max_lines()};
+                    .max_lines = max_lines(),
+                    .observer = &observer_};
 }
 
 absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Find(const CorpusKey& key, bool create) {
@@ -144,21 +145,42 @@ std::vector<CorpusInfo> CorpusStore::List(const std::string& tenant) const {
   return infos;
 }
 
+std::vector<std::shared_ptr<Corpus>> CorpusStore::ChargedTo(const MemoryBudget& budget) const {
+  std::vector<std::shared_ptr<Corpus>> corpora;
+  const MutexLock lock(mutex_);
+  for (const auto& [name, entry] : corpora_) {
+    if (budget.Includes(entry.corpus->budget())) corpora.push_back(entry.corpus);
+  }
+  return corpora;
+}
+
+size_t CorpusStore::size() const {
+  const MutexLock lock(mutex_);
+  return corpora_.size();
+}
+
+CorpusVersion CorpusStore::Entry::version() const {
+  const auto [begin, end] = corpus->lines();
+  return {generation, begin, end, loaded};
+}
+
 absl::StatusOr<CorpusImage> CorpusStore::Image(const CorpusName& name) const {
   const MutexLock lock(mutex_);
   const auto found = corpora_.find(name);
   if (found == corpora_.end()) return NoSuchCorpus(name.second);
   const Corpus& corpus = *found->second.corpus;
-  return CorpusImage{
-      {name.second, corpus.tokenizer_id(), name.first}, !found->second.loaded, corpus.text()};
+  // The version first, so that it is no newer than the text.
+  return CorpusImage{{name.second, corpus.tokenizer_id(), name.first},
+                     !found->second.loaded,
+                     found->second.version(),
+                     corpus.text()};
 }
 
-std::map<CorpusName, CorpusStore::Version> CorpusStore::Versions() const {
-  std::map<CorpusName, Version> versions;
+std::map<CorpusName, CorpusVersion> CorpusStore::Versions() const {
+  std::map<CorpusName, CorpusVersion> versions;
   const MutexLock lock(mutex_);
   for (const auto& [name, entry] : corpora_) {
-    versions.emplace_hint(versions.end(), name,
-                          Version(entry.generation, entry.corpus->end(), entry.loaded));
+    versions.emplace_hint(versions.end(), name, entry.version());
   }
   return versions;
 }

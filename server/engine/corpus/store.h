@@ -25,10 +25,14 @@ struct CorpusKey {
   std::string tenant;
 };
 
+// Differs whenever a corpus's image does.
+using CorpusVersion = std::tuple<uint64_t, uint64_t, uint64_t, bool>;
+
 // A corpus's text at one moment.
 struct CorpusImage {
   CorpusKey key;
   bool may_expire;
+  CorpusVersion version;
   CorpusLog text;
 };
 
@@ -61,12 +65,13 @@ class CorpusStore {
   };
 
   CorpusStore(Backend& backend, Indexer& indexer, TenantBudgets& budgets, const Limits& limits,
-              Batcher& batcher)
+              Batcher& batcher, Observer& observer)
       : backend_(backend),
         indexer_(indexer),
         budgets_(budgets),
         limits_(limits),
-        batcher_(batcher) {}
+        batcher_(batcher),
+        observer_(observer) {}
 
   // Null if there is no such corpus and `create` is false. FAILED_PRECONDITION if it has another
   // tokenizer. Do not hold the pointer longer than a step, or a drop would free nothing.
@@ -81,12 +86,12 @@ class CorpusStore {
   absl::Status Drop(const std::string& name, const std::string& tenant = "");
   // In order of name.
   std::vector<CorpusInfo> List(const std::string& tenant = "") const;
+  std::vector<std::shared_ptr<Corpus>> ChargedTo(const MemoryBudget& budget) const;
+  size_t size() const;
 
   // NOT_FOUND if there is no such corpus.
   absl::StatusOr<CorpusImage> Image(const CorpusName& name) const;
-  // Of every corpus: what differs whenever its image does.
-  using Version = std::tuple<uint64_t, uint64_t, bool>;
-  std::map<CorpusName, Version> Versions() const;
+  std::map<CorpusName, CorpusVersion> Versions() const;
 
   // Drops the corpora that no load has added to and nothing has used for Limits::corpus_idle, as
   // seen from one call to the next. Returns how many.
@@ -94,6 +99,8 @@ class CorpusStore {
 
  private:
   struct Entry {
+    CorpusVersion version() const;
+
     std::shared_ptr<Corpus> corpus;
     uint64_t generation = 0;
     bool loaded = false;
@@ -113,6 +120,7 @@ class CorpusStore {
   TenantBudgets& budgets_;
   const Limits limits_;
   Batcher& batcher_;
+  Observer& observer_;
   std::atomic<uint64_t> generation_ = 0;
   std::atomic<uint64_t> tags_ = 0;
   mutable Mutex mutex_;

@@ -83,6 +83,8 @@ class Connection:
     """Thread-safe. It holds no socket between calls, each of which raises DraftdError if it fails.
 
     `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else the daemon's.
+    Behind a proxy, all calls with one `routing_key` reach one daemon; the default is
+    $DRAFTD_ROUTING_KEY.
     """
 
     def __init__(
@@ -90,12 +92,17 @@ class Connection:
         address: str | None = None,
         timeout: float = 10.0,
         credentials: Credentials | None = None,
+        routing_key: str | None = None,
     ) -> None:
         self.address = address or os.environ.get("DRAFTD_SERVER") or DEFAULT_ADDRESS
         self.timeout = timeout
         self._credentials = credentials or Credentials.from_environment()
         token = self._credentials.token
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        key = routing_key or os.environ.get("DRAFTD_ROUTING_KEY", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("a routing key must be printable ASCII")
+        headers = {"authorization": token and f"Bearer {token}", "draftd-routing-key": key}
+        self.metadata = tuple((name, value) for name, value in headers.items() if value)
 
     def channel(self) -> grpc.Channel:
         """A channel with a socket of its own, for the caller to close. Calls need `metadata`."""

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from draftd import _wire
 from draftd._log import warn
+from draftd.connection import Connection
 from draftd.drafter import Drafter
 from draftd.drafts import Drafts
 from draftd.engines.settings import Settings
@@ -36,7 +37,8 @@ class Bridge:
     ) -> None:
         self.settings = settings
         self.new_id = itertools.count(1).__next__
-        self.drafter = Drafter(settings.server, deadline=settings.deadline_ms / 1000, name=engine)
+        connection = Connection(settings.server, routing_key=settings.routing_key)
+        self.drafter = Drafter(connection, deadline=settings.deadline_ms / 1000, name=engine)
         self._options = options
         self._shadow = Shadow(self.drafter) if settings.mode == "shadow" else None
         self._report = report

@@ -22,13 +22,13 @@ class Settings:
     """Each can also be set in the environment, as DRAFTD_SERVER and so on. See docs/engines.md."""
 
     server: str = ""
+    routing_key: str = ""
     mode: str = "on"
     deadline_ms: float = 5.0
     policy: str = ""
     draft_cost: float = 0.0
     tenant: str = ""
     corpus: str = ""
-
     publish: str = "running"
     request_corpus: str = "allow"
     round_trip: str = "side_thread"

@@ -1,0 +1,14 @@
+// How the trainer gets its examples.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace draftd::blend {
+
+struct QueryState;
+
+// Is shown each query that a row of a batch makes.
+using QueryObserver = std::function<void(int32_t row, const QueryState& query)>;
+
+}  // namespace draftd::blend

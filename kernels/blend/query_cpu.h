@@ -1,0 +1,196 @@
+// A query as one core makes it best. It gives the same results as Query, which tests hold it to.
+//
+// A warp spends a lane on every probe and compares all pairs of votes. A core does better to list
+// the few probes that can matter, and to pass over each occurrence once.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/blend/query.h"
+
+namespace draftd::blend {
+
+// Each stage starts loading what the next will read, so call them in order with other work between.
+class SerialQuery {
+ public:
+  SerialQuery(QueryState& state, const QuerySettings& settings)
+      : state_(state), settings_(settings) {}
+
+  void FetchBuckets() const {
+    for (const SourceView& source : state_.sources) {
+      for (int table = 0; table < kProbeTables && source.size() > 0; ++table) {
+        Prefetch(&ProbedBucket(source, state_.context.end(), table));
+      }
+    }
+    for (const Anchor& anchor : state_.cursor.anchors) {
+      const SourceView& source = state_.sources[anchor.source];
+      if (Holds(source, anchor.position)) PrefetchOccurrence(source, anchor.position);
+    }
+  }
+
+  // Leaves them in the state's occurrences, in order and unchecked.
+  void ListProbes() {
+    for (int source = 0; source < kSources; ++source) ListIndexProbes(source);
+    for (int anchor = 0; anchor < kAnchors; ++anchor) ListAnchorProbes(anchor);
+  }
+
+  // Fills the state's results, and `next` for the query after one more token.
+  void Finish(Cursor& next) {
+    CheckProbes();
+    uint8_t options[kProbes];
+    RankTokens(options);
+    TallyOptions(options);
+    Query<SoloTeam>(state_, settings_).Describe(next);
+  }
+
+ private:
+  using Slots = uint32_t __attribute__((vector_size(sizeof(Bucket))));
+
+  // Bit i says whether tokens[i] is `token`.
+  static uint32_t Find(const Token* tokens, Token token) {
+    uint32_t found = 0;
+    for (int i = 0; i < 32; ++i) found |= static_cast<uint32_t>(tokens[i] == token) << i;
+    return found;
+  }
+
+  void ListIndexProbes(int group) {
+    const SourceView source = state_.sources[group];
+    if (source.size() == 0) return;
+    Position listed[kGroupProbes];
+    uint32_t count = state_.occurrence_count;
+    const uint32_t first = count;
+    for (int table = 0; table < kProbeTables; ++table) {
+      const int lane = table * kBucketSlots;
+      const Route route = table == kOrders ? Route::kSkipped : Route::kIndexed;
+      Slots slots;
+      __builtin_memcpy(&slots, &ProbedBucket(source, state_.context.end(), table), sizeof(slots));
+      if (route == Route::kSkipped) slots = slots != 0 ? slots + 1 : slots;
+      auto kept = slots > source.begin && slots < source.end;
+      for (int i = 0; i < lane; ++i) kept &= slots != listed[i];
+      slots = kept ? slots : 0;
+      __builtin_memcpy(listed + lane, &slots, sizeof(slots));
+      for (int i = lane; i < lane + kBucketSlots; ++i) {
+        state_.occurrences[count] = Unchecked({listed[i], route}, group, i, group);
+        count += listed[i] != 0 ? 1 : 0;
+      }
+    }
+    for (uint32_t i = first; i < count; ++i) {
+      PrefetchOccurrence(source, state_.occurrences[i].position);
+    }
+    state_.occurrence_count = count;
+  }
+
+  void ListAnchorProbes(int number) {
+    const Anchor anchor = state_.cursor.anchors[number];
+    if (anchor.position == 0) return;
+    const SourceView& source = state_.sources[anchor.source];
+    for (uint32_t lanes = PromisingLanes(source, anchor); lanes != 0; lanes &= lanes - 1) {
+      const int lane = CountTrailingZeros(lanes);
+      const Probe probe = ProbeAnchor(anchor, settings_.context_length, lane);
+      state_.occurrences[state_.occurrence_count] =
+          Unchecked(probe, kSources + number, lane, anchor.source);
+      state_.occurrence_count += Holds(source, probe.position) ? 1 : 0;
+    }
+  }
+
+  // Leaves out nearby probes that do not follow the context's last token, as most do not.
+  uint32_t PromisingLanes(const SourceView& source, const Anchor& anchor) const {
+    const Position after = anchor.position + kGroupProbes - 1;
+    if (anchor.position <= source.begin || !Holds(source, after) ||
+        !HasWholeContext(source, after)) {
+      return UINT32_MAX;
+    }
+    const Token* before = source.tokens + source.Offset(after) - kGroupProbes;
+    return Find(before, state_.context.end()[-1]) << 1 |
+           UnconditionalLanes(anchor, settings_.context_length);
+  }
+
+  void CheckProbes() {
+    const uint32_t listed = state_.occurrence_count;
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < listed; ++i) {
+      Occurrence occurrence = state_.occurrences[i];
+      const bool real =
+          Verify(state_.sources[occurrence.source], state_.context, settings_.own_tag, occurrence);
+      state_.occurrences[count] = occurrence;
+      count += static_cast<uint32_t>(real) &
+               static_cast<uint32_t>(settings_.mask.Allows(occurrence.token));
+    }
+    state_.occurrence_count = count;
+  }
+
+  // Gives each occurrence its token's option, or kNoneOfThem.
+  void RankTokens(uint8_t* options) {
+    // Distinct tokens are numbered from 1. Place 0 always holds the token that is being looked up,
+    // so that an empty slot ends the search as a hit does.
+    Token tokens[1 + kProbes];
+    uint32_t weights[1 + kProbes + kBucketSlots];
+    uint8_t table[256 + kProbes] = {};
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
+      const Occurrence occurrence = state_.occurrences[i];
+      tokens[0] = occurrence.token;
+      weights[0] = 0xff - occurrence.probe;
+      uint8_t* slot = table + (static_cast<uint32_t>(occurrence.token) * 0x9e3779b1U >> 24);
+      while (tokens[*slot] != occurrence.token) ++slot;
+      const uint32_t known = *slot;
+      count += known == 0 ? 1 : 0;
+      const uint32_t number = known == 0 ? count : known;
+      tokens[number] = occurrence.token;
+      weights[number] = weights[known] + (occurrence.vote() << 8);
+      options[i] = *slot = static_cast<uint8_t>(number);
+    }
+    state_.token_count = count;
+
+    uint8_t ranks[1 + kProbes + kBucketSlots];
+    Token ranked[kOptions];
+    for (uint32_t first = 1; first <= count; first += kBucketSlots) {
+      Slots own = {};
+      Slots heavier = {};
+      std::fill_n(weights + count + 1, kBucketSlots, 0);
+      __builtin_memcpy(&own, weights + first, sizeof(own));
+      for (uint32_t other = 1; other <= count; ++other) heavier -= own < weights[other];
+      for (int i = 0; i < kBucketSlots; ++i) {
+        ranks[first + i] = Min<uint32_t>(heavier[i], kNoneOfThem);
+      }
+    }
+    for (uint32_t number = 1; number <= count; ++number) ranked[ranks[number]] = tokens[number];
+    for (int option = 0; option < state_.candidate_count(); ++option) {
+      state_.candidates[option] = ranked[option];
+      for (const SourceView& source : state_.sources) {
+        if (source.size() > 0) Prefetch(&CounterFor(source.index, ranked[option]));
+      }
+    }
+    for (uint32_t i = 0; i < state_.occurrence_count; ++i) options[i] = ranks[options[i]];
+  }
+
+  void TallyOptions(const uint8_t* options) {
+    std::ranges::fill(state_.tallies, Tally{});
+    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
+      state_.tallies[options[i]].Add(Occurrence(state_.occurrences[i]), state_.sources,
+                                     state_.cursor, settings_.output_begin);
+    }
+    const Token* const context = state_.context.end() - kContextTokens;
+    Tally all = state_.tallies[kNoneOfThem];
+    for (int option = 0; option < state_.candidate_count(); ++option) {
+      const Token token = state_.candidates[option];
+      const uint32_t seen = Find(context, token);
+      state_.last_seen[option] = seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
+      for (int source = 0; source < kSources; ++source) {
+        all.sources[source].Merge(state_.tallies[option].sources[source]);
+        state_.frequencies[option][source] = CountOf(state_.sources[source], token);
+      }
+    }
+    state_.tallies[kNoneOfThem] = all;
+    for (int source = 0; source < kSources; ++source) {
+      state_.frequencies[kNoneOfThem][source] =
+          CountOf(state_.sources[source], state_.context.end()[-1]);
+    }
+  }
+
+  QueryState& state_;
+  const QuerySettings settings_;
+};
+
+}  // namespace draftd::blend
