@@ -1,0 +1,90 @@
+"""Metrics and logs, from real daemons."""
+
+import http.client
+import json
+import re
+import signal
+
+import pytest
+from conftest import ROOT, eventually, run, started
+from prometheus_client.parser import text_string_to_metric_families
+
+FLAGS = "--metrics-listen", "127.0.0.1:0", "--max-corpus-bytes", "32KiB"
+
+
+@pytest.fixture
+def daemon():
+    with started(*FLAGS) as running:
+        yield running
+
+
+def scrape(daemon):
+    connection = http.client.HTTPConnection(re.search("http://(.*)/metrics", daemon.log)[1])
+    connection.request("GET", "/metrics")
+    families = text_string_to_metric_families(connection.getresponse().read().decode())
+    connection.close()
+    return [sample for family in families for sample in family.samples]
+
+
+def total(daemon, name, **labels):
+    return sum(
+        sample.value
+        for sample in scrape(daemon)
+        if sample.name == f"draftd_{name}" and labels.items() <= sample.labels.items()
+    )
+
+
+@pytest.mark.parametrize("flags", [["--policy", "ngram"], ["--policy", "blend", "--tree"]])
+def test_tokens_by_position_are_those_that_a_replay_counts(daemon, sample, flags):
+    replay = daemon.json("replay", sample, "--concurrency", 4, *flags)
+    assert total(daemon, "drafts_total") == replay["steps"]
+    assert total(daemon, "drafted_tokens_total", policy=flags[1]) == replay["drafted"]
+    for depth, counts in enumerate(replay["positions"]):
+        assert total(daemon, "accepted_tokens_total", position=str(depth + 1)) == counts["accepted"]
+    assert total(daemon, "step_seconds_count") == daemon.json("inspect")["steps"]
+    assert total(daemon, "batch_rows_sum") >= replay["steps"]
+    assert 0 < total(daemon, "queue_seconds_sum") < total(daemon, "step_seconds_sum")
+
+
+def test_memory_evictions_and_refusals_are_counted_under_no_name_of_a_caller(daemon, sample):
+    daemon.json("replay", sample, "--corpus", "secret", "--tenant", "secret")
+    daemon.error("corpus", "drop", "secret")
+    daemon.error("draft", "--tokens", "9", "--vocab-size", 5)
+    assert total(daemon, "evicted_tokens_total", cause="bound") > 0
+    assert total(daemon, "refusals_total", what="call", code="NOT_FOUND") == 1
+    assert total(daemon, "refusals_total", what="opens", code="INVALID_ARGUMENT") == 1
+    used = daemon.json("inspect")["used_bytes"]
+    eventually(lambda: total(daemon, "memory_bytes", use="corpora") == used)
+    assert (total(daemon, "corpora"), total(daemon, "serving")) == (1, 1)
+    assert "secret" not in str(scrape(daemon))
+
+
+def test_the_dashboard_the_alerts_and_the_docs_name_only_real_metrics(daemon):
+    daemon.error("corpus", "drop", "c")
+    real = {sample.name for sample in scrape(daemon) if sample.name.startswith("draftd_")}
+    for path in (ROOT / "deploy/monitoring").iterdir():
+        assert set(re.findall(r"draftd_\w+", path.read_text())) <= real
+    docs = (ROOT / "docs/monitoring.md").read_text()
+    for name in real:
+        assert f"`{re.sub('^draftd_|_(bucket|count|sum)$', '', name)}`" in docs
+
+
+def test_a_metrics_address_that_is_taken_or_has_no_host_stops_start_up(daemon):
+    taken = re.search("http://(.*)/metrics", daemon.log)[1]
+    assert "cannot serve metrics" in run("draftd", "--metrics-listen", taken).stderr
+    assert "HOST:PORT" in run("draftd", "--metrics-listen", "9433").stderr
+
+
+def test_json_logs_keep_a_callers_text_as_text_and_errors_are_limited():
+    name = 'a"\n{"level":"é'
+    with started("--log-format", "json") as daemon:
+        for _ in range(30):
+            daemon.error("corpus", "drop", name)
+        daemon.process.send_signal(signal.SIGTERM)
+        lines = [
+            json.loads(line) for line in (daemon.log + daemon.process.stderr.read()).splitlines()
+        ]
+    assert {tuple(line) for line in lines} == {("time", "level", "message")}
+    warnings = [line["message"] for line in lines if line["level"] == "warning"]
+    assert warnings[0] == r'a call failed: there is no corpus "a\"\n{\"level\":\"é"'
+    assert len(warnings) < 30
