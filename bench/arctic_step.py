@@ -34,11 +34,12 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--context", type=int, default=32768)
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--corpus", action="store_true", help="share responses among requests")
     flags = parser.parse_args()
     text = read_text(flags.traces)
     ends = [len(text) * row // flags.batch + flags.context for row in range(flags.batch)]
     ring = np.resize(text, ends[-1] + 5 * flags.steps)
-    cache = SuffixDecodingCache(max_tree_depth=DEPTH)
+    cache = SuffixDecodingCache(max_tree_depth=DEPTH, max_cached_requests=-1 if flags.corpus else 0)
     for row, end in enumerate(ends):
         cache.start_request(row, ring[end - flags.context : end])
     random = np.random.default_rng(0)

@@ -44,6 +44,9 @@ add_library(draftd_kernels STATIC
   ngram/scan_cpu.cc)
 target_link_libraries(draftd_kernels PUBLIC draftd_mask PRIVATE draftd_thread_pool)
 
+# Its wide vectors never cross a call that is not inlined.
+set_source_files_properties(blend/step_cpu.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+
 # The default weights, as an array's initialiser.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS blend/default.weights)
 file(READ blend/default.weights weights HEX)

@@ -7,6 +7,7 @@
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/async_stream.h>
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <thread>
@@ -53,6 +54,7 @@ class AsyncStream {
   // Serialises the request, and does not wait.
   void Write(const Request& request) {
     writing_ = true;
+    written_ = Clock::now();
     state_->call->Write(request, &writing_);
   }
 
@@ -84,9 +86,20 @@ class AsyncStream {
     return std::exchange(has_reply_, false);
   }
 
-  // For a caller that writes one request at a time: waits for its reply.
+  // For a caller that writes one request at a time: waits for its reply. While replies come within
+  // a millisecond it polls for that long, since waking up would add a quarter to the wait.
   absl::Status Await(Reply& reply, Deadline deadline) {
-    while (writing_ || !TakeReply(reply)) DRAFTD_RETURN_IF_ERROR(Progress(deadline));
+    constexpr std::chrono::milliseconds kPollingTime(1);
+    const Deadline poll_until =
+        answers_quickly_ ? std::min(deadline, written_ + kPollingTime) : Deadline();
+    while (writing_ || !TakeReply(reply)) {
+      const bool polling = Clock::now() < poll_until;
+      absl::Status status = Progress(polling ? Deadline() : deadline);
+      if (status.ok()) continue;
+      if (!polling || !absl::IsDeadlineExceeded(status)) return status;
+      std::this_thread::yield();
+    }
+    answers_quickly_ = Clock::now() < written_ + kPollingTime;
     return absl::OkStatus();
   }
 
@@ -126,6 +139,9 @@ class AsyncStream {
   bool reading_ = false;
   bool finishing_ = false;
   bool has_reply_ = false;
+
+  Clock::time_point written_;
+  bool answers_quickly_ = true;
 };
 
 }  // namespace draftd::client

@@ -168,7 +168,7 @@ DRAFTD_HD Occurrence Unchecked(Probe probe, int group, int lane, int source) {
 DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_tag,
                       Occurrence& occurrence) {
   const uint32_t offset = source.Offset(occurrence.position);
-  const Token previous = source.tokens[source.Offset(occurrence.position - 1)];
+  const Token previous = source.tokens[(offset == 0 ? source.ring : offset) - 1];
   occurrence.token = source.tokens[offset];
   const Tag tag = source.tags == nullptr ? ~own_tag : source.tags[offset / kLineTokens];
   occurrence.agreement = Agreement(source, context, occurrence.position);

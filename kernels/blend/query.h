@@ -63,14 +63,15 @@ class Query {
       TallyOption(option);
     }
     Team::Sync();
-    Describe(next);
+    WriteOptionInputs();
+    Conclude(next);
     if (Team::kGroups > 1 && Team::group() >= Team::kGroups - kSources) LookAhead();
     Team::Sync();
   }
 
-  // The last phase: from the tallies to the inputs and the cursor.
-  DRAFTD_HD void Describe(Cursor& next) {
-    WriteInputs();
+  // From the tallies to the whole query's inputs, and the cursor.
+  DRAFTD_HD void Conclude(Cursor& next) {
+    WriteQueryInputs();
     if (Team::Takes(4)) MoveCursor(next);
   }
 
@@ -176,8 +177,9 @@ class Query {
     state_.last_seen[option] = seen == 0 ? 0 : CountTrailingZeros(seen) + 1;
   }
 
-  // Four kinds of straight-line code, each on a group of its own so that they run side by side.
-  DRAFTD_HD void WriteInputs() {
+  // The inputs are four kinds of straight-line code, each on a group of its own so that they run
+  // side by side.
+  DRAFTD_HD void WriteOptionInputs() {
     const int candidates = state_.candidate_count();
     const Tally& all = state_.tallies[kNoneOfThem];
     Inputs& inputs = state_.inputs;
@@ -186,26 +188,24 @@ class Query {
       const int source = i % kSources;
       const bool real = option < candidates;
       if (!real && option != kNoneOfThem) continue;
-      const auto write = [&](const SourceTally& tally) {
-        WriteOptionSourceInputs(
-            tally, all.sources[source], real ? state_.frequencies[option][source] : 0,
-            state_.sources[source].size(), inputs.options[option] + source * kOptionSourceInputs);
-      };
-      // An empty tally's inputs fold to constants. A warp would only have to run both branches.
-      if (Lanes::kCount == 1 && (!real || state_.tallies[option].sources[source].best == 0)) {
-        write(SourceTally{});
-      } else {
-        write(real ? state_.tallies[option].sources[source] : SourceTally{});
-      }
+      ByteWriter out(inputs.options[option] + source * kOptionSourceInputs);
+      WriteOptionSourceInputs(out, real ? state_.tallies[option].sources[source] : SourceTally{},
+                              all.sources[source], real ? state_.frequencies[option][source] : 0,
+                              state_.sources[source].size());
     }
     for (int option = Lanes::index(); Team::Takes(1) && option < kOptions;
          option += Lanes::kCount) {
       const bool real = option < candidates;
       if (!real && option != kNoneOfThem) continue;
-      WriteOptionOwnInputs(real ? state_.tallies[option] : Tally{}, all, option,
-                           real ? state_.last_seen[option] : 0,
-                           inputs.options[option] + kSources * kOptionSourceInputs);
+      ByteWriter out(inputs.options[option] + kSources * kOptionSourceInputs);
+      WriteOptionOwnInputs(out, real ? state_.tallies[option] : Tally{}, all,
+                           static_cast<uint32_t>(option), real ? state_.last_seen[option] : 0);
     }
+  }
+
+  DRAFTD_HD void WriteQueryInputs() {
+    const Tally& all = state_.tallies[kNoneOfThem];
+    Inputs& inputs = state_.inputs;
     for (int source = Lanes::index(); Team::Takes(2) && source < kSources;
          source += Lanes::kCount) {
       WriteQuerySourceInputs(all.sources[source], state_.frequencies[kNoneOfThem][source],

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 
+#include "kernels/blend/option_writer_cpu.h"
 #include "kernels/blend/query.h"
 
 namespace draftd::blend {
@@ -41,11 +43,11 @@ class SerialQuery {
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
-    Query<SoloTeam>(state_, settings_).Describe(next);
+    Query<SoloTeam>(state_, settings_).Conclude(next);
   }
 
  private:
-  using Slots = uint32_t __attribute__((vector_size(sizeof(Bucket))));
+  static_assert(sizeof(Words) == sizeof(Bucket));
 
   // Bit i says whether tokens[i] is `token`.
   static uint32_t Find(const Token* tokens, Token token) {
@@ -59,24 +61,24 @@ class SerialQuery {
     if (source.size() == 0) return;
     Position listed[kGroupProbes];
     uint32_t count = state_.occurrence_count;
-    const uint32_t first = count;
+    DRAFTD_UNROLL
     for (int table = 0; table < kProbeTables; ++table) {
       const int lane = table * kBucketSlots;
-      const Route route = table == kOrders ? Route::kSkipped : Route::kIndexed;
-      Slots slots;
-      __builtin_memcpy(&slots, &ProbedBucket(source, state_.context.end(), table), sizeof(slots));
-      if (route == Route::kSkipped) slots = slots != 0 ? slots + 1 : slots;
+      Words slots;
+      std::memcpy(&slots, &ProbedBucket(source, state_.context.end(), table), sizeof(slots));
+      if (table == kOrders) slots = slots != 0 ? slots + 1 : slots;
       auto kept = slots > source.begin && slots < source.end;
+      DRAFTD_UNROLL
       for (int i = 0; i < lane; ++i) kept &= slots != listed[i];
       slots = kept ? slots : 0;
-      __builtin_memcpy(listed + lane, &slots, sizeof(slots));
-      for (int i = lane; i < lane + kBucketSlots; ++i) {
-        state_.occurrences[count] = Unchecked({listed[i], route}, group, i, group);
-        count += listed[i] != 0 ? 1 : 0;
-      }
+      std::memcpy(listed + lane, &slots, sizeof(slots));
     }
-    for (uint32_t i = first; i < count; ++i) {
-      PrefetchOccurrence(source, state_.occurrences[i].position);
+    for (uint32_t lanes = ~Find(reinterpret_cast<const Token*>(listed), 0); lanes != 0;
+         lanes &= lanes - 1) {
+      const int lane = CountTrailingZeros(lanes);
+      const Route route = lane < kOrders * kBucketSlots ? Route::kIndexed : Route::kSkipped;
+      state_.occurrences[count++] = Unchecked({listed[lane], route}, group, lane, group);
+      PrefetchOccurrence(source, listed[lane]);
     }
     state_.occurrence_count = count;
   }
@@ -107,17 +109,26 @@ class SerialQuery {
   }
 
   void CheckProbes() {
-    const uint32_t listed = state_.occurrence_count;
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < listed; ++i) {
-      Occurrence occurrence = state_.occurrences[i];
-      const bool real =
-          Verify(state_.sources[occurrence.source], state_.context, settings_.own_tag, occurrence);
-      state_.occurrences[count] = occurrence;
-      count += static_cast<uint32_t>(real) &
-               static_cast<uint32_t>(settings_.mask.Allows(occurrence.token));
+    // Copies, here and below, which no store can change and so stay in registers.
+    const Context context = state_.context;
+    Occurrence* const end = state_.occurrences + state_.occurrence_count;
+    Occurrence* kept = state_.occurrences;
+    for (const Occurrence* next = kept; next != end;) {
+      const uint8_t number = next->source;
+      const SourceView source = state_.sources[number];
+      for (; next != end && next->source == number; ++next) {
+        Occurrence occurrence = *next;
+        const bool real = Verify(source, context, settings_.own_tag, occurrence);
+        *kept = occurrence;
+        kept += real ? 1 : 0;
+      }
     }
-    state_.occurrence_count = count;
+    if (settings_.mask.words != nullptr) {
+      kept = std::remove_if(state_.occurrences, kept, [&](const Occurrence& occurrence) {
+        return !settings_.mask.Allows(occurrence.token);
+      });
+    }
+    state_.occurrence_count = static_cast<uint32_t>(kept - state_.occurrences);
   }
 
   // Gives each occurrence its token's option, or kNoneOfThem.
@@ -146,10 +157,10 @@ class SerialQuery {
     uint8_t ranks[1 + kProbes + kBucketSlots];
     Token ranked[kOptions];
     for (uint32_t first = 1; first <= count; first += kBucketSlots) {
-      Slots own = {};
-      Slots heavier = {};
+      Words own = {};
+      Words heavier = {};
       std::fill_n(weights + count + 1, kBucketSlots, 0);
-      __builtin_memcpy(&own, weights + first, sizeof(own));
+      std::memcpy(&own, weights + first, sizeof(own));
       for (uint32_t other = 1; other <= count; ++other) heavier -= own < weights[other];
       for (int i = 0; i < kBucketSlots; ++i) {
         ranks[first + i] = Min<uint32_t>(heavier[i], kNoneOfThem);
@@ -166,27 +177,53 @@ class SerialQuery {
   }
 
   void TallyOptions(const uint8_t* options) {
-    std::ranges::fill(state_.tallies, Tally{});
-    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
-      state_.tallies[options[i]].Add(Occurrence(state_.occurrences[i]), state_.sources,
-                                     state_.cursor, settings_.output_begin);
+    std::memset(state_.tallies, 0, sizeof(state_.tallies));
+    const SourceView sources[] = {state_.sources[kOwn], state_.sources[kCorpus]};
+    const Cursor cursor = state_.cursor;
+    for (uint32_t i = 0, count = state_.occurrence_count; i < count; ++i) {
+      state_.tallies[options[i]].Add(Occurrence(state_.occurrences[i]), sources, cursor,
+                                     settings_.output_begin);
     }
     const Token* const context = state_.context.end() - kContextTokens;
-    Tally all = state_.tallies[kNoneOfThem];
+    Tally all = std::exchange(state_.tallies[kNoneOfThem], {});
+    Words last_seen = {};
+    Words frequencies[kSources] = {};
     for (int option = 0; option < state_.candidate_count(); ++option) {
       const Token token = state_.candidates[option];
       const uint32_t seen = Find(context, token);
-      state_.last_seen[option] = seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
+      last_seen[option] = seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
       for (int source = 0; source < kSources; ++source) {
+        if (state_.sources[source].size() == 0) continue;
         all.sources[source].Merge(state_.tallies[option].sources[source]);
-        state_.frequencies[option][source] = CountOf(state_.sources[source], token);
+        frequencies[source][option] = state_.frequencies[option][source] =
+            CounterFor(state_.sources[source].index, token);
       }
     }
+    WriteOptionInputs(all, frequencies, last_seen);
     state_.tallies[kNoneOfThem] = all;
     for (int source = 0; source < kSources; ++source) {
       state_.frequencies[kNoneOfThem][source] =
           CountOf(state_.sources[source], state_.context.end()[-1]);
     }
+  }
+
+  // The tally of kNoneOfThem must be empty.
+  void WriteOptionInputs(const Tally& all, const Words* frequencies, const Words& last_seen) {
+    constexpr size_t kTallyWords = sizeof(Tally) / sizeof(uint32_t);
+    static_assert(kTallyWords % kOptions == 0);
+    TallyOf<Words> tallies;
+    DRAFTD_UNROLL
+    for (size_t i = 0; i < kTallyWords; i += kOptions) {
+      Transpose(reinterpret_cast<const uint32_t*>(state_.tallies) + i, kTallyWords,
+                reinterpret_cast<Words*>(&tallies) + i, kOptions);
+    }
+    OptionWriter out;
+    WriteOptionSourceInputs(out, tallies.sources[kOwn], all.sources[kOwn], frequencies[kOwn],
+                            state_.sources[kOwn].size());
+    WriteOptionSourceInputs(out, tallies.sources[kCorpus], all.sources[kCorpus],
+                            frequencies[kCorpus], state_.sources[kCorpus].size());
+    WriteOptionOwnInputs(out, tallies, all, Words{0, 1, 2, 3, 4, 5, 6, 7}, last_seen);
+    out.CopyTo(state_.inputs);
   }
 
   QueryState& state_;

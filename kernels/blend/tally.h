@@ -11,8 +11,10 @@ namespace draftd::blend {
 inline constexpr int kCountedLengths = 4;
 
 // For the occurrences from one source. Each field is a sum or a maximum, so neither the order of
-// the occurrences nor their split among lanes matters.
-struct SourceTally {
+// the occurrences nor their split among lanes matters. A Word is one number; or, only
+// for reading, one for each option.
+template <typename Word>
+struct SourceTallyOf {
   static constexpr int kRecencyBits = 26;
   static constexpr uint32_t kNewest = (1U << kRecencyBits) - 1;
 
@@ -40,7 +42,7 @@ struct SourceTally {
   }
 
   // Both combine the tallies of different occurrences: another one, or those of all lanes.
-  DRAFTD_HD void Merge(const SourceTally& other) {
+  DRAFTD_HD void Merge(const SourceTallyOf& other) {
     at_longest = (longest() >= other.longest() ? at_longest : 0) +
                  (other.longest() >= longest() ? other.at_longest : 0);
     best = Max(best, other.best);
@@ -69,35 +71,37 @@ struct SourceTally {
     others = Lanes::Sum(others);
   }
 
-  DRAFTD_HD uint32_t longest() const { return best >> kRecencyBits; }
+  DRAFTD_HD Word longest() const { return best >> kRecencyBits; }
   // How far before the source's end the newest longest match is.
-  DRAFTD_HD uint32_t best_age() const { return kNewest - (best & kNewest); }
-  DRAFTD_HD uint32_t matching(int counted_length) const {
+  DRAFTD_HD Word best_age() const { return kNewest - (best & kNewest); }
+  DRAFTD_HD Word matching(int counted_length) const {
     return at_least >> 8 * counted_length & 0xff;
   }
-  DRAFTD_HD uint32_t long_matches() const { return others & 0xff; }
-  DRAFTD_HD uint32_t skipped() const { return others >> 8 & 0xff; }
-  DRAFTD_HD uint32_t in_output() const { return others >> 16; }
+  DRAFTD_HD Word long_matches() const { return others & 0xff; }
+  DRAFTD_HD Word skipped() const { return others >> 8 & 0xff; }
+  DRAFTD_HD Word in_output() const { return others >> 16; }
 
   static DRAFTD_HD uint32_t Bytes(uint32_t a, uint32_t b, uint32_t c, uint32_t d) {
     return a | b << 8 | c << 16 | d << 24;
   }
 
-  uint32_t best;  // Match length, then recency. Zero only if there is no occurrence.
-  uint32_t at_longest;
-  uint32_t newest;
-  uint32_t closeness;
-  uint32_t agreement;
-  uint32_t near_agreement;
-  uint32_t vote;
-  uint32_t soft_vote;
+  Word best;  // Match length, then recency. Zero only if there is no occurrence.
+  Word at_longest;
+  Word newest;
+  Word closeness;
+  Word agreement;
+  Word near_agreement;
+  Word vote;
+  Word soft_vote;
   // Counts of at most 32, a byte each.
-  uint32_t at_least;
-  uint32_t others;
+  Word at_least;
+  Word others;
 };
+using SourceTally = SourceTallyOf<uint32_t>;
 
 // For the occurrences that propose one token, or for all of a query's. Starts zeroed.
-struct Tally {
+template <typename Word>
+struct TallyOf {
   static constexpr uint32_t kFar = 4095;
   static constexpr int kRouteBits = 8;
 
@@ -122,24 +126,25 @@ struct Tally {
 
   template <typename Lanes>
   DRAFTD_HD void Reduce() {
-    sources[kOwn].Reduce<Lanes>();
-    sources[kCorpus].Reduce<Lanes>();
+    sources[kOwn].template Reduce<Lanes>();
+    sources[kCorpus].template Reduce<Lanes>();
     routes = Lanes::Union(routes);
     DRAFTD_UNROLL
     for (uint32_t& value : nearness) value = Lanes::Greatest(value);
   }
 
-  DRAFTD_HD bool came_by(int anchor, Route route) const {
+  DRAFTD_HD auto came_by(int anchor, Route route) const {
     return (routes >> (kRouteBits * anchor + static_cast<int>(route)) & 1) != 0;
   }
-  DRAFTD_HD uint32_t vote() const { return sources[kOwn].vote + sources[kCorpus].vote; }
-  DRAFTD_HD uint32_t longest() const {
+  DRAFTD_HD Word vote() const { return sources[kOwn].vote + sources[kCorpus].vote; }
+  DRAFTD_HD Word longest() const {
     return Max(sources[kOwn].longest(), sources[kCorpus].longest());
   }
 
-  SourceTally sources[kSources];
-  uint32_t routes;
-  uint32_t nearness[kAnchors];  // kFar less the distance of the first occurrence after the anchor.
+  SourceTallyOf<Word> sources[kSources];
+  Word routes;
+  Word nearness[kAnchors];  // kFar less the distance of the first occurrence after the anchor.
 };
+using Tally = TallyOf<uint32_t>;
 
 }  // namespace draftd::blend

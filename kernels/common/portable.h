@@ -13,10 +13,10 @@
 
 #ifdef __CUDA_ARCH__
 #define DRAFTD_UNROLL _Pragma("unroll")
-#define DRAFTD_HOST_CONSTEXPR
-#else
+#elif defined(__CUDACC__) || defined(__clang__)
 #define DRAFTD_UNROLL
-#define DRAFTD_HOST_CONSTEXPR constexpr
+#else
+#define DRAFTD_UNROLL _Pragma("GCC unroll 8")
 #endif
 
 // Compiles a host function, and all that it calls, once per vector width; the loader picks one.
@@ -58,7 +58,7 @@ DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) { return atomicAdd
 DRAFTD_HD uint32_t AtomicMax(uint32_t& place, uint32_t value) { return atomicMax(&place, value); }
 #else
 DRAFTD_HD uint32_t PopCount(uint32_t bits) { return std::popcount(bits); }
-DRAFTD_HD constexpr int CountLeadingZeros(uint32_t bits) { return std::countl_zero(bits); }
+DRAFTD_HD int CountLeadingZeros(uint32_t bits) { return std::countl_zero(bits); }
 DRAFTD_HD int CountTrailingZeros(uint32_t bits) { return std::countr_zero(bits); }
 // These return the old value. They are atomic among a kernel's threads, and the CPU has only one.
 DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) {

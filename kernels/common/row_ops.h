@@ -24,7 +24,7 @@ DRAFTD_HD void StoreTokens(const BatchView& batch, const Row& row) {
 }
 
 DRAFTD_HD const Token* ForbiddenTokens(const BatchView& batch, const Row& row) {
-  return batch.payload + row.payload_begin + row.context_length() - row.stored;
+  return batch.payload + (row.payload_begin + row.context_length() - row.stored);
 }
 
 // What the grammar allows at one depth of a draft. Without words, it allows everything.

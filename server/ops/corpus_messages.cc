@@ -45,7 +45,7 @@ absl::Status CorpusLoader::Take(const v1::LoadRequest& message) {
     }
   }
   if (message.commit()) {
-    DRAFTD_ASSIGN_OR_RETURN(committed_, load_->Commit(may_expire_));
+    DRAFTD_ASSIGN_OR_RETURN(committed_, load_->Commit(may_expire_, fit_));
   }
   return absl::OkStatus();
 }

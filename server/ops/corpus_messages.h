@@ -14,8 +14,9 @@ absl::Status WriteMessages(const CorpusImage& image, const CorpusSink& sink);
 // Takes one series into a store. After an error it can only be destroyed. Not thread-safe.
 class CorpusLoader {
  public:
-  // Both must outlive this.
-  CorpusLoader(CorpusStore& store, const Caller& caller) : store_(store), caller_(caller) {}
+  // The store and the caller must outlive this.
+  CorpusLoader(CorpusStore& store, const Caller& caller, Fit fit = Fit::kRoomy)
+      : store_(store), caller_(caller), fit_(fit) {}
 
   // A message with `commit` adds all the documents to the corpus.
   absl::Status Take(const v1::LoadRequest& message);
@@ -27,6 +28,7 @@ class CorpusLoader {
  private:
   CorpusStore& store_;
   const Caller& caller_;
+  const Fit fit_;
   CorpusName name_;
   std::shared_ptr<CorpusStore::Load> load_;
   int64_t vocab_size_ = 0;

@@ -69,7 +69,7 @@ std::string Snapshots::PathOf(const CorpusName& name) const {
 }
 
 absl::Status Snapshots::Restore(const std::string& path) {
-  CorpusLoader loader(store_, kAnyone);
+  CorpusLoader loader(store_, kAnyone, Fit::kExact);
   bool first = true;
   return ReadCorpusFile(path, [&](const v1::LoadRequest& message) {
     if (std::exchange(first, false) && PathOf({message.tenant(), message.name()}) != path) {

@@ -176,3 +176,11 @@ def test_a_disk_that_hangs_does_not_keep_it_from_exiting_by_the_deadline(state):
         daemon.process.terminate()
         assert daemon.process.wait(timeout=60) == 1
         assert "still stopping after 1 seconds" in daemon.process.stderr.read()
+
+
+def test_corpora_are_restored_where_they_only_just_fit(state):
+    with started("--state-dir", state) as daemon:
+        for name in "ab":
+            Connection(daemon.address).load_corpus(name, [range(17_000)])
+    with started("--state-dir", state, "--memory", "1MiB") as daemon:
+        assert [corpus.tokens for corpus in Connection(daemon.address).corpora()] == [17_024] * 2

@@ -253,11 +253,6 @@ TEST_P(CorpusTest, ATenantThatIsFullEvictsOnlyItsOwnText) {
   EXPECT_GT(store().List("b").front().tokens, 30'000);
 }
 
-TEST_P(CorpusTest, ANewCorpusTakesNoRoomToGrowInto) {
-  options_.limits.memory_bytes = 1 << 20;
-  EXPECT_OK(Add({"c"}, {Counting(0, 34'000)}));
-}
-
 TEST_P(CorpusTest, PositionsStartAgainBeforeTheyOverflow) {
   Resources resources(NewBackend(), {}, 0, 1);
   MemoryBudget* const budget = resources.budgets.Of("").value();

@@ -39,9 +39,10 @@ void Corpus::Publish(const Passage& passage) {
   Maintain();
 }
 
-absl::Status Corpus::Load(CorpusLog lines) {
+absl::Status Corpus::Load(CorpusLog lines, Fit fit) {
   used_.store(true, std::memory_order_relaxed);
   const MutexLock lock(mutex_);
+  if (fit == Fit::kExact) fit_ = fit;
   const size_t size = std::min(log_.size() + lines.size(), spec_.max_lines);
   if (size > capacity()) {
     DRAFTD_RETURN_IF_ERROR(spec_.device.Take(CorpusRing::BytesFor(CapacityFor(size))).status());
@@ -80,6 +81,7 @@ void Corpus::ShrinkTo(size_t bytes) {
   const MutexLock lock(mutex_);
   build_ = nullptr;
   ring_.lines = nullptr;
+  fit_ = Fit::kExact;
   KeepNewest(bytes / kCorpusBytesPerToken / kLineTokens, Eviction::kMemory);
 }
 
@@ -119,8 +121,7 @@ size_t Corpus::capacity() const { return ring_.lines ? ring_.lines->capacity() :
 
 size_t Corpus::CapacityFor(size_t lines) const {
   constexpr size_t kLeastLines = 32;
-  // Only a ring that has been outgrown gets room to grow. So text that once fitted can be restored.
-  const size_t headroom = ring_.lines ? lines / 4 : 0;
+  const size_t headroom = ring_.lines || fit_ == Fit::kRoomy ? lines / 4 : 0;
   return std::min(spec_.max_lines, std::max(kLeastLines, lines + headroom));
 }
 

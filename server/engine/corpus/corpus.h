@@ -30,6 +30,10 @@ struct CorpusSpec {
   Observer* observer = &no_observer;
 };
 
+// How large a corpus's first ring is. A roomy one recalls old text better, and can take more. An
+// exact one is for text that must fit again where it fitted before.
+enum class Fit { kRoomy, kExact };
+
 struct CorpusInfo {
   std::string name;
   std::string tokenizer_id;
@@ -55,7 +59,7 @@ class Corpus {
   // If there is no memory for it even at the price of old text, the passage is dropped.
   void Publish(const Passage& passage);
   // Adds all the lines, or, if there is no memory to index them, none.
-  absl::Status Load(CorpusLog lines);
+  absl::Status Load(CorpusLog lines, Fit fit = Fit::kRoomy);
 
   // Only for the caller who is about to run `batch`. Adds to it the feeds that bring the ring up to
   // date, and returns the ring as it is before them.
@@ -110,6 +114,7 @@ class Corpus {
   mutable Mutex mutex_;
   CorpusLog log_ ABSL_GUARDED_BY(mutex_);
   Ring ring_ ABSL_GUARDED_BY(mutex_);
+  Fit fit_ ABSL_GUARDED_BY(mutex_) = Fit::kRoomy;
   std::shared_ptr<Build> build_ ABSL_GUARDED_BY(mutex_);
   uint64_t bound_batch_ ABSL_GUARDED_BY(mutex_) = 0;
   blend::SourceView bound_view_ ABSL_GUARDED_BY(mutex_);

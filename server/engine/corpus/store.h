@@ -52,7 +52,7 @@ class CorpusStore {
     absl::Status Add(const Passage& passage, int64_t vocab_size);
     // Makes the corpus if need be, and returns once every later draft sees the documents. ABORTED
     // if the corpus has been dropped since the load began. Call it once.
-    absl::StatusOr<CorpusInfo> Commit(bool may_expire = false);
+    absl::StatusOr<CorpusInfo> Commit(bool may_expire = false, Fit fit = Fit::kRoomy);
 
    private:
     friend class CorpusStore;
@@ -109,7 +109,7 @@ class CorpusStore {
 
   absl::StatusOr<Entry*> FindEntry(const CorpusKey& key, bool create)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load, bool may_expire);
+  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load, bool may_expire, Fit fit);
   absl::StatusOr<CorpusSpec> SpecFor(const std::string& tenant) const;
   size_t max_lines() const {
     return limits_.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens;
