@@ -1,4 +1,4 @@
-"""Times ArcticInference's SuffixDecoding, in this process, on the step that `draftctl bench` makes."""
+"""Times ArcticInference's SuffixDecoding, in this process, on the step of `draftctl bench`."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ DEPTH = 24
 
 
 def read_text(paths: list[Path]) -> NDArray[np.int32]:
-    """The traces' conversations end to end. A turn takes the place of the turn that it continues."""
+    """The traces' conversations end to end. A turn replaces the turn that it continues."""
     text: list[int] = []
     for path in paths:
         conversations: list[list[int]] = []

@@ -1,7 +1,8 @@
 """Times Python's own work on a step, from arrays to arrays, against a running daemon.
 
 A second client sends the very same steps as ready-made bytes, through a plain grpcio stream. The
-daemon does the same work for both, so the difference is the package's.
+daemon does the same work for both, so the difference is the package's. Start the daemon with
+--polling-streams 2, or it favours one of them.
 """
 
 import argparse

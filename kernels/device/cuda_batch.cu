@@ -58,11 +58,13 @@ CudaBatch::Offsets CudaBatch::Survey(std::span<Work* const> steps) {
 void CudaBatch::Gather(std::span<Work* const> steps) {
   Offsets at;
   for (const Work* work : steps) {
-    std::ranges::transform(work->rows, staging_.host(rows_) + at.row, [&](Row row) {
+    // One long copy, which unlike a loop over rows need not first fetch the lines that it fills.
+    Row* const rows = staging_.host(rows_) + at.row;
+    std::ranges::copy(work->rows, rows);
+    for (Row& row : std::span(rows, work == steps.front() ? 0 : work->rows.size())) {
       row.payload_begin += at.payload;
       row.draft_begin += at.draft;
-      return row;
-    });
+    }
     std::ranges::copy(work->payload, staging_.host(payload_) + at.payload);
     std::ranges::copy(work->feeds, staging_.host(feeds_) + at.feed);
     std::ranges::copy(work->outcomes, staging_.host(outcomes_) + at.row);

@@ -8,7 +8,8 @@ void LastDraft::Set(const Work& work, size_t row) {
   const Row& asked = work.rows[row];
   text_length_ = asked.length;
   queries_ = asked.max_draft;
-  const auto provisional = work.payload.begin() + asked.payload_begin + asked.length - asked.stored;
+  const auto provisional =
+      work.payload.begin() + (asked.payload_begin + asked.length - asked.stored);
   provisional_.clear();
   if (asked.provisional > 0) provisional_.assign(provisional, provisional + asked.provisional);
   length_ = work.outcomes[row].draft_length;
