@@ -37,6 +37,8 @@ if(DRAFTD_CUDA AND NOT DRAFTD_SANITIZE AND CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20) # Unknown to Debian 12's CMake.
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  # Otherwise Debian 12's CMake fails on deprecating nvToolsExt, which these toolkits lack.
+  set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
   find_package(CUDAToolkit 12 REQUIRED)
   list(JOIN host_warnings "," nvcc_host_warnings)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xcompiler=${nvcc_host_warnings}>")

@@ -174,11 +174,10 @@ DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_
   occurrence.agreement = Agreement(source, context, occurrence.position);
   // Without a branch, since no processor could predict one.
   const Route route = occurrence.route;
-  const bool slipped_on = (route == Route::kSlipped) & (occurrence.token != context.end()[-1]);
   // A slipped probe that proposes the last token again shows that the copy has not missed.
-  const uint32_t needed = route == Route::kSkipped                  ? 6
-                          : (route == Route::kAligned) | slipped_on ? 0
-                                                                    : 1;
+  const bool slipped_on = (route == Route::kSlipped) & (occurrence.token != context.end()[-1]);
+  const bool unconditional = (route == Route::kAligned) | slipped_on;
+  const uint32_t needed = route == Route::kSkipped ? 6 : unconditional ? 0 : 1;
   return (tag != own_tag) & (occurrence.token != kSeparator) & (previous != kSeparator) &
          ((occurrence.agreement & needed) == needed);
 }

@@ -87,7 +87,7 @@ void SetError(const ItemError& error, v1::RowError& wire) {
   wire.set_section(static_cast<v1::RowError::Section>(error.section));
   wire.set_row(error.row);
   wire.set_id(error.id);
-  ToWire(error.status, *wire.mutable_error());
+  rpc::ToWire(error.status, *wire.mutable_error());
   if (error.length) wire.set_length(*error.length);
 }
 

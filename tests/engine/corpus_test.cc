@@ -222,7 +222,7 @@ TEST_P(CorpusTest, FullBudgetRefusesALoadAndTurnsAFedCorpusOver) {
 TEST_P(CorpusTest, UnderPressureTheLargestCorpusGivesUpOldTextBeforeOpensAreRefused) {
   options_.limits.memory_bytes = 4 << 20;
   ASSERT_OK(Add({"small"}, {{1, 2, 3}}));
-  ASSERT_OK(Add({"large"}, {Counting(1000, 60'000), Counting(100'000, 60'000)}));
+  ASSERT_OK(Add({"large"}, {Counting(1000, 50'000), Counting(110'000, 50'000)}));
   const auto tokens = [&] { return store().List().front().tokens; };
   const uint64_t loaded = tokens();
   // No eviction could make room for this one.
@@ -247,10 +247,10 @@ TEST_P(CorpusTest, UnderPressureTheLargestCorpusGivesUpOldTextBeforeOpensAreRefu
 
 TEST_P(CorpusTest, ATenantThatIsFullEvictsOnlyItsOwnText) {
   options_.limits.tenant_memory_bytes = 1 << 20;
-  for (const char* tenant : {"a", "b"}) ASSERT_OK(Add({"c", "", tenant}, {Counting(0, 30'000)}));
+  for (const char* tenant : {"a", "b"}) ASSERT_OK(Add({"c", "", tenant}, {Counting(0, 27'000)}));
   Apply(StepBuilder().Open({.tokens = Tokens(20'000), .corpus = {.tenant = "a"}}));
   EXPECT_LT(store().List("a").front().tokens, 15'000);
-  EXPECT_GT(store().List("b").front().tokens, 30'000);
+  EXPECT_GT(store().List("b").front().tokens, 27'000);
 }
 
 TEST_P(CorpusTest, PositionsStartAgainBeforeTheyOverflow) {
