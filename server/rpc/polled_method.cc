@@ -53,9 +53,8 @@ class PolledMethod::OneCall final : public Call::Stream {
       void* tag = nullptr;
       bool ok = false;
       for (const Stopwatch watch; watch.elapsed() < kPollingTime; std::this_thread::yield()) {
-        if (queue_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC)) ==
-            grpc::CompletionQueue::GOT_EVENT)
-          return ok;
+        const auto next = queue_.AsyncNext(&tag, &ok, gpr_inf_past(GPR_CLOCK_MONOTONIC));
+        if (next == grpc::CompletionQueue::GOT_EVENT) return ok;
       }
     }
     return Await(queue_);

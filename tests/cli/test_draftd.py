@@ -1,7 +1,9 @@
 import signal
 
 import pytest
-from conftest import run, started
+from conftest import LOOP, run, started
+
+from draftd import Drafter, Options
 
 
 def test_auto_says_which_device_it_chose_and_why(daemon):
@@ -55,3 +57,18 @@ def test_sigterm_ends_it_cleanly_and_no_token_was_logged(daemon):
     daemon.process.send_signal(signal.SIGTERM)
     assert daemon.process.wait(timeout=30) == 0
     assert "987654321" not in daemon.process.stderr.read()
+
+
+def test_streams_are_served_whether_or_not_they_poll_and_sigterm_ends_them():
+    with started("--polling-streams", "1", "--cpu-threads", "3") as daemon:
+        drafters = [Drafter(daemon.address, Options(max_draft=3), deadline=60) for _ in range(3)]
+        for id in range(20):
+            for drafter in drafters:
+                assert drafter.wait_ready(60)
+                drafter.open(id, LOOP)
+                assert drafter.submit(range(id + 1)).result().tokens.tolist() == [13, 14, 15] * (
+                    id + 1
+                )
+        daemon.process.send_signal(signal.SIGTERM)
+        assert daemon.process.wait(timeout=30) == 0
+        assert "warning" not in daemon.process.stderr.read()
