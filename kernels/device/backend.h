@@ -26,8 +26,9 @@ class Backend {
   // The memory that rows must point into.
   virtual Memory& memory() = 0;
 
-  // Runs the steps as one batch and waits for it. No text may be in two rows. One call at a time.
-  // After an error the rows' texts and indexes are in no known state.
+  // Runs the steps as one batch and waits for their results; feeds may end later, but before
+  // anything that could see them. No text may be in two rows. One call at a time. After an error
+  // the rows' texts and indexes are in no known state.
   virtual absl::Status Run(std::span<Work* const> steps) = 0;
 
   // Fills blend's index for a source that has not wrapped round, and waits for that. Thread-safe;
