@@ -35,6 +35,8 @@ struct QueryState {
   uint32_t frequencies[kOptions][kSources];  // The last is of the context's last token.
   uint32_t last_seen[kOptions];
   Inputs inputs;
+
+  Token guesses[kSources][kLongestOrder];  // The end of the next query's context, probably.
 };
 
 struct QuerySettings {
@@ -65,7 +67,7 @@ class Query {
     Team::Sync();
     WriteOptionInputs();
     Conclude(next);
-    if (Team::kGroups > 1 && Team::group() >= Team::kGroups - kSources) LookAhead();
+    FetchGuessedBuckets();
     Team::Sync();
   }
 
@@ -73,6 +75,15 @@ class Query {
   DRAFTD_HD void Conclude(Cursor& next) {
     WriteQueryInputs();
     if (Team::Takes(4)) MoveCursor(next);
+  }
+
+  // The second part of FetchGuessedBuckets, for a moment when the last groups have nothing to do.
+  static DRAFTD_HD void FetchGuessedText(const QueryState& state) {
+    if (SourceAhead() < 0) return;
+    const SourceView& source = state.sources[SourceAhead()];
+    const Probe probe =
+        ProbeIndex(source, state.guesses[SourceAhead()] + kLongestOrder, Lanes::index());
+    if (Holds(source, probe.position)) PrefetchOccurrence(source, probe.position);
   }
 
  private:
@@ -219,15 +230,25 @@ class Query {
     }
   }
 
+  // The source that the caller's group looks ahead in, or a negative number.
+  static DRAFTD_HD int SourceAhead() {
+    return Team::kGroups > 1 ? Team::group() - (Team::kGroups - kSources) : -1;
+  }
+
   // The top vote usually wins, so groups that would be idle fetch what the query after it will
-  // read.
-  DRAFTD_HD void LookAhead() const {
-    if (state_.token_count == 0) return;
-    const SourceView& source = state_.sources[Team::kGroups - 1 - Team::group()];
-    const Token* end = state_.context.end();
-    const Token guess[kLongestOrder] = {end[-3], end[-2], end[-1], state_.candidates[0]};
-    const Probe probe = ProbeIndex(source, guess + kLongestOrder, Lanes::index());
-    if (Holds(source, probe.position)) PrefetchOccurrence(source, probe.position);
+  // read. They do it in two parts, since the whole team would wait for a load.
+  DRAFTD_HD void FetchGuessedBuckets() {
+    if (SourceAhead() < 0) return;
+    Token* const guess = state_.guesses[SourceAhead()];
+    const int lane = Lanes::index();
+    if (lane < kLongestOrder) {
+      guess[lane] = lane + 1 < kLongestOrder ? state_.context.end()[lane + 1 - kLongestOrder]
+                                             : state_.candidates[0];
+    }
+    Lanes::Sync();
+    const SourceView& source = state_.sources[SourceAhead()];
+    if (source.size() > 0)
+      Prefetch(&ProbedBucket(source, guess + kLongestOrder, lane / kBucketSlots));
   }
 
   // Each anchor moves to the best occurrence, if that is long enough for it. An anchor whose own

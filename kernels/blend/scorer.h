@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/blend/inputs.h"
+#include "kernels/common/lanes.h"
 
 namespace draftd::blend {
 
@@ -55,18 +56,19 @@ DRAFTD_HD bool IsOption(int option, int candidates) {
   return option < candidates || option == kNoneOfThem;
 }
 
-// Over the logits of the candidates and of kNoneOfThem.
+// Over the logits of the candidates and of kNoneOfThem. All lanes make one together.
+template <typename Lanes = SingleLane>
 class Softmax {
  public:
-  DRAFTD_HD Softmax(const int32_t* logits, int candidates) : top_(logits[kNoneOfThem]) {
-    DRAFTD_UNROLL
-    for (int i = 0; i < kCandidates; ++i) {
-      if (i < candidates) top_ = Max(top_, logits[i]);
+  DRAFTD_HD Softmax(const int32_t* logits, int candidates) {
+    for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
+      if (IsOption(i, candidates)) top_ = Max(top_, Unsigned(logits[i]));
     }
-    DRAFTD_UNROLL
-    for (int i = 0; i < kOptions; ++i) {
+    top_ = Lanes::Greatest(top_);
+    for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
       if (IsOption(i, candidates)) total_ += Weight(logits[i]);
     }
+    total_ = Lanes::Sum(total_);
   }
 
   DRAFTD_HD uint32_t Probability(int32_t logit) const {
@@ -74,11 +76,13 @@ class Softmax {
   }
 
  private:
-  DRAFTD_HD uint32_t Weight(int32_t logit) const {
-    return SoftmaxWeight(static_cast<uint32_t>(top_) - static_cast<uint32_t>(logit));
+  // In the same order.
+  static DRAFTD_HD uint32_t Unsigned(int32_t logit) {
+    return static_cast<uint32_t>(logit) + (1U << 31);
   }
+  DRAFTD_HD uint32_t Weight(int32_t logit) const { return SoftmaxWeight(top_ - Unsigned(logit)); }
 
-  int32_t top_;
+  uint32_t top_ = 0;
   uint32_t total_ = 0;
 };
 

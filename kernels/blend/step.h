@@ -69,6 +69,7 @@ class RowStep {
     if (Team::Takes(1) && Lanes::index() == 0) {
       row_.blend.trail[1 + number] = state_.cursors[number];
     }
+    Query<Team>::FetchGuessedText(state_.query);
     Team::Sync();
   }
 
@@ -124,7 +125,7 @@ class RowStep {
   DRAFTD_HD void Offer(int number) {
     const QueryState& query = state_.query;
     const int candidates = query.candidate_count();
-    const Softmax softmax(state_.logits, candidates);
+    const Softmax<Lanes> softmax(state_.logits, candidates);
     for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
       Ballot offer = {};
       if (i < candidates && state_.depth < row_.max_depth) {
