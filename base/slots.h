@@ -20,11 +20,12 @@ class Slots {
 
   explicit Slots(int64_t limit) : limit_(limit) {}
 
-  // Null if they do not fit. A caller that is alone gets any number, or it never would.
+  // Null if they do not fit. Unless the limit is zero, a caller that is alone gets any number, or
+  // it never would.
   Hold Take(int64_t count) {
     int64_t used = used_.load();
     do {
-      if (used > 0 && count > 0 && used + count > limit_) return {nullptr, {0}};
+      if (count > 0 && used + count > limit_ && (used > 0 || limit_ == 0)) return {nullptr, {0}};
     } while (!used_.compare_exchange_weak(used, used + count));
     return {this, {count}};
   }

@@ -6,11 +6,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define DRAFTD_RETURN_IF_ERROR(expression)                                \
-  do {                                                                    \
-    if (absl::Status draftd_status = (expression); !draftd_status.ok()) { \
-      return draftd_status;                                               \
-    }                                                                     \
+#define DRAFTD_RETURN_IF_ERROR(expression)                                             \
+  do {                                                                                 \
+    if (absl::Status draftd_status = (expression); !draftd_status.ok()) [[unlikely]] { \
+      return draftd_status;                                                            \
+    }                                                                                  \
   } while (false)
 
 // Expands to several statements, so `target` may be a declaration.
@@ -19,7 +19,8 @@
 
 #define DRAFTD_ASSIGN_VIA(result, target, expression) \
   auto result = (expression);                         \
-  if (!result.ok()) return result.status();           \
+  if (!result.ok()) [[unlikely]]                      \
+    return result.status();                           \
   target = *std::move(result)
 
 #define DRAFTD_JOIN(a, b) DRAFTD_JOIN_EXPANDED(a, b)

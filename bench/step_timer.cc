@@ -12,8 +12,8 @@ class ClockedBackend final : public ForwardingBackend {
  public:
   explicit ClockedBackend(Timed timed) : ForwardingBackend(MakeCpuBackend()), timed_(timed) {}
 
-  absl::Status Run(std::span<Work* const> steps) override {
-    return Clock(Timed::kBatches, [&] { return ForwardingBackend::Run(steps); });
+  absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
+    return Clock(Timed::kBatches, [&] { return ForwardingBackend::Run(steps, on_launched); });
   }
   absl::Status BuildIndex(const blend::SourceView& source) override {
     return Clock(Timed::kIndexBuilds, [&] { return ForwardingBackend::BuildIndex(source); });

@@ -53,10 +53,12 @@ absl::Status Automaton::Reserve(int32_t length) {
   return cells_.Reserve(cells);
 }
 
-void Automaton::Bind(Row& row, Outcome& outcome) const {
+absl::Status Automaton::Bind(Row& row, Outcome& outcome) {
+  DRAFTD_RETURN_IF_ERROR(Reserve(row.length));
   row.index = IndexKind::kAutomaton;
   row.automaton = view();
   outcome.automaton = progress_;
+  return absl::OkStatus();
 }
 
 void Automaton::Absorb(const Row& /*row*/, const Outcome& outcome) {

@@ -22,17 +22,17 @@ class Automaton final : public TextIndex {
 
   int32_t indexed() const override { return progress_.indexed; }
   size_t bytes() const override { return prefixes_.bytes() + cells_.bytes(); }
-  absl::Status Reserve(int32_t length) override;
-  void Bind(Row& row, Outcome& outcome) const override;
+  absl::Status Bind(Row& row, Outcome& outcome) override;
   void Absorb(const Row& row, const Outcome& outcome) override;
   absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const override;
 
-  // Valid until the next Reserve.
+  // Valid until the next Bind.
   View view() const;
   const Progress& progress() const { return progress_; }
 
  private:
   size_t CellsNeeded(int32_t new_tokens) const;
+  absl::Status Reserve(int32_t length);
 
   uint32_t hash_seed_;
   Buffer<PrefixState> prefixes_;

@@ -20,14 +20,12 @@ size_t HistoryIndex::SizeFor(int32_t length) {
   return words;
 }
 
-absl::Status HistoryIndex::Reserve(int32_t length) {
-  return indexed_ > 0 ? absl::OkStatus() : words_.ReserveExactly(SizeFor(length));
-}
-
-void HistoryIndex::Bind(Row& row, Outcome& /*outcome*/) const {
+absl::Status HistoryIndex::Bind(Row& row, Outcome& /*outcome*/) {
+  if (indexed_ == 0) DRAFTD_RETURN_IF_ERROR(words_.ReserveExactly(SizeFor(row.length)));
   row.index = IndexKind::kBlend;
   row.blend.index = {words_.data(), bucket_count_};
   row.blend.indexed = indexed_;
+  return absl::OkStatus();
 }
 
 void HistoryIndex::Absorb(const Row& row, const Outcome& /*outcome*/) { indexed_ = row.length; }

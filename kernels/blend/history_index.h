@@ -22,8 +22,7 @@ class HistoryIndex final : public TextIndex {
   int32_t indexed() const override { return indexed_; }
   size_t bytes() const override { return words_.bytes(); }
   bool outgrown() const override { return indexed_ > int64_t{bucket_count_} * kBucketSlots; }
-  absl::Status Reserve(int32_t length) override;
-  void Bind(Row& row, Outcome& outcome) const override;
+  absl::Status Bind(Row& row, Outcome& outcome) override;
   void Absorb(const Row& row, const Outcome& outcome) override;
   absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const override;
 

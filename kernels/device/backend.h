@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "kernels/blend/weights.h"
@@ -18,6 +19,9 @@ namespace draftd {
 // All back ends give the same results, bit for bit.
 class Backend {
  public:
+  using OnLaunched = absl::FunctionRef<void()>;
+  static constexpr int kMaxRunningBatches = 2;
+
   virtual ~Backend() = default;
 
   // "cpu", or "cuda:N (model)".
@@ -27,9 +31,12 @@ class Backend {
   virtual Memory& memory() = 0;
 
   // Runs the steps as one batch and waits for their results; feeds may end later, but before
-  // anything that could see them. No text may be in two rows. One call at a time. After an error
-  // the rows' texts and indexes are in no known state.
-  virtual absl::Status Run(std::span<Work* const> steps) = 0;
+  // anything that could see them. No text may be in two rows. After an error the rows' texts and
+  // indexes are in no known state.
+  //
+  // One call at a time, except that a back end may call `on_launched` when it has only to wait. The
+  // next call may then begin, up to kMaxRunningBatches, and its batch runs after this one.
+  virtual absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) = 0;
 
   // Fills blend's index for a source that has not wrapped round, and waits for that. Thread-safe;
   // it runs beside the batches. The source's memory must have come from Memory::Upload.

@@ -42,18 +42,10 @@ class Buffer {
 
   // Makes room for `count` elements, with headroom if it has to grow. Keeps the contents.
   absl::Status Reserve(size_t count) {
-    return count <= capacity() ? absl::OkStatus() : ReserveExactly(WithHeadroom(count));
+    return count <= capacity() ? absl::OkStatus() : Grow(WithHeadroom(count));
   }
-
   absl::Status ReserveExactly(size_t count) {
-    if (count <= capacity()) return absl::OkStatus();
-    const size_t grown_bytes = count * sizeof(T);
-    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.Take(grown_bytes - bytes()));
-    DRAFTD_ASSIGN_OR_RETURN(void* grown, heap_.memory->Grow(data(), bytes(), grown_bytes));
-    static_cast<void>(block_.release());  // Grow has freed it.
-    block_.reset(static_cast<T*>(grown));
-    charge_.Add(std::move(charge));
-    return absl::OkStatus();
+    return count <= capacity() ? absl::OkStatus() : Grow(count);
   }
 
   // A buffer of `capacity` elements that starts with `contents`, from the host.
@@ -77,6 +69,17 @@ class Buffer {
     void operator()(T* block) const { memory->Free(block); }
     Memory* memory;
   };
+
+  // Out of line, since each row of each step reserves several times, and seldom grows.
+  [[gnu::cold, gnu::noinline]] absl::Status Grow(size_t count) {
+    const size_t grown_bytes = count * sizeof(T);
+    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.Take(grown_bytes - bytes()));
+    DRAFTD_ASSIGN_OR_RETURN(void* grown, heap_.memory->Grow(data(), bytes(), grown_bytes));
+    static_cast<void>(block_.release());  // Grow has freed it.
+    block_.reset(static_cast<T*>(grown));
+    charge_.Add(std::move(charge));
+    return absl::OkStatus();
+  }
 
   template <typename Allocate>
   static absl::StatusOr<Buffer> Make(Heap heap, size_t bytes, Allocate allocate) {

@@ -26,7 +26,7 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
   Memory& memory() override { return HostMemory(); }
 
-  absl::Status Run(std::span<Work* const> steps) override {
+  absl::Status Run(std::span<Work* const> steps, OnLaunched /*on_launched*/) override {
     const Stopwatch watch;
     Divide(steps);
     pool_.ForEach(shares_.size(), [this](size_t i) { RunShare(shares_[i]); });

@@ -1,6 +1,8 @@
 #include "kernels/device/cuda_backend.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <string>
 #include <utility>
 
@@ -28,20 +30,12 @@ class CudaBackend final : public Backend {
   std::string name() const override { return name_; }
   Memory& memory() override { return *memory_; }
 
-  absl::Status Run(std::span<Work* const> steps) override {
-    DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
-    DRAFTD_RETURN_IF_ERROR(batch_.Upload(steps, queue_));
-    const auto* weights = reinterpret_cast<const blend::Weights*>(weights_.get());
-    const bool timed =
-        std::ranges::any_of(steps, [](Work* work) { return work->kernel_time.has_value(); });
-    DRAFTD_RETURN_IF_ERROR(Probed(timed ? &timer_ : options_.batch_probe, queue_.stream,
-                                  [&] { return batch_.LaunchKernels(queue_, weights); }));
-    DRAFTD_RETURN_IF_ERROR(batch_.Finish(steps, queue_));
-    for (Work* work : steps) {
-      if (!work->kernel_time) continue;
-      DRAFTD_ASSIGN_OR_RETURN(work->kernel_time, timer_.Elapsed());
-    }
-    return absl::OkStatus();
+  absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
+    Slot& slot =
+        *std::ranges::find_if(slots_, [](Slot& free) { return !free.busy.exchange(true); });
+    absl::Status status = RunIn(slot, steps, on_launched);
+    slot.busy = false;
+    return status;
   }
 
   absl::Status BuildIndex(const blend::SourceView& source) override {
@@ -62,6 +56,31 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  // What one running batch needs to itself.
+  struct Slot {
+    std::atomic<bool> busy = false;
+    CudaBatch batch;
+    EventTimer timer;
+  };
+
+  absl::Status RunIn(Slot& slot, std::span<Work* const> steps, OnLaunched on_launched) {
+    DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
+    DRAFTD_RETURN_IF_ERROR(slot.batch.Upload(steps, queue_));
+    const auto* weights = reinterpret_cast<const blend::Weights*>(weights_.get());
+    const bool timed =
+        std::ranges::any_of(steps, [](Work* work) { return work->kernel_time.has_value(); });
+    DRAFTD_RETURN_IF_ERROR(Probed(timed ? &slot.timer : options_.batch_probe, queue_.stream,
+                                  [&] { return slot.batch.LaunchKernels(queue_, weights); }));
+    DRAFTD_RETURN_IF_ERROR(slot.batch.Download(queue_));
+    on_launched();
+    DRAFTD_RETURN_IF_ERROR(slot.batch.Finish(steps, queue_));
+    for (Work* work : steps) {
+      if (!work->kernel_time) continue;
+      DRAFTD_ASSIGN_OR_RETURN(work->kernel_time, slot.timer.Elapsed());
+    }
+    return absl::OkStatus();
+  }
+
   template <typename LaunchKernels>
   static absl::Status Probed(KernelProbe* probe, cudaStream_t stream, LaunchKernels launch) {
     if (probe == nullptr) return launch();
@@ -76,18 +95,21 @@ class CudaBackend final : public Backend {
   const LaunchQueue queue_;
   const std::unique_ptr<CudaMemory> memory_;
   const DeviceBytes weights_;
-  CudaBatch batch_;
-  EventTimer timer_;
+  std::array<Slot, kMaxRunningBatches> slots_;
 };
 
-// A real launch, which proves that this build has code for the GPU, and sets up the staging memory.
-absl::Status TryLaunch(Backend& backend) {
+// Real launches, which prove that this build has code for the GPU, and set up each slot's memory.
+absl::Status TryLaunches(Backend& backend, int count) {
   Work work;
   work.rows.resize(1);
   work.outcomes.resize(1);
   work.threshold_tokens = 0;
   Work* const steps[] = {&work};
-  return backend.Run(steps);
+  absl::Status later;
+  DRAFTD_RETURN_IF_ERROR(backend.Run(steps, [&] {
+    if (count > 1) later.Update(TryLaunches(backend, count - 1));
+  }));
+  return later;
 }
 
 }  // namespace
@@ -114,7 +136,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& opti
                                   cudaMemcpyHostToDevice, stream.get()));
   std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(
       options, properties, std::move(stream), std::move(memory), std::move(device_weights));
-  DRAFTD_RETURN_IF_ERROR(TryLaunch(*backend));
+  DRAFTD_RETURN_IF_ERROR(TryLaunches(*backend, Backend::kMaxRunningBatches));
   return backend;
 }
 

@@ -95,9 +95,12 @@ absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue,
                                  static_cast<int32_t>(thresholds_.size()));
 }
 
-absl::Status CudaBatch::Finish(std::span<Work* const> steps, const LaunchQueue& queue) {
+absl::Status CudaBatch::Download(const LaunchQueue& queue) {
   DRAFTD_RETURN_IF_ERROR(copy_.DownFrom(staging_, outcomes_.offset, queue));
-  DRAFTD_RETURN_IF_ERROR(blend::LaunchFeeds(queue, staging_.device(feeds_), sizes_.feed));
+  return blend::LaunchFeeds(queue, staging_.device(feeds_), sizes_.feed);
+}
+
+absl::Status CudaBatch::Finish(std::span<Work* const> steps, const LaunchQueue& queue) {
   DRAFTD_RETURN_IF_ERROR(copy_.Await(queue.stream));
   Scatter(steps);
   return absl::OkStatus();

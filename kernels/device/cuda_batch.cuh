@@ -20,8 +20,10 @@ class CudaBatch {
   absl::Status Upload(std::span<Work* const> steps, const LaunchQueue& queue);
   // Launches only the kernels that some row needs.
   absl::Status LaunchKernels(const LaunchQueue& queue, const blend::Weights* weights) const;
-  // Hands each step its results. Corpus lines are stored while they travel, and the stream keeps
+  // Starts the copy of the results. Corpus lines are stored while they travel, and the stream keeps
   // that ahead of whatever comes next.
+  absl::Status Download(const LaunchQueue& queue);
+  // Hands each step its results.
   absl::Status Finish(std::span<Work* const> steps, const LaunchQueue& queue);
 
  private:

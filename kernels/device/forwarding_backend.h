@@ -14,7 +14,9 @@ class ForwardingBackend : public Backend {
 
   std::string name() const override { return inner_->name(); }
   Memory& memory() override { return inner_->memory(); }
-  absl::Status Run(std::span<Work* const> steps) override { return inner_->Run(steps); }
+  absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
+    return inner_->Run(steps, on_launched);
+  }
   absl::Status BuildIndex(const blend::SourceView& source) override {
     return inner_->BuildIndex(source);
   }

@@ -10,7 +10,7 @@
 
 namespace draftd {
 
-// An index follows a text that only grows: Reserve, Bind to a row, run the batch, Absorb.
+// An index follows a text that only grows: Bind it to a row, run the batch, Absorb.
 // Not thread-safe.
 class TextIndex {
  public:
@@ -22,9 +22,8 @@ class TextIndex {
   // Whether it would work better if it were built again for its present text.
   virtual bool outgrown() const { return false; }
 
-  // Makes room for a batch to extend it to `length` tokens.
-  virtual absl::Status Reserve(int32_t length) = 0;
-  virtual void Bind(Row& row, Outcome& outcome) const = 0;
+  // Makes room for a batch to extend it to the row's length, and points the row at it.
+  virtual absl::Status Bind(Row& row, Outcome& outcome) = 0;
   virtual void Absorb(const Row& row, const Outcome& outcome) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const = 0;

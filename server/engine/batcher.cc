@@ -1,5 +1,7 @@
 #include "server/engine/batcher.h"
 
+#include <algorithm>
+
 #include "kernels/ngram/rule.h"
 
 namespace draftd {
@@ -7,6 +9,9 @@ namespace {
 
 // In units of about one token stored. A step that exceeds it runs alone.
 constexpr int64_t kBatchCost = 1 << 18;
+// About what fills a GPU. Less than that waits for the running batch to end: it would take as long
+// as a full batch, and whoever came next would have to wait for both.
+constexpr int64_t kOverlapCost = 24'000;
 
 // Corpus lines that a batch may store, beyond one for each of its rows.
 constexpr size_t kFeedLines = 128;
@@ -27,7 +32,7 @@ int64_t CostOf(const Work& work) {
 
 absl::Status Batcher::Run(Work& work, std::span<const CorpusUse> uses, BatchTimes* times) {
   Waiter waiter{.work = &work, .uses = uses, .cost = CostOf(work)};
-  if (AwaitTurn(waiter)) Finish(RunBatch());
+  if (Batch* const batch = AwaitTurn(waiter)) Finish(*batch, RunBatch(*batch));
   if (times != nullptr) {
     times->queue += waiter.times.queue;
     times->backend += waiter.times.backend;
@@ -45,37 +50,12 @@ absl::Status Batcher::Flush(const std::shared_ptr<Corpus>& corpus) {
   return absl::OkStatus();
 }
 
-// Corpora are bound here, by one thread and in row order, so that all rows see the same text.
-absl::Status Batcher::RunBatch() {
-  corpus_batch_.number = batches_.fetch_add(1, std::memory_order_relaxed) + 1;
-  corpus_batch_.feed_allowance = kFeedLines;
-  corpus_batch_.work.Clear();
-  steps_.clear();
-  size_t rows = 0;
-  for (Waiter* member : members_) {
-    member->times.queue = member->since_arrival.elapsed();
-    steps_.push_back(member->work);
-    rows += member->work->rows.size();
-    corpus_batch_.feed_allowance += member->work->rows.size();
-    for (const CorpusUse& use : member->uses) {
-      const blend::SourceView view = use.corpus->Bind(corpus_batch_);
-      for (size_t i = use.row_begin; i < use.row_end; ++i) {
-        member->work->rows[i].blend.corpus = view;
-      }
-    }
+void Batcher::AwaitRunning() {
+  const MutexLock lock(mutex_);
+  const uint64_t last = batches();
+  for (const Batch& batch : slots_) {
+    while (batch.since_start && batch.corpora.number <= last) batch_ended_.Wait(mutex_);
   }
-  steps_.push_back(&corpus_batch_.work);
-  const Stopwatch watch;
-  absl::Status status = backend_.Run(steps_);
-  const Nanoseconds time = watch.elapsed();
-  for (Waiter* member : members_) member->times.backend = time;
-  observer_.OnBatch(rows, time);
-  corpus_batch_.rings.clear();
-  if (status.ok() || corpus_batch_.work.feeds.empty()) return status;
-  for (const Waiter* member : members_) {
-    for (const CorpusUse& use : member->uses) use.corpus->Discard();
-  }
-  return status;
 }
 
 size_t Batcher::queue_length() const {
@@ -88,40 +68,106 @@ absl::Status Batcher::fatal_error() const {
   return fatal_error_;
 }
 
-std::chrono::steady_clock::duration Batcher::batch_age() const {
+Nanoseconds Batcher::batch_age() const {
   const MutexLock lock(mutex_);
-  return batch_start_ ? std::chrono::steady_clock::now() - *batch_start_ : std::chrono::seconds(0);
+  Nanoseconds age(0);
+  for (const Batch& batch : slots_) {
+    if (batch.since_start) age = std::max(age, batch.since_start->elapsed());
+  }
+  return age;
 }
 
-bool Batcher::AwaitTurn(Waiter& waiter) {
+Batcher::Batch* Batcher::AwaitTurn(Waiter& waiter) {
   const MutexLock lock(mutex_);
   queue_.push_back(&waiter);
-  while (!waiter.done && queue_.front() != &waiter) waiter.wake.Wait(mutex_);
-  if (waiter.done) return false;
-  batch_start_ = std::chrono::steady_clock::now();
-  members_.clear();
+  queued_cost_ += waiter.cost;
+  if (queue_.size() > 1) WakeHead();
+  const auto leads = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !queue_.empty() && queue_.front() == &waiter && NextBatch() != nullptr;
+  };
+  while (!waiter.done && !leads()) waiter.wake.Wait(mutex_);
+  if (waiter.done) return nullptr;
+
+  Batch& batch = *NextBatch();
+  unlaunched_ = &batch;
+  batch.since_start.emplace();
+  batch.corpora.number = batches_.fetch_add(1, std::memory_order_relaxed) + 1;
+  batch.members.clear();
   int64_t cost = 0;
   for (Waiter* next : queue_) {
+    if (cost + next->cost > kBatchCost && !batch.members.empty()) break;
     cost += next->cost;
-    if (cost > kBatchCost && !members_.empty()) break;
-    members_.push_back(next);
+    batch.members.push_back(next);
   }
-  return true;
+  queue_.erase(queue_.begin(), queue_.begin() + std::ssize(batch.members));
+  queued_cost_ -= cost;
+  return &batch;
 }
 
-void Batcher::Finish(const absl::Status& status) {
-  const MutexLock lock(mutex_);
-  batch_start_.reset();
-  if (!absl::IsResourceExhausted(status)) fatal_error_.Update(status);
-  const auto end = queue_.begin() + std::ssize(members_);
-  // The next batch starts first: it is the longer wait.
-  if (end != queue_.end()) (*end)->wake.NotifyOne();
-  for (auto waiter = queue_.begin(); waiter != end; ++waiter) {
-    (*waiter)->status = status;
-    (*waiter)->done = true;
-    (*waiter)->wake.NotifyOne();
+Batcher::Batch* Batcher::NextBatch() {
+  const auto running = [](const Batch& batch) { return batch.since_start.has_value(); };
+  if (unlaunched_ != nullptr) return nullptr;
+  if (queued_cost_ < kOverlapCost && std::ranges::any_of(slots_, running)) return nullptr;
+  auto* const free = std::ranges::find_if_not(slots_, running);
+  return free == slots_.end() ? nullptr : free;
+}
+
+void Batcher::WakeHead() {
+  if (!queue_.empty() && NextBatch() != nullptr) queue_.front()->wake.NotifyOne();
+}
+
+// Corpora are bound here, by one thread and in row order, so that all rows see the same text.
+absl::Status Batcher::RunBatch(Batch& batch) {
+  CorpusBatch& corpora = batch.corpora;
+  corpora.feed_allowance = kFeedLines;
+  corpora.work.Clear();
+  batch.steps.clear();
+  size_t rows = 0;
+  for (Waiter* member : batch.members) {
+    member->times.queue = member->since_arrival.elapsed();
+    batch.steps.push_back(member->work);
+    rows += member->work->rows.size();
+    corpora.feed_allowance += member->work->rows.size();
+    for (const CorpusUse& use : member->uses) {
+      const blend::SourceView view = use.corpus->Bind(corpora);
+      for (size_t i = use.row_begin; i < use.row_end; ++i) {
+        member->work->rows[i].blend.corpus = view;
+      }
+    }
   }
-  queue_.erase(queue_.begin(), end);
+  batch.steps.push_back(&corpora.work);
+  const Stopwatch watch;
+  absl::Status status = backend_.Run(batch.steps, [this] { NoteLaunch(); });
+  const Nanoseconds time = watch.elapsed();
+  for (Waiter* member : batch.members) member->times.backend = time;
+  observer_.OnBatch(rows, time);
+  corpora.rings.clear();
+  if (status.ok() || corpora.work.feeds.empty()) return status;
+  for (const Waiter* member : batch.members) {
+    for (const CorpusUse& use : member->uses) use.corpus->Discard();
+  }
+  return status;
+}
+
+void Batcher::NoteLaunch() {
+  const MutexLock lock(mutex_);
+  unlaunched_ = nullptr;
+  WakeHead();
+}
+
+void Batcher::Finish(Batch& batch, const absl::Status& status) {
+  const MutexLock lock(mutex_);
+  batch.since_start.reset();
+  if (unlaunched_ == &batch) unlaunched_ = nullptr;
+  if (!absl::IsResourceExhausted(status)) fatal_error_.Update(status);
+  // The next batch starts first: it is the longer wait.
+  WakeHead();
+  for (Waiter* member : batch.members) {
+    member->status = status;
+    member->done = true;
+    member->wake.NotifyOne();
+  }
+  batch_ended_.NotifyAll();
 }
 
 }  // namespace draftd

@@ -1,8 +1,8 @@
 // Merges the steps of all clients into batches.
 #pragma once
 
+#include <array>
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -30,7 +30,8 @@ struct BatchTimes {
 };
 
 // Thread-safe. There is no timer and no thread: the caller at the head of the queue runs one batch
-// for itself and whoever is waiting behind it, so a lone client never pays for a hand-off.
+// for itself and whoever is waiting behind it, so a lone client never pays for a hand-off. Once
+// a batch has been launched the next can be prepared, if enough work is waiting to fill it.
 class Batcher {
  public:
   explicit Batcher(Backend& backend, Observer& observer = no_observer)
@@ -44,13 +45,16 @@ class Batcher {
   // that needs, so other clients' steps go on between them.
   absl::Status Flush(const std::shared_ptr<Corpus>& corpus);
 
+  // Returns when the batches that have begun have ended, and let go of their corpora.
+  void AwaitRunning();
+
   uint64_t batches() const { return batches_.load(std::memory_order_relaxed); }
-  // The callers inside Run.
+  // The callers whose batch has not begun.
   size_t queue_length() const;
   // The first error of a batch, other than a lack of memory.
   absl::Status fatal_error() const;
-  // Zero if no batch is running.
-  std::chrono::steady_clock::duration batch_age() const;
+  // Of the oldest that is running, or zero.
+  Nanoseconds batch_age() const;
 
  private:
   struct Waiter {
@@ -64,22 +68,33 @@ class Batcher {
     CondVar wake;
   };
 
-  // Waits for the waiter's turn and fills members_; or returns false if another ran its work.
-  bool AwaitTurn(Waiter& waiter);
-  absl::Status RunBatch();
-  void Finish(const absl::Status& status);
+  // While it runs, only its first member changes it, and `since_start` only under the lock.
+  struct Batch {
+    std::optional<Stopwatch> since_start;
+    std::vector<Waiter*> members;
+    std::vector<Work*> steps;
+    CorpusBatch corpora;
+  };
+
+  // Returns the batch that the waiter is to run; or null, when another has run its work.
+  Batch* AwaitTurn(Waiter& waiter);
+  // Null if the head of the queue must wait.
+  Batch* NextBatch() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeHead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status RunBatch(Batch& batch);
+  void NoteLaunch();
+  void Finish(Batch& batch, const absl::Status& status);
 
   Backend& backend_;
   Observer& observer_;
   std::atomic<uint64_t> batches_ = 0;
   mutable Mutex mutex_;
+  CondVar batch_ended_;
   std::vector<Waiter*> queue_ ABSL_GUARDED_BY(mutex_);
-  std::optional<std::chrono::steady_clock::time_point> batch_start_ ABSL_GUARDED_BY(mutex_);
+  int64_t queued_cost_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::array<Batch, Backend::kMaxRunningBatches> slots_ ABSL_GUARDED_BY(mutex_);
+  const Batch* unlaunched_ ABSL_GUARDED_BY(mutex_) = nullptr;
   absl::Status fatal_error_ ABSL_GUARDED_BY(mutex_);
-  // These belong to the caller at the head of the queue.
-  std::vector<Waiter*> members_;
-  std::vector<Work*> steps_;
-  CorpusBatch corpus_batch_;
 };
 
 }  // namespace draftd

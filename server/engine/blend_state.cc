@@ -21,17 +21,4 @@ absl::StatusOr<BlendState> BlendState::Fork(int32_t length) const {
   return fork;
 }
 
-absl::Status BlendState::Bind(const History& history, const LastDraft& last, float draft_cost,
-                              Row& row) {
-  if (trail_.capacity() <= static_cast<size_t>(row.max_draft)) {
-    DRAFTD_RETURN_IF_ERROR(trail_.ReserveExactly(1 + RoundUp(row.max_draft, 16)));
-  }
-  row.blend.trail = trail_.data();
-  row.blend.resume = last.CursorFor(history.text());
-  pace_.Advance(history.length());
-  row.blend.min_probability = pace_.BeginDraft(draft_cost);
-  if (link_) row.blend.tag = link_->tag();
-  return absl::OkStatus();
-}
-
 }  // namespace draftd

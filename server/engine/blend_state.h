@@ -5,8 +5,6 @@
 
 #include "server/engine/corpus/link.h"
 #include "server/engine/draft_pace.h"
-#include "server/engine/history.h"
-#include "server/engine/last_draft.h"
 #include "server/engine/resources.h"
 #include "server/engine/step.h"
 
@@ -19,8 +17,15 @@ class BlendState {
                                            const Open& open);
   absl::StatusOr<BlendState> Fork(int32_t length) const;
 
-  // Fills blend's part of a row that drafts, but for the corpus, which the batcher fills.
-  absl::Status Bind(const History& history, const LastDraft& last, float draft_cost, Row& row);
+  // Fills its part of a row that drafts. The batcher adds the corpus.
+  absl::Status Bind(float draft_cost, Row& row) {
+    DRAFTD_RETURN_IF_ERROR(trail_.ReserveExactly(1 + RoundUp<size_t>(row.max_draft, 16)));
+    row.blend.trail = trail_.data();
+    pace_.Advance(row.length - row.prompt_begin);
+    row.blend.min_probability = pace_.BeginDraft(draft_cost);
+    if (link_) row.blend.tag = link_->tag();
+    return absl::OkStatus();
+  }
   void Absorb(const Outcome& outcome) { pace_.EndDraft(outcome.draft_length); }
 
   // Null if the request names no corpus.

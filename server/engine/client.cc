@@ -8,7 +8,11 @@
 namespace draftd {
 namespace {
 
-absl::Status UnknownRequest(RequestId id) {
+[[gnu::cold]] absl::Status DraftedTwice(RequestId id) {
+  return absl::InvalidArgumentError(absl::StrCat("request ", id, " is in drafts twice"));
+}
+
+[[gnu::cold]] absl::Status UnknownRequest(RequestId id) {
   return absl::NotFoundError(absl::StrCat("request ", id, " is not open"));
 }
 
@@ -29,6 +33,7 @@ void PrefetchObject(const T& object) {
 
 absl::Status Client::Step(const StepInput& step, StepOutput& output) {
   const MutexLock lock(mutex_);
+  plan_.Settle();
   if (step.sequence < sequence_) {
     return absl::AbortedError(
         absl::StrCat("step ", step.sequence, " arrived after step ", sequence_));
@@ -40,11 +45,15 @@ absl::Status Client::Step(const StepInput& step, StepOutput& output) {
   ApplyChanges(step, output);
   Draft(step, output);
   for (size_t row = 0; row < step.closes.size(); ++row) {
-    const RequestId id = step.closes[row];
-    if (requests_.erase(id) == 0) Report(Section::kCloses, row, id, UnknownRequest(id), output);
+    Report(Section::kCloses, row, step.closes[row], CloseRequest(step.closes[row]), output);
   }
   request_count_.store(requests_.size(), std::memory_order_relaxed);
   return absl::OkStatus();
+}
+
+void Client::Settle() {
+  const MutexLock lock(mutex_);
+  plan_.Settle();
 }
 
 void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
@@ -84,9 +93,9 @@ void Client::ApplyAppends(const StepInput& step, StepOutput& output) {
       continue;
     }
     NoteChange(*entries_[row]);
-    const absl::Status status =
-        entries_[row]->request.Append(step.appends.offsets[row], tokens, output.accepted);
-    if (!status.ok()) Report(Section::kAppends, row, id, status, output);
+    Report(Section::kAppends, row, id,
+           entries_[row]->request.Append(step.appends.offsets[row], tokens, output.accepted),
+           output);
   }
 }
 
@@ -99,13 +108,13 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
     const int32_t count = drafts.provisional_counts.empty() ? 0 : drafts.provisional_counts[row];
     const int32_t words =
         drafts.mask_counts.empty() ? 0 : drafts.mask_counts[row] * drafts.mask_words[row];
-    absl::Status status =
-        PlanDraft({drafts, row, TakeFront(provisional, count), TakeFront(masks, words)});
-    if (!status.ok()) plan_.AddRefusedRow(std::move(status));
+    PlanDraft({drafts, row, TakeFront(provisional, count), TakeFront(masks, words)});
   }
   // Upkeep does not wait for a draft, or the first draft after a pause would find a long lag.
   for (Entry* entry : changed_) {
-    if (entry->planned_in != step_count_) plan_.AddRow(entry->request, {});
+    if (entry->planned_in == step_count_) continue;
+    plan_.AddRow(entry->request);
+    NotePlanned(*entry);
   }
   for (const RequestId id : step.closes) {
     if (Entry* const entry = Find(id)) plan_.Publish(entry->request, /*closing=*/true);
@@ -115,8 +124,7 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
   plan_.Run(resources_, step, output.times);
   plan_.WriteDrafts(drafts, output);
   for (size_t row = 0; row < drafts.ids.size(); ++row) {
-    const absl::Status& status = plan_.status(row);
-    if (!status.ok()) Report(Section::kDrafts, row, drafts.ids[row], status, output);
+    Report(Section::kDrafts, row, drafts.ids[row], plan_.status(row), output);
   }
 }
 
@@ -143,21 +151,23 @@ absl::Status Client::ForkRequest(RequestId id, RequestId parent_id) {
   return absl::OkStatus();
 }
 
-absl::Status Client::PlanDraft(const DraftRow& row) {
+absl::Status Client::CloseRequest(RequestId id) {
+  const auto node = requests_.extract(id);
+  if (!node) return UnknownRequest(id);
+  if (node.mapped().planned_in == step_count_) plan_.Forget(node.mapped().row);
+  return absl::OkStatus();
+}
+
+inline void Client::PlanDraft(const DraftRow& row) {
   const RequestId id = row.columns.ids[row.index];
   // A step mostly drafts for what it has appended to, in the same order.
-  Entry* const found =
+  Entry* const entry =
       row.index < changed_.size() && changed_[row.index]->id == id ? changed_[row.index] : Find(id);
-  if (found == nullptr) return UnknownRequest(id);
-  Entry& entry = *found;
-  if (entry.planned_in == step_count_) {
-    return absl::InvalidArgumentError(absl::StrCat("request ", id, " is in drafts twice"));
-  }
-  DraftCall call;
-  DRAFTD_RETURN_IF_ERROR(entry.request.PlanDraft(row, call));
-  entry.planned_in = step_count_;
-  plan_.AddRow(entry.request, call);
-  return absl::OkStatus();
+  if (entry == nullptr) return plan_.AddRefusedRow(UnknownRequest(id));
+  if (entry->planned_in == step_count_) return plan_.AddRefusedRow(DraftedTwice(id));
+  plan_.AddRow(entry->request, row);
+  // One that was refused still needs a row for its upkeep.
+  if (plan_.status(row.index).ok()) NotePlanned(*entry);
 }
 
 absl::Status Client::CheckNewId(RequestId id) const {
@@ -188,14 +198,15 @@ void Client::NoteChange(Entry& entry) {
   if (std::exchange(entry.changed_in, step_count_) != step_count_) changed_.push_back(&entry);
 }
 
-void Client::Report(Section section, size_t row, RequestId id, const absl::Status& status,
-                    StepOutput& output) const {
-  if (status.ok()) return;
-  ItemError error = {section, static_cast<int32_t>(row), id, status, std::nullopt};
-  if (const auto found = requests_.find(id); found != requests_.end()) {
-    error.length = found->second.request.history().length();
-  }
-  output.errors.push_back(std::move(error));
+void Client::NotePlanned(Entry& entry) {
+  entry.planned_in = step_count_;
+  entry.row = plan_.size() - 1;
+}
+
+std::optional<int32_t> Client::LengthOf(RequestId id) const {
+  const auto found = requests_.find(id);
+  if (found == requests_.end()) return std::nullopt;
+  return found->second.request.history().length();
 }
 
 absl::StatusOr<std::vector<Token>> Client::ReadHistory(RequestId id) const {
@@ -206,10 +217,11 @@ absl::StatusOr<std::vector<Token>> Client::ReadHistory(RequestId id) const {
   return std::vector<Token>(tokens.begin(), tokens.end());
 }
 
-absl::StatusOr<std::vector<RequestInfo>> Client::Inspect(std::optional<RequestId> id) const {
+absl::StatusOr<std::vector<RequestInfo>> Client::Inspect(std::optional<RequestId> id) {
   std::vector<RequestInfo> infos;
   {
     const MutexLock lock(mutex_);
+    plan_.Settle();
     for (const auto& [entry_id, entry] : requests_) {
       if (id.value_or(entry_id) == entry_id) infos.emplace_back(entry.request.info()).id = entry_id;
     }

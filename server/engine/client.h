@@ -22,10 +22,12 @@ class Client {
 
   // The step must have passed CheckStep. An error means that nothing of it was applied.
   absl::Status Step(const StepInput& step, StepOutput& output);
+  // Does the part of the last step that its answer did not need. Any later call would.
+  void Settle();
 
   absl::StatusOr<std::vector<Token>> ReadHistory(RequestId id) const;
   // One request, or all in order of id.
-  absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id) const;
+  absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id);
   // As of the last step. Does not wait for one that is running.
   size_t request_count() const { return request_count_.load(std::memory_order_relaxed); }
 
@@ -36,11 +38,16 @@ class Client {
     // The last steps that changed it, and that gave it a row.
     uint64_t changed_in = 0;
     uint64_t planned_in = 0;
+    size_t row = 0;
   };
 
   // Adds an item's status to the output, unless it is OK.
   void Report(Section section, size_t row, RequestId id, const absl::Status& status,
-              StepOutput& output) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+              StepOutput& output) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!status.ok())
+      output.errors.push_back({section, static_cast<int32_t>(row), id, status, LengthOf(id)});
+  }
+  std::optional<int32_t> LengthOf(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void ApplyChanges(const StepInput& step, StepOutput& output)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -50,7 +57,10 @@ class Client {
 
   absl::Status OpenRequest(Open open, const Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status ForkRequest(RequestId id, RequestId parent_id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status PlanDraft(const DraftRow& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CloseRequest(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void PlanDraft(const DraftRow& row) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Notes that the plan's last row is this request's.
+  void NotePlanned(Entry& entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckNewId(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Null if it is not open.
   Entry* Find(RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -49,15 +49,23 @@ Engine::Engine(std::unique_ptr<Backend> backend, const EngineOptions& options)
       clients_(resources_, options.clock) {}
 
 absl::Status Engine::Step(const StepInput& step, StepOutput& output) {
-  const Stopwatch watch;
-  output.Clear();
-  absl::Status status = ApplyStep(step, output);
-  output.times.total = watch.elapsed();
-  resources_.observer.OnStep(step, status, output);
-  return status;
+  absl::Status result;
+  Step(step, output, [&](const absl::Status& status) { result = status; });
+  return result;
 }
 
-absl::Status Engine::ApplyStep(const StepInput& step, StepOutput& output) {
+void Engine::Step(const StepInput& step, StepOutput& output,
+                  absl::FunctionRef<void(const absl::Status&)> answer) {
+  const Stopwatch watch;
+  output.Clear();
+  const absl::StatusOr<std::weak_ptr<Client>> applied = ApplyStep(step, output);
+  output.times.total = watch.elapsed();
+  answer(applied.status());
+  if (const auto client = applied.ok() ? applied->lock() : nullptr) client->Settle();
+  resources_.observer.OnStep(step, applied.status(), output);
+}
+
+absl::StatusOr<std::weak_ptr<Client>> Engine::ApplyStep(const StepInput& step, StepOutput& output) {
   DRAFTD_RETURN_IF_ERROR(CheckStep(step, limits()));
   const std::string key = KeyOf(*step.caller, step.client_id);
   DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(key));
@@ -65,7 +73,7 @@ absl::Status Engine::ApplyStep(const StepInput& step, StepOutput& output) {
   if (step.last) clients_.Remove(key);
   steps_.fetch_add(1, std::memory_order_relaxed);
   drafted_tokens_.fetch_add(output.tokens.size(), std::memory_order_relaxed);
-  return absl::OkStatus();
+  return client;
 }
 
 absl::StatusOr<std::vector<Token>> Engine::ReadHistory(absl::string_view client_id, RequestId id,

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/device/backend.h"
 #include "server/engine/client_table.h"
 #include "server/engine/masking.h"
@@ -60,6 +61,10 @@ class Engine {
   // Applies a step, and returns when its drafts are in `output`. An error means that nothing of the
   // step was applied. Items that fail do so alone, and are listed in output.errors.
   absl::Status Step(const StepInput& step, StepOutput& output);
+  // The same, but it calls `answer` as soon as the output is whole, and keeps its books afterwards.
+  // No lock or lease is held during that call, which may block.
+  void Step(const StepInput& step, StepOutput& output,
+            absl::FunctionRef<void(const absl::Status&)> answer);
 
   absl::StatusOr<std::vector<Token>> ReadHistory(absl::string_view client_id, RequestId id,
                                                  const Caller& caller = kAnyone);
@@ -75,7 +80,7 @@ class Engine {
   // The first error of the back end's that does not pass, such as a CUDA context's end.
   absl::Status fatal_error() const { return resources_.batcher.fatal_error(); }
   // How long the batch that is running has taken so far.
-  std::chrono::steady_clock::duration batch_age() const { return resources_.batcher.batch_age(); }
+  Nanoseconds batch_age() const { return resources_.batcher.batch_age(); }
 
   // Closes the requests of clients whose lease has run out, and returns how many clients that was.
   // The owner calls it now and then.
@@ -92,7 +97,7 @@ class Engine {
  private:
   Engine(std::unique_ptr<Backend> backend, const EngineOptions& options);
 
-  absl::Status ApplyStep(const StepInput& step, StepOutput& output);
+  absl::StatusOr<std::weak_ptr<Client>> ApplyStep(const StepInput& step, StepOutput& output);
 
   const Clock clock_;
   Resources resources_;

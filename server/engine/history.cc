@@ -23,13 +23,6 @@ absl::StatusOr<History> History::Clone() const {
                 text_length_ - output_begin_);
 }
 
-absl::Status History::Append(std::span<const Token> tokens) {
-  DRAFTD_RETURN_IF_ERROR(text_.Reserve(text().size() + tokens.size()));
-  std::ranges::copy(tokens, text_.data() + text_length_);
-  text_length_ += static_cast<int32_t>(tokens.size());
-  return absl::OkStatus();
-}
-
 void History::Truncate(int32_t length) {
   text_length_ = prompt_begin_ + length;
   output_begin_ = std::min(output_begin_, text_length_);

@@ -1,6 +1,7 @@
 // A request's tokens on the host. This copy is the truth: the back end's can be rebuilt from it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -18,7 +19,12 @@ class History {
                                         std::span<const Token> tokens, int32_t output_length);
   absl::StatusOr<History> Clone() const;
 
-  absl::Status Append(std::span<const Token> tokens);
+  absl::Status Append(std::span<const Token> tokens) {
+    DRAFTD_RETURN_IF_ERROR(text_.Reserve(text().size() + tokens.size()));
+    std::ranges::copy(tokens, text_.data() + text_length_);
+    text_length_ += static_cast<int32_t>(tokens.size());
+    return absl::OkStatus();
+  }
   void Truncate(int32_t length);
 
   // Prompt and output, as the caller sees them.

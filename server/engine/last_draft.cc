@@ -1,12 +1,13 @@
 #include "server/engine/last_draft.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace draftd {
 
 void LastDraft::Set(const Work& work, size_t row) {
   const Row& asked = work.rows[row];
-  text_length_ = asked.length;
+  walk_ = {.cursor = 0, .on_draft = true};
   queries_ = asked.max_draft;
   const auto provisional =
       work.payload.begin() + (asked.payload_begin + asked.length - asked.stored);
@@ -20,38 +21,31 @@ void LastDraft::Set(const Work& work, size_t row) {
   for (int32_t i = 0; i < length_; ++i) parents_[i] = work.nodes[asked.draft_begin + i].parent;
 }
 
-int32_t LastDraft::Accepted(int32_t text_length, std::span<const Token> added) const {
-  if (text_length != text_length_ || !SkipProvisional(added)) return 0;
-  return Follow(added, kMaxDraftTokens).length;
-}
-
-// The last query whose context is a proper prefix of the text. With none, the draft starts where
-// the last one did, so drafting twice gives the same result.
-int32_t LastDraft::CursorFor(std::span<const Token> text) const {
-  if (text_length_ < 0) return -1;
-  std::span<const Token> added = text.subspan(text_length_);
-  if (!SkipProvisional(added) || added.empty()) return 0;
-  return Follow(added.first(added.size() - 1), queries_ - 1).tip + 2;
-}
-
-bool LastDraft::SkipProvisional(std::span<const Token>& added) const {
-  if (std::ranges::mismatch(provisional_, added).in1 != provisional_.end()) return false;
-  added = added.subspan(provisional_.size());
-  return true;
-}
-
-LastDraft::Path LastDraft::Follow(std::span<const Token> tokens, int32_t node_count) const {
-  const std::span nodes(tokens_.data(), std::min(node_count, length_));
-  if (parents_.empty()) {
-    const auto length =
-        static_cast<int32_t>(std::ranges::mismatch(nodes, tokens).in1 - nodes.begin());
-    return {length, length - 1};
+int32_t LastDraft::Follow(std::span<const Token> added) {
+  if (added.empty()) return 0;
+  Walk walk = walk_;
+  auto token = added.begin();
+  for (; walk.provisional < provisional_.size() && walk.on_draft && token != added.end(); ++token) {
+    walk.on_draft = provisional_[walk.provisional++] == *token;
   }
-  Path path;
-  for (int32_t i = 0; i < std::ssize(nodes) && path.length < std::ssize(tokens); ++i) {
-    if (parents_[i] == path.tip && nodes[i] == tokens[path.length]) path = {path.length + 1, i};
+  int32_t accepted = 0;
+  for (; walk.on_draft && token != added.end(); ++token) {
+    if (walk.node + 1 < queries_) walk.cursor = walk.node + 2;
+    walk.node = ChildWith(walk.node, *token);
+    walk.on_draft = walk.node >= 0;
+    accepted += walk.on_draft ? 1 : 0;
   }
-  return path;
+  const bool first = !std::exchange(walk.begun, true);
+  walk_ = walk;
+  return first ? accepted : 0;
+}
+
+int32_t LastDraft::ChildWith(int32_t node, Token token) const {
+  if (parents_.empty()) return node + 1 < length_ && tokens_[node + 1] == token ? node + 1 : -1;
+  for (int32_t i = node + 1; i < length_; ++i) {
+    if (parents_[i] == node && tokens_[i] == token) return i;
+  }
+  return -1;
 }
 
 }  // namespace draftd

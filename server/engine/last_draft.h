@@ -10,32 +10,35 @@
 
 namespace draftd {
 
-// Each `text` must continue the one that was drafted for, unless Forget has been called.
 class LastDraft {
  public:
   // Takes the draft that a batch has made for a row.
   void Set(const Work& work, size_t row);
-  void Forget() { text_length_ = -1; }
+  void Forget() { walk_ = {}; }
 
-  // How many of its tokens the engine accepted, if `added` is the first append after it.
-  int32_t Accepted(int32_t text_length, std::span<const Token> added) const;
+  // To be given every token that is added to the text. Returns how many of the draft's the engine
+  // accepted, which only the first append after a draft shows.
+  int32_t Follow(std::span<const Token> added);
 
-  // A blend draft leaves a cursor behind for each query that it made. This names the one that the
-  // text leads to, as RowState::resume does, so that no query is made just to move a cursor.
-  int32_t CursorFor(std::span<const Token> text) const;
+  // A blend draft leaves a cursor behind for each query that it made. This names, as
+  // RowState::resume does, that of the last query whose context is a proper prefix of the text.
+  // With none, a draft starts where the last one did, so drafting twice gives the same result.
+  int32_t cursor() const { return walk_.cursor; }
 
  private:
-  struct Path {
-    int32_t length = 0;
-    int32_t tip = -1;
+  // Where the text has got to.
+  struct Walk {
+    int32_t cursor = -1;
+    int32_t node = -1;         // -1 is the context.
+    uint32_t provisional = 0;  // Of those tokens, which come before the nodes.
+    bool on_draft = false;
+    bool begun = false;
   };
 
-  // Takes the provisional tokens off the front of `added`, if it has them.
-  bool SkipProvisional(std::span<const Token>& added) const;
-  // The longest path among the first `node_count` nodes that `tokens` begin with.
-  Path Follow(std::span<const Token> tokens, int32_t node_count) const;
+  // -1 if the node has no such child.
+  int32_t ChildWith(int32_t node, Token token) const;
 
-  int32_t text_length_ = -1;
+  Walk walk_;
   int32_t queries_ = 0;  // That it could make.
   int32_t length_ = 0;
   absl::InlinedVector<Token, 8> tokens_;  // It never shrinks.

@@ -28,48 +28,44 @@ absl::StatusOr<Replica> Replica::Build(const ReplicaSpec& spec, std::span<const 
   Replica replica(spec);
   DRAFTD_ASSIGN_OR_RETURN(replica.text_,
                           Buffer<Token>::Upload(spec.heap, text, WithHeadroom(text.size())));
-  replica.stored_ = static_cast<int32_t>(text.size());
+  const auto length = static_cast<int32_t>(text.size());
   if (spec.policy == Policy::kAutomaton) {
     DRAFTD_ASSIGN_OR_RETURN(replica.index_,
                             automaton::Automaton::Build(spec.heap, spec.hash_seed, text));
   } else if (spec.policy == Policy::kBlend) {
     DRAFTD_ASSIGN_OR_RETURN(
-        replica.index_, blend::HistoryIndex::Build(*spec.backend, spec.heap, replica.text_.data(),
-                                                   replica.stored_));
+        replica.index_,
+        blend::HistoryIndex::Build(*spec.backend, spec.heap, replica.text_.data(), length));
   }
+  replica.NoteStored(length);
   return replica;
 }
 
 absl::StatusOr<Replica> Replica::Clone() const {
   Replica clone(spec_);
   DRAFTD_ASSIGN_OR_RETURN(clone.text_, text_.Clone());
-  clone.stored_ = stored_;
   if (index_) {
     DRAFTD_ASSIGN_OR_RETURN(clone.index_, index_->Clone());
   }
+  clone.NoteStored(stored_);
   return clone;
 }
 
 void Replica::Truncate(int32_t text_length) {
   if (text_length >= stored_) return;
-  stored_ = text_length;
   index_ = EmptyIndex(spec_);
-}
-
-absl::Status Replica::Bind(Row& row, Outcome& outcome) {
-  DRAFTD_RETURN_IF_ERROR(text_.Reserve(row.context_length()));
-  if (index_) {
-    DRAFTD_RETURN_IF_ERROR(index_->Reserve(row.length));
-    index_->Bind(row, outcome);
-  }
-  row.text = text_.data();
-  row.stored = stored_;
-  return absl::OkStatus();
+  NoteStored(text_length);
 }
 
 void Replica::Absorb(const Row& row, const Outcome& outcome) {
-  stored_ = row.length;
   if (index_) index_->Absorb(row, outcome);
+  NoteStored(row.length);
+}
+
+void Replica::NoteStored(int32_t stored) {
+  stored_ = stored;
+  synced_ = index_ ? index_->indexed() : stored;
+  outgrown_ = index_ && index_->outgrown();
 }
 
 }  // namespace draftd

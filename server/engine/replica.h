@@ -35,8 +35,8 @@ class Replica {
   absl::StatusOr<Replica> Clone() const;
 
   // How many tokens are both stored and indexed.
-  int32_t synced() const { return index_ ? index_->indexed() : stored_; }
-  bool outgrown() const { return index_ && index_->outgrown(); }
+  int32_t synced() const { return synced_; }
+  bool outgrown() const { return outgrown_; }
   size_t bytes() const { return text_.bytes() + (index_ ? index_->bytes() : 0); }
 
   void Prefetch() const { draftd::Prefetch(index_.get()); }
@@ -45,14 +45,25 @@ class Replica {
   void Truncate(int32_t text_length);
 
   // Makes room for the row's context, and points the row at this replica.
-  absl::Status Bind(Row& row, Outcome& outcome);
+  absl::Status Bind(Row& row, Outcome& outcome) {
+    DRAFTD_RETURN_IF_ERROR(text_.Reserve(row.context_length()));
+    row.text = text_.data();
+    row.stored = stored_;
+    return index_ ? index_->Bind(row, outcome) : absl::OkStatus();
+  }
   // Takes in what the batch did to the row.
   void Absorb(const Row& row, const Outcome& outcome);
 
  private:
+  // To be called whenever the text or the index has changed.
+  void NoteStored(int32_t stored);
+
   ReplicaSpec spec_;
   Buffer<Token> text_;
   int32_t stored_ = 0;
+  // Copied from the index, so that a step need not ask it while its caller waits.
+  int32_t synced_ = 0;
+  bool outgrown_ = false;
   std::unique_ptr<TextIndex> index_;  // Null for a policy with none.
 };
 

@@ -7,8 +7,6 @@
 namespace draftd {
 namespace {
 
-// A lag that one decode step makes. It is never turned away for the allowance.
-constexpr int32_t kDecodeLag = 64;
 // A lag that may grow while a build waits its turn and runs. Building again would only repeat that.
 constexpr int32_t kCatchUpLag = 2048;
 

@@ -20,6 +20,12 @@ class Replicator {
   // Copies the replica, or shares the build that is under way.
   absl::StatusOr<Replicator> Clone() const;
 
+  // Whether the replica can go into the next batch with no call to Prepare.
+  bool keeps_up(const History& history) const {
+    return history.text_length() - replica_.synced() <= kDecodeLag && !build_ && !catching_up_ &&
+           !replica_.outgrown();
+  }
+
   // Returns whether the replica can go into the next batch; if not, a build is under way.
   // `allowance` is how many more tokens of lag the step may bring to that batch, and is reduced.
   // After an error it can be called again.
@@ -37,6 +43,9 @@ class Replicator {
   const Replica& replica() const { return replica_; }
 
  private:
+  // A lag that one decode step makes. It is never turned away for the allowance.
+  static constexpr int32_t kDecodeLag = 64;
+
   absl::Status StartBuild(const History& history);
   absl::Status TakeBuild(int32_t text_length);
 

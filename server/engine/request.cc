@@ -35,6 +35,13 @@ absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
   return length <= static_cast<size_t>(limit) ? absl::OkStatus() : TooLong(what, length, limit);
 }
 
+[[gnu::cold]] absl::Status WrongOffset(int32_t offset, int32_t length) {
+  const bool inside = offset >= 0 && offset <= length;
+  return absl::OutOfRangeError(absl::StrCat(
+      inside ? "the tokens for offset " : "cannot append at offset ", offset,
+      inside ? " differ from those stored" : "", ": the history has ", length, " tokens"));
+}
+
 absl::Status CheckSharing(const Open& open) {
   if (open.publish == Publish::kUnknown) {
     return absl::InvalidArgumentError("this daemon does not know that value of publish");
@@ -121,23 +128,17 @@ absl::StatusOr<Request> Request::Fork() {
 
 absl::Status Request::Append(int32_t offset, std::span<const Token> tokens, TokenCounts& accepted) {
   const int32_t length = history_.length();
-  if (offset < 0 || offset > length) {
-    return absl::OutOfRangeError(
-        absl::StrCat("cannot append at offset ", offset, ": the history has ", length, " tokens"));
-  }
+  if (offset < 0 || offset > length) return WrongOffset(offset, length);
   DRAFTD_RETURN_IF_ERROR(
       CheckLength("the history", offset + tokens.size(), resources_->limits.request_tokens));
   DRAFTD_RETURN_IF_ERROR(CheckTokens(tokens, vocab_size_, "tokens"));
   const size_t repeated = std::min<size_t>(length - offset, tokens.size());
   if (!std::ranges::equal(tokens.first(repeated), history_.tokens().subspan(offset, repeated))) {
-    return absl::OutOfRangeError(absl::StrCat("the tokens for offset ", offset,
-                                              " differ from those stored: the history has ", length,
-                                              " tokens"));
+    return WrongOffset(offset, length);
   }
   const std::span<const Token> added = tokens.subspan(repeated);
-  const int32_t hits = last_draft_.Accepted(history_.text_length(), added);
   DRAFTD_RETURN_IF_ERROR(history_.Append(added));
-  accepted.AddChain(options_.policy, hits);
+  accepted.AddChain(options_.policy, last_draft_.Follow(added));
   return absl::OkStatus();
 }
 
@@ -197,11 +198,13 @@ Drafter Request::DrafterFor(const DraftCall& call) const {
 absl::Status Request::FillRow(const DraftCall& call, size_t index, WorkFilling& filling) {
   Row& row = filling.work.rows[index];
   Outcome& outcome = filling.work.outcomes[index];
-  if (admission_.bytes() > 0) admission_.Release();
-  DRAFTD_ASSIGN_OR_RETURN(const bool ready, replicator_.Prepare(history_, filling.allowance));
-  if (!ready) {
-    outcome.source = Source::kNotReady;
-    return absl::OkStatus();
+  if (admission_.bytes() > 0 || !replicator_.keeps_up(history_)) [[unlikely]] {
+    admission_.Release();
+    DRAFTD_ASSIGN_OR_RETURN(const bool ready, replicator_.Prepare(history_, filling.allowance));
+    if (!ready) {
+      outcome.source = Source::kNotReady;
+      return absl::OkStatus();
+    }
   }
   if (absl::Status status = Bind(call, row, outcome); !status.ok()) {
     row = {};
@@ -227,7 +230,7 @@ absl::Status Request::FillRow(const DraftCall& call, size_t index, WorkFilling& 
   return absl::OkStatus();
 }
 
-absl::Status Request::Bind(const DraftCall& call, Row& row, Outcome& outcome) {
+inline absl::Status Request::Bind(const DraftCall& call, Row& row, Outcome& outcome) {
   row.length = history_.text_length();
   row.provisional = static_cast<int32_t>(call.provisional.size());
   row.prompt_begin = history_.prompt_begin();
@@ -241,7 +244,8 @@ absl::Status Request::Bind(const DraftCall& call, Row& row, Outcome& outcome) {
   row.blend.tree = options_.tree;
   DRAFTD_RETURN_IF_ERROR(replicator_.replica().Bind(row, outcome));
   if (row.drafter != Drafter::kBlend) return absl::OkStatus();
-  return blend_->Bind(history_, last_draft_, call.draft_cost, row);
+  row.blend.resume = last_draft_.cursor();
+  return blend_->Bind(call.draft_cost, row);
 }
 
 void Request::Absorb(const Work& work, size_t index) {

@@ -10,6 +10,7 @@
 #include "server/engine/blend_state.h"
 #include "server/engine/draft_masks.h"
 #include "server/engine/history.h"
+#include "server/engine/last_draft.h"
 #include "server/engine/replicator.h"
 #include "server/engine/resources.h"
 #include "server/engine/step.h"
@@ -78,7 +79,7 @@ class Request {
   CorpusLink* link() { return blend_ ? blend_->link() : nullptr; }
 
   // Whether the replica has caught up with the history, and no other is being built.
-  bool settled() const {
+  bool caught_up() const {
     return !replicator_.building() && replicator_.replica().synced() == history_.text_length();
   }
   void AwaitBuild() { replicator_.AwaitBuild(); }

@@ -1,6 +1,7 @@
 #include "server/engine/step_plan.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "server/engine/draft_reader.h"
@@ -24,13 +25,14 @@ void StepPlan::Publish(Request& request, bool closing) {
 }
 
 void StepPlan::Run(Resources& resources, const StepInput& step, StepTimes& times) {
-  for (bool again = true; again;) {
+  do {
     if (step.wait) AwaitBuilds();
-    again = RunRound(resources, step, times);
+    RunRound(resources, step, times);
     if (!step.wait) break;
+    Settle();
     // A corpus that fails keeps its text and is rebuilt. That costs this step nothing.
     for (const auto& corpus : published_) resources.batcher.Flush(corpus).IgnoreError();
-  }
+  } while (AnyBehind());
   published_.clear();
   uses_.clear();
 }
@@ -47,16 +49,17 @@ void StepPlan::AwaitBuilds() {
   }
 }
 
-bool StepPlan::RunRound(Resources& resources, const StepInput& step, StepTimes& times) {
+void StepPlan::RunRound(Resources& resources, const StepInput& step, StepTimes& times) {
   const Slots::Hold place = resources.queued_rows.Take(std::ssize(rows_));
   if (!place) {
     RefuseRows(absl::ResourceExhaustedError(absl::StrCat(
         "the daemon has reached its limit of ", resources.queued_rows.limit(), " queued rows")));
   }
-  if (!FillWork(step)) return Absorb(absl::OkStatus(), step.wait);
+  settled_ = false;
+  if (!FillWork(step)) return;
   const absl::Status status = resources.batcher.Run(work_, uses_, &times.batches);
   times.kernels += work_.kernel_time.value_or(Nanoseconds(0));
-  return Absorb(status, step.wait);
+  if (!status.ok()) DiscardRows(status);
 }
 
 void StepPlan::RefuseRows(const absl::Status& cause) {
@@ -75,8 +78,9 @@ void StepPlan::UseCorpus(CorpusLink& link, size_t row) {
 
 bool StepPlan::FillWork(const StepInput& step) {
   work_.Clear();
-  work_.rows.resize(rows_.size());
-  work_.outcomes.resize(rows_.size());
+  // Copying an empty row is several times faster than constructing one in place.
+  work_.rows.assign(rows_.size(), {});
+  work_.outcomes.assign(rows_.size(), {});
   uses_.clear();
   for (const auto& corpus : published_) uses_.push_back({corpus});
   WorkFilling filling = {.work = work_, .allowance = kStepAllowance};
@@ -86,7 +90,7 @@ bool StepPlan::FillWork(const StepInput& step) {
   for (size_t i = 0; i < rows_.size(); ++i) {
     PlannedRow& planned = rows_[i];
     if (!planned.status.ok()) continue;
-    planned.status = planned.request->FillRow(planned.call, i, filling);
+    planned.status.Update(planned.request->FillRow(planned.call, i, filling));
     const Row& row = work_.rows[i];
     any |= row.text != nullptr;
     any_blend |= row.index == IndexKind::kBlend;
@@ -107,21 +111,25 @@ bool StepPlan::FillWork(const StepInput& step) {
   return any;
 }
 
-bool StepPlan::Absorb(const absl::Status& batch_status, bool wait) {
-  bool behind = false;
+void StepPlan::DiscardRows(const absl::Status& cause) {
   for (size_t i = 0; i < rows_.size(); ++i) {
-    PlannedRow& row = rows_[i];
-    if (!row.status.ok()) continue;
-    if (!batch_status.ok()) {
-      row.status = batch_status;
-      row.request->Discard();
-      work_.outcomes[i] = {};
-      continue;
-    }
-    row.request->Absorb(work_, i);
-    behind |= wait && !row.request->settled();
+    if (!rows_[i].status.ok()) continue;
+    rows_[i].status = cause;
+    rows_[i].request->Discard();
+    work_.outcomes[i] = {};
   }
-  return behind;
+}
+
+void StepPlan::Settle() {
+  if (std::exchange(settled_, true)) return;
+  for (size_t i = 0; i < rows_.size(); ++i) {
+    if (rows_[i].status.ok() && rows_[i].request != nullptr) rows_[i].request->Absorb(work_, i);
+  }
+}
+
+bool StepPlan::AnyBehind() const {
+  return std::ranges::any_of(
+      rows_, [](const PlannedRow& row) { return row.status.ok() && !row.request->caught_up(); });
 }
 
 void StepPlan::WriteDrafts(const StepInput::Drafts& drafts, StepOutput& output) const {

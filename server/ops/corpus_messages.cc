@@ -34,7 +34,7 @@ absl::Status CorpusLoader::Take(const v1::LoadRequest& message) {
                             store_.BeginLoad({message.name(), message.tokenizer_id(), tenant}));
     name_ = {tenant, message.name()};
     vocab_size_ = VocabSizeOrAny(message.vocab_size());
-    may_expire_ = message.may_expire();
+    options_.may_expire = message.may_expire();
   }
   for (const v1::Document& document : message.documents()) {
     ++documents_;
@@ -45,7 +45,7 @@ absl::Status CorpusLoader::Take(const v1::LoadRequest& message) {
     }
   }
   if (message.commit()) {
-    DRAFTD_ASSIGN_OR_RETURN(committed_, load_->Commit(may_expire_, fit_));
+    DRAFTD_ASSIGN_OR_RETURN(committed_, load_->Commit(options_));
   }
   return absl::OkStatus();
 }

@@ -16,7 +16,7 @@ class CorpusLoader {
  public:
   // The store and the caller must outlive this.
   CorpusLoader(CorpusStore& store, const Caller& caller, Fit fit = Fit::kRoomy)
-      : store_(store), caller_(caller), fit_(fit) {}
+      : store_(store), caller_(caller), options_{.fit = fit} {}
 
   // A message with `commit` adds all the documents to the corpus.
   absl::Status Take(const v1::LoadRequest& message);
@@ -28,11 +28,10 @@ class CorpusLoader {
  private:
   CorpusStore& store_;
   const Caller& caller_;
-  const Fit fit_;
+  LoadOptions options_;
   CorpusName name_;
   std::shared_ptr<CorpusStore::Load> load_;
   int64_t vocab_size_ = 0;
-  bool may_expire_ = false;
   int64_t documents_ = 0;
   std::optional<CorpusInfo> committed_;
 };

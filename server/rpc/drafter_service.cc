@@ -24,31 +24,30 @@ DrafterService::DrafterService(Gate& gate, Engine& engine, ServerOptions options
 }
 
 absl::Status DrafterService::StepStream(Call& call) {
-  v1::StepRequest request;
-  v1::StepReply reply;
-  Scratch scratch;
-  while (call.Read(request)) {
-    RunStep(call.caller(), request, scratch, reply);
-    if (!call.Write(reply)) break;
+  for (Scratch scratch; call.Read(scratch.request) && AnswerStep(call, scratch);) {
     // Clearing would keep each open's memory for as long as the stream lasts.
-    if (!request.opens().empty()) request = {};
+    if (!scratch.request.opens().empty()) scratch.request = {};
   }
   return absl::OkStatus();
 }
 
-absl::Status DrafterService::Step(const Caller& caller, const v1::StepRequest& request,
-                                  v1::StepReply& reply) {
+absl::Status DrafterService::Step(Call& call) {
   Scratch scratch;
-  RunStep(caller, request, scratch, reply);
+  if (!call.Read(scratch.request)) return NoMessage();
+  AnswerStep(call, scratch);
   return absl::OkStatus();
 }
 
-void DrafterService::RunStep(const Caller& caller, const v1::StepRequest& request, Scratch& scratch,
-                             v1::StepReply& reply) {
-  StepInput step = FromWire(request, options_.defaults, scratch.opens);
-  step.caller = &caller;
-  ToWire(step, engine_.Step(step, scratch.output), scratch.output, reply);
-  reply.set_instance_id(instance_id_);
+bool DrafterService::AnswerStep(Call& call, Scratch& scratch) {
+  StepInput step = FromWire(scratch.request, options_.defaults, scratch.opens);
+  step.caller = &call.caller();
+  bool written = false;
+  engine_.Step(step, scratch.output, [&](const absl::Status& status) {
+    ToWire(step, status, scratch.output, scratch.reply);
+    scratch.reply.set_instance_id(instance_id_);
+    written = call.Write(scratch.reply);
+  });
+  return written;
 }
 
 absl::Status DrafterService::ReadHistory(const Caller& caller,

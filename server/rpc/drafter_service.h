@@ -20,12 +20,14 @@ class DrafterService final : public Service {
  private:
   // Kept between the steps of a stream, for its capacity.
   struct Scratch {
+    v1::StepRequest request;
     std::vector<Open> opens;
     StepOutput output;
+    v1::StepReply reply;
   };
 
   absl::Status StepStream(Call& call);
-  absl::Status Step(const Caller& caller, const v1::StepRequest& request, v1::StepReply& reply);
+  absl::Status Step(Call& call);
   absl::Status ReadHistory(const Caller& caller, const v1::ReadHistoryRequest& request,
                            v1::ReadHistoryReply& reply);
   absl::Status GetInfo(const Caller& caller, const v1::GetInfoRequest& request,
@@ -34,8 +36,8 @@ class DrafterService final : public Service {
                        v1::InspectReply& reply);
   absl::Status Echo(Call& call);
 
-  void RunStep(const Caller& caller, const v1::StepRequest& request, Scratch& scratch,
-               v1::StepReply& reply);
+  // Runs the request and writes its reply. False if the caller has gone.
+  bool AnswerStep(Call& call, Scratch& scratch);
 
   Engine& engine_;
   const ServerOptions options_;

@@ -49,7 +49,7 @@ class PolledMethod::OneCall final : public Call::Stream {
 
   bool Read(grpc::ByteBuffer& bytes) override {
     stream_.Read(&bytes, this);
-    if (const Slots::Hold place = method_.polling_.Take(1); place && method_.polling_.limit() > 0) {
+    if (const Slots::Hold place = method_.polling_.Take(1)) {
       void* tag = nullptr;
       bool ok = false;
       for (const Stopwatch watch; watch.elapsed() < kPollingTime; std::this_thread::yield()) {

@@ -17,9 +17,9 @@ class HookedBackend final : public ForwardingBackend {
  public:
   explicit HookedBackend(std::function<absl::Status(size_t steps)> hook)
       : ForwardingBackend(MakeCpuBackend()), hook_(std::move(hook)) {}
-  absl::Status Run(std::span<Work* const> steps) override {
+  absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
     DRAFTD_RETURN_IF_ERROR(hook_(steps.size() - 1));
-    return ForwardingBackend::Run(steps);
+    return ForwardingBackend::Run(steps, on_launched);
   }
 
  private:
@@ -47,7 +47,7 @@ std::vector<size_t> BatchSizes(const std::vector<size_t>& payloads) {
       work.payload.resize(payload);
       EXPECT_OK(batcher.Run(work));
     });
-    while (batcher.queue_length() < callers.size()) std::this_thread::yield();
+    while (batcher.queue_length() + 1 < callers.size()) std::this_thread::yield();
   };
   call(0);
   started.get_future().wait();
@@ -63,6 +63,62 @@ TEST(BatcherTest, TakesEveryoneWhoIsWaiting) {
 
 TEST(BatcherTest, HeavyStepDoesNotJoinLightOnes) {
   EXPECT_EQ(BatchSizes({10, 10, 1 << 20, 10}), (std::vector<size_t>{1, 2, 1, 1}));
+}
+
+// Its batches are launched at once, and each ends when the test says.
+class SlowDevice final : public ForwardingBackend {
+ public:
+  SlowDevice() : ForwardingBackend(MakeCpuBackend()) {}
+  absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
+    const size_t number = sizes.size();
+    sizes.push_back(steps.size() - 1);
+    on_launched();
+    ++launched;
+    may_end[number].wait(false);
+    return absl::OkStatus();
+  }
+
+  void End(size_t number) {
+    may_end[number] = true;
+    may_end[number].notify_one();
+  }
+
+  std::vector<size_t> sizes;
+  std::atomic<int> launched = 0;
+  std::atomic<bool> may_end[3] = {};
+};
+
+TEST(BatcherTest, SecondBatchIsLaunchedEarlyOnlyIfItIsFull) {
+  SlowDevice device;
+  Batcher batcher(device);
+  std::vector<std::future<absl::Status>> calls;
+  const auto call = [&](size_t payload, int launched, size_t queued) {
+    calls.push_back(std::async(std::launch::async, [&batcher, payload] {
+      Work work;
+      work.payload.resize(payload);
+      return batcher.Run(work);
+    }));
+    while (device.launched != launched || batcher.queue_length() != queued)
+      std::this_thread::yield();
+  };
+  call(10, /*launched=*/1, /*queued=*/0);
+  call(10, 1, 1);
+  call(30'000, 2, 0);
+  call(30'000, 2, 1);  // Two is the most.
+  call(30'000, 2, 2);
+
+  device.End(1);
+  EXPECT_OK(calls[1].get());
+  EXPECT_OK(calls[2].get());
+  device.End(2);
+  EXPECT_OK(calls[4].get());
+  auto idle = std::async(std::launch::async, [&] { batcher.AwaitRunning(); });
+  EXPECT_EQ(idle.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  EXPECT_GT(batcher.batch_age(), Nanoseconds(0));
+  device.End(0);
+  idle.get();
+  EXPECT_EQ(device.sizes, (std::vector<size_t>{1, 2, 2}));
+  EXPECT_EQ(batcher.batch_age(), Nanoseconds(0));
 }
 
 TEST(BatcherTest, StepPastTheQueuesLimitLosesItsDraftsAndNoTokens) {

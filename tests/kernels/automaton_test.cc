@@ -146,8 +146,7 @@ class AutomatonTest : public test::KernelTest {
                .max_match = max_match,
                .drafter = Drafter::kAutomaton};
     Outcome outcome;
-    ASSERT_OK(subject.automaton->Reserve(length));
-    subject.automaton->Bind(row, outcome);
+    ASSERT_OK(subject.automaton->Bind(row, outcome));
     AddRow(work, row, subject.text, outcome);
   }
 

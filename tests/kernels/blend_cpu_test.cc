@@ -140,7 +140,7 @@ TEST(CpuStepTest, InterleavedRowsOnManyThreadsEqualTheSharedAlgorithm) {
         row.blend.trail = memories[side][i].trail.data();
       }
     }
-    ASSERT_OK(backend->Run(std::array{&works[0]}));
+    ASSERT_OK(backend->Run(std::array{&works[0]}, [] {}));
     const auto state = std::make_unique<StepState>();
     for (size_t i = 0; i < memories[1].size(); ++i) {
       RowStep<SoloTeam>(works[1].view(), works[1].rows[i], works[1].outcomes[i], *state)

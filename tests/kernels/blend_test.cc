@@ -155,8 +155,8 @@ TEST(QueryTest, FindsRealOccurrencesAndRanksTokensByVote) {
                  .outcomes = {{}},
                  .drafts = {0},
                  .nodes = {{}}};
-    index->Bind(work.rows[0], work.outcomes[0]);
-    ASSERT_OK(backend->Run(std::array{&work}));
+    ASSERT_OK(index->Bind(work.rows[0], work.outcomes[0]));
+    ASSERT_OK(backend->Run(std::array{&work}, [] {}));
   }
   // Only a bucket that eight newer collisions have filled can lose the newest match.
   EXPECT_GT(had_newest, 200);

@@ -112,7 +112,7 @@ TEST_P(ScanTest, ThresholdsOfStepsInOneBatchAreSeparate) {
   }
   steps[0].threshold_tokens = 1;
   steps[2].threshold_tokens = 4;
-  ASSERT_OK(backend().Run(std::array{&steps[0], &steps[1], &steps[2]}));
+  ASSERT_OK(backend().Run(std::array{&steps[0], &steps[1], &steps[2]}, [] {}));
   EXPECT_EQ(DraftOf(steps[0], 0), (Tokens{2}));
   EXPECT_EQ(DraftOf(steps[0], 1), (Tokens{}));
   EXPECT_EQ(DraftOf(steps[1], 1), (Tokens{2, 3, 4}));

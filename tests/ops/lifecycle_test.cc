@@ -21,10 +21,10 @@ class LifecycleTest : public ::testing::Test {
  protected:
   struct FaultyBackend final : ForwardingBackend {
     explicit FaultyBackend(LifecycleTest& test) : ForwardingBackend(MakeCpuBackend()), test(test) {}
-    absl::Status Run(std::span<Work* const> steps) override {
+    absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
       test.hangs_.wait(true);
       const StatusCode code = test.fails_with_;
-      return code == StatusCode::kOk ? ForwardingBackend::Run(steps)
+      return code == StatusCode::kOk ? ForwardingBackend::Run(steps, on_launched)
                                      : absl::Status(code, "the fault");
     }
     LifecycleTest& test;

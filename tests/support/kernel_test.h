@@ -38,7 +38,7 @@ class KernelTest : public BackendTest {
 
   void RunAlone(Work& work) {
     Work* const steps[] = {&work};
-    ASSERT_OK(backend().Run(steps));
+    ASSERT_OK(backend().Run(steps, [] {}));
   }
 
   static Tokens DraftOf(const Work& work, size_t row) {

@@ -31,9 +31,8 @@ void Evictor::MakeRoom(const MemoryBudget& full, size_t bytes, MemoryBudget::Pur
   for (size_t i = 0; i < corpora.size(); ++i) {
     if (sizes[i] > common) corpora[i]->ShrinkTo(common);
   }
-  // The running batch holds on to the rings that it reads.
-  Work nothing;
-  batcher_.Run(nothing).IgnoreError();
+  // A running batch holds on to the rings that it reads.
+  batcher_.AwaitRunning();
 }
 
 }  // namespace draftd

@@ -46,15 +46,16 @@ absl::Status CorpusStore::Load::Add(const Passage& passage, int64_t vocab_size) 
   return absl::OkStatus();
 }
 
-absl::StatusOr<CorpusInfo> CorpusStore::Load::Commit(bool may_expire, Fit fit) {
-  DRAFTD_ASSIGN_OR_RETURN(const auto corpus, store_.Splice(*this, may_expire, fit));
+absl::StatusOr<CorpusInfo> CorpusStore::Load::Commit(const LoadOptions& options) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto corpus, store_.Splice(*this, options));
   DRAFTD_RETURN_IF_ERROR(store_.batcher_.Flush(corpus));
   CorpusInfo info = corpus->info();
   info.name = key_.name;
   return info;
 }
 
-absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Splice(Load& load, bool may_expire, Fit fit) {
+absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Splice(Load& load,
+                                                            const LoadOptions& options) {
   const MutexLock lock(mutex_);
   if (load.dropped_) {
     return absl::AbortedError(
@@ -62,11 +63,12 @@ absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::Splice(Load& load, bool may
   }
   const bool existed = corpora_.contains(NameOf(load.key_));
   DRAFTD_ASSIGN_OR_RETURN(Entry* const entry, FindEntry(load.key_, /*create=*/true));
-  if (const absl::Status status = entry->corpus->Load(std::move(load.lines_), fit); !status.ok()) {
+  if (const absl::Status status = entry->corpus->Load(std::move(load.lines_), options.fit);
+      !status.ok()) {
     if (!existed) corpora_.erase(NameOf(load.key_));
     return status;
   }
-  entry->loaded |= !may_expire;
+  entry->loaded |= !options.may_expire;
   return entry->corpus;
 }
 

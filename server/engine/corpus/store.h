@@ -36,6 +36,11 @@ struct CorpusImage {
   CorpusLog text;
 };
 
+struct LoadOptions {
+  bool may_expire = false;  // As if requests had published the text.
+  Fit fit = Fit::kRoomy;
+};
+
 // A tenant, and a name.
 using CorpusName = std::pair<std::string, std::string>;
 
@@ -52,7 +57,7 @@ class CorpusStore {
     absl::Status Add(const Passage& passage, int64_t vocab_size);
     // Makes the corpus if need be, and returns once every later draft sees the documents. ABORTED
     // if the corpus has been dropped since the load began. Call it once.
-    absl::StatusOr<CorpusInfo> Commit(bool may_expire = false, Fit fit = Fit::kRoomy);
+    absl::StatusOr<CorpusInfo> Commit(const LoadOptions& options = {});
 
    private:
     friend class CorpusStore;
@@ -109,7 +114,7 @@ class CorpusStore {
 
   absl::StatusOr<Entry*> FindEntry(const CorpusKey& key, bool create)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load, bool may_expire, Fit fit);
+  absl::StatusOr<std::shared_ptr<Corpus>> Splice(Load& load, const LoadOptions& options);
   absl::StatusOr<CorpusSpec> SpecFor(const std::string& tenant) const;
   size_t max_lines() const {
     return limits_.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens;
