@@ -24,10 +24,7 @@ def microseconds(logits: torch.Tensor, masks: torch.Tensor, rows: int) -> float:
             apply_token_bitmask_inplace_cuda(logits[part], masks[part])
     times: list[float] = []
     for _ in range(11):
-        start, stop = (
-            torch.Event("cuda", enable_timing=True),
-            torch.Event("cuda", enable_timing=True),
-        )
+        start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))
         start.record()
         graph.replay()
         stop.record()

@@ -1,6 +1,7 @@
 add_library(draftd_engine STATIC
   engine/batcher.cc
   engine/blend_state.cc
+  engine/checks.cc
   engine/client.cc
   engine/client_table.cc
   engine/corpus/corpus.cc

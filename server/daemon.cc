@@ -4,9 +4,9 @@
 
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/periodic_thread.h"
+#include "server/engine/checks.h"
 #include "server/ops/metrics.h"
 #include "server/ops/snapshots.h"
 #include "server/rpc/server.h"
@@ -23,8 +23,7 @@ struct Monitor final : Observer {
     metrics.OnStep(step, status, output);
     if (status.ok() && output.errors.empty()) return;
     log.Warn([&] {
-      const std::string client = absl::StrCat(
-          "client \"", absl::Utf8SafeCHexEscape(step.client_id.substr(0, kMaxNameBytes)), "\": ");
+      const std::string client = absl::StrCat("client ", Quoted(step.client_id), ": ");
       if (!status.ok()) return absl::StrCat(client, "a step was refused: ", status.message());
       const ItemError& first = output.errors.front();
       return absl::StrCat(client, "rows failed: ", output.errors.size(), ", the first in ",

@@ -20,8 +20,8 @@ add_test_program(kernels_test
   LIBRARIES draftd_kernels)
 add_test_program(engine_test
   SOURCES engine/batcher_test.cc engine/blend_random_test.cc engine/blend_test.cc
-          engine/corpus_test.cc engine/draft_masks_test.cc engine/lifecycle_test.cc
-          engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
+          engine/corpus_test.cc engine/draft_masks_test.cc engine/last_draft_test.cc
+          engine/lifecycle_test.cc engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
   LIBRARIES draftd_engine)
 add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/snapshots_test.cc
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)

@@ -38,18 +38,7 @@ def start_runs(
         if not shape.tree:
             settings = [(8, 1), (4, 2), (8, 3), (8, 5)] if shape.cost else [(shape.max_draft, 1)]
             rows["Longest, leftmost"] = [
-                [
-                    submit(
-                        draftd.replay,
-                        trace,
-                        Shape("", k),
-                        "--policy=automaton",
-                        f"--min-ngram={n}",
-                        "--concurrency=64",
-                    )
-                    for k, n in settings
-                ]
-                for trace in traces
+                [submit(draftd.replay_exact, trace, *s) for s in settings] for trace in traces
             ]
         if with_arctic:
             grid = arctic.COSTLY_SETTINGS if shape.cost else arctic.FREE_SETTINGS

@@ -26,6 +26,10 @@ class Draftd:
         with self._serve() as folder:
             return self._replay(folder, trace, shape, *flags)
 
+    def replay_exact(self, trace: Path, max_draft: int, min_ngram: int) -> Counts:
+        flags = "--policy=automaton", f"--min-ngram={min_ngram}", "--concurrency=64"
+        return self.replay(trace, Shape("", max_draft), *flags)
+
     def replay_groups(self, trace: Path, shape: Shape, publish: str) -> Counts:
         """One group at a time, with its requests in lock step and a corpus of their own."""
         groups: dict[str, list[str]] = defaultdict(list)

@@ -3,6 +3,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
+#include "base/stopwatch.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/progress_line.h"
 #include "client/draftctl/report.h"
@@ -83,10 +84,10 @@ absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
   trace::DraftLog log;
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   DRAFTD_ASSIGN_OR_RETURN(const trace::ReplayCounts counts,
                           Play(global, command, settings, trace, log));
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double> elapsed = watch.elapsed();
   Report report = {{"requests", counts.requests},
                    {"tokens", counts.tokens},
                    {"steps", counts.steps},

@@ -22,7 +22,6 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
   arguments.SetMaxReceiveMessageSize(-1);
   // A machine's web proxy is no way to a daemon, and must not see the tokens.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-
   // Retries keep a copy of each message, and a late draft is of no use.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);

@@ -114,7 +114,7 @@ class Drafter::Impl {
     if (!answered_) return Fail(arrival.status);
     if (!reply_.drafts().empty()) breaker_.Note(arrival.on_time);
     for (const v1::RowError& row : reply_.message().errors()) {
-      if (row.id() == 0 || row.section() == v1::RowError::SECTION_CLOSES) continue;
+      if (row.section() == v1::RowError::SECTION_CLOSES) continue;
       ++stats_.row_errors;
       stats_.last_error = FromWire(row.error());
       if (row.section() == v1::RowError::SECTION_OPENS) {

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
-
 #include "base/status_macros.h"
 
 namespace draftd::client {

@@ -69,6 +69,7 @@ void Requests::Write(std::span<const uint64_t> ids, std::span<const DraftRow> ro
   for (int i = 0; i < kClosesPerStep && !closes_.empty(); ++i, closes_.pop_back()) {
     step.Close(closes_.back());
   }
+  step.message().mutable_drafts()->set_blank_id(0);
   for (size_t row = 0; row < ids.size(); ++row) {
     const Request* const request = Find(ids[row]);
     const uint64_t wire_id = request == nullptr ? 0 : request->wire_id;

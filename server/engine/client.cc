@@ -124,6 +124,7 @@ void Client::Draft(const StepInput& step, StepOutput& output) {
   plan_.Run(resources_, step, output.times);
   plan_.WriteDrafts(drafts, output);
   for (size_t row = 0; row < drafts.ids.size(); ++row) {
+    if (drafts.ids[row] == drafts.blank_id) continue;
     Report(Section::kDrafts, row, drafts.ids[row], plan_.status(row), output);
   }
 }

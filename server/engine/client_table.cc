@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 
@@ -17,16 +17,14 @@ std::shared_ptr<Client> ClientTable::Renew(absl::string_view id) {
 absl::StatusOr<std::shared_ptr<Client>> ClientTable::Find(absl::string_view id) {
   const MutexLock lock(mutex_);
   if (auto client = Renew(id)) return client;
-  return absl::NotFoundError(absl::StrCat(
-      "client \"", absl::Utf8SafeCHexEscape(id.substr(0, kMaxNameBytes)), "\" holds no lease"));
+  return absl::NotFoundError(absl::StrCat("client ", Quoted(id), " holds no lease"));
 }
 
 absl::StatusOr<std::shared_ptr<Client>> ClientTable::FindOrAdd(absl::string_view id) {
   const MutexLock lock(mutex_);
   if (auto client = Renew(id)) return client;
   if (std::ssize(leases_) >= resources_.limits.clients) {
-    return absl::ResourceExhaustedError(absl::StrCat("the daemon has reached its limit of ",
-                                                     resources_.limits.clients, " clients"));
+    return LimitReached(resources_.limits.clients, "clients");
   }
   auto client = std::make_shared<Client>(resources_);
   leases_.emplace(id, Lease{client, clock_()});

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "kernels/mask/row.h"
-#include "server/engine/draft_options.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 
@@ -29,20 +30,6 @@ absl::Status CheckDraftCost(float draft_cost) {
   if (draft_cost >= 0) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("draft_cost is ", draft_cost, ", and must be 0 or more"));
-}
-
-absl::Status CheckVocabSize(int64_t vocab_size) {
-  return CheckRange("vocab_size", vocab_size, 1, kMaxVocabSize);
-}
-
-absl::Status OutsideVocabulary(const char* what, size_t place, int64_t vocab_size) {
-  return absl::InvalidArgumentError(
-      absl::StrCat(what, "[", place, "] is outside the vocabulary, 0 to ", vocab_size - 1));
-}
-
-absl::Status OutOfBounds(const char* name, int64_t value, int64_t low, int64_t high) {
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " is ", value, ", and must be from ", low, " to ", high));
 }
 
 }  // namespace draftd

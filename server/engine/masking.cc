@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "server/engine/draft_options.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 namespace {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 namespace {
@@ -26,50 +27,11 @@ absl::StatusOr<MemoryBudget::Charge> Admit(const ReplicaSpec& spec, MemoryBudget
   return charge;
 }
 
-[[gnu::cold]] absl::Status TooLong(const char* what, size_t length, int32_t limit) {
-  return absl::ResourceExhaustedError(
-      absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
-}
-
-absl::Status CheckLength(const char* what, size_t length, int32_t limit) {
-  return length <= static_cast<size_t>(limit) ? absl::OkStatus() : TooLong(what, length, limit);
-}
-
 [[gnu::cold]] absl::Status WrongOffset(int32_t offset, int32_t length) {
   const bool inside = offset >= 0 && offset <= length;
   return absl::OutOfRangeError(absl::StrCat(
       inside ? "the tokens for offset " : "cannot append at offset ", offset,
       inside ? " differ from those stored" : "", ": the history has ", length, " tokens"));
-}
-
-absl::Status CheckSharing(const Open& open) {
-  if (open.publish == Publish::kUnknown) {
-    return absl::InvalidArgumentError("this daemon does not know that value of publish");
-  }
-  if (open.corpus.name.empty()) {
-    return open.publish == Publish::kNever ? absl::OkStatus()
-                                           : absl::InvalidArgumentError("publish needs a corpus");
-  }
-  return open.options.policy == Policy::kBlend
-             ? absl::OkStatus()
-             : absl::InvalidArgumentError("a corpus needs the blend policy");
-}
-
-absl::Status CheckOpen(const Open& open, const Limits& limits) {
-  DRAFTD_RETURN_IF_ERROR(CheckDraftOptions(open.options));
-  DRAFTD_RETURN_IF_ERROR(CheckVocabSize(open.vocab_size));
-  DRAFTD_RETURN_IF_ERROR(CheckSharing(open));
-  DRAFTD_RETURN_IF_ERROR(CheckLength("the history", open.tokens.size(), limits.request_tokens));
-  DRAFTD_RETURN_IF_ERROR(CheckLength("the hint", open.hint.size(), limits.request_tokens));
-  DRAFTD_RETURN_IF_ERROR(CheckLength("stop_tokens and banned_tokens together",
-                                     open.stop_tokens.size() + open.banned_tokens.size(),
-                                     kMaxForbiddenTokens));
-  DRAFTD_RETURN_IF_ERROR(
-      CheckRange("output_length", open.output_length, 0, std::ssize(open.tokens)));
-  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.tokens, open.vocab_size, "tokens"));
-  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.hint, open.vocab_size, "hint"));
-  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.stop_tokens, open.vocab_size, "stop_tokens"));
-  return CheckTokens(open.banned_tokens, open.vocab_size, "banned_tokens");
 }
 
 }  // namespace

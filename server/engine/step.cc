@@ -77,6 +77,19 @@ absl::Status CheckDrafts(const StepInput::Drafts& drafts) {
   return CheckRange("drafts.threshold", drafts.threshold.value_or(0), 0, kAny);
 }
 
+absl::Status CheckSharing(const Open& open) {
+  if (open.publish == Publish::kUnknown) {
+    return absl::InvalidArgumentError("this daemon does not know that value of publish");
+  }
+  if (open.corpus.name.empty()) {
+    return open.publish == Publish::kNever ? absl::OkStatus()
+                                           : absl::InvalidArgumentError("publish needs a corpus");
+  }
+  return open.options.policy == Policy::kBlend
+             ? absl::OkStatus()
+             : absl::InvalidArgumentError("a corpus needs the blend policy");
+}
+
 }  // namespace
 
 void StepOutput::Clear() {
@@ -110,6 +123,23 @@ absl::Status CheckStep(const StepInput& step, const Limits& limits) {
       CheckColumn("truncates.lengths", step.truncates.lengths.size(), step.truncates.ids.size()));
   DRAFTD_RETURN_IF_ERROR(CheckAppends(step.appends));
   return CheckDrafts(step.drafts);
+}
+
+absl::Status CheckOpen(const Open& open, const Limits& limits) {
+  DRAFTD_RETURN_IF_ERROR(CheckDraftOptions(open.options));
+  DRAFTD_RETURN_IF_ERROR(CheckVocabSize(open.vocab_size));
+  DRAFTD_RETURN_IF_ERROR(CheckSharing(open));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("the history", open.tokens.size(), limits.request_tokens));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("the hint", open.hint.size(), limits.request_tokens));
+  DRAFTD_RETURN_IF_ERROR(CheckLength("stop_tokens and banned_tokens together",
+                                     open.stop_tokens.size() + open.banned_tokens.size(),
+                                     kMaxForbiddenTokens));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("output_length", open.output_length, 0, std::ssize(open.tokens)));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.tokens, open.vocab_size, "tokens"));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.hint, open.vocab_size, "hint"));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(open.stop_tokens, open.vocab_size, "stop_tokens"));
+  return CheckTokens(open.banned_tokens, open.vocab_size, "banned_tokens");
 }
 
 }  // namespace draftd

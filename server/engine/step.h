@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "kernels/common/batch.h"
+#include "server/engine/checks.h"
 #include "server/engine/corpus/store.h"
 #include "server/engine/draft_options.h"
 #include "server/engine/limits.h"
@@ -63,6 +64,7 @@ struct StepInput {
     std::span<const uint32_t> masks;
     bool draft_past_masks = false;
     bool explain = false;
+    std::optional<RequestId> blank_id;
   };
 
   absl::string_view client_id;
@@ -128,5 +130,7 @@ struct StepOutput {
 
 // Checks what makes a step meaningless as a whole: its name, the shapes of its columns, its size.
 absl::Status CheckStep(const StepInput& step, const Limits& limits);
+// Checks all of an open that does not depend on what the daemon holds.
+absl::Status CheckOpen(const Open& open, const Limits& limits);
 
 }  // namespace draftd

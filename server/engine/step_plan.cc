@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "server/engine/checks.h"
 #include "server/engine/draft_reader.h"
 
 namespace draftd {
@@ -51,10 +51,7 @@ void StepPlan::AwaitBuilds() {
 
 void StepPlan::RunRound(Resources& resources, const StepInput& step, StepTimes& times) {
   const Slots::Hold place = resources.queued_rows.Take(std::ssize(rows_));
-  if (!place) {
-    RefuseRows(absl::ResourceExhaustedError(absl::StrCat(
-        "the daemon has reached its limit of ", resources.queued_rows.limit(), " queued rows")));
-  }
+  if (!place) RefuseRows(LimitReached(resources.queued_rows.limit(), "queued rows"));
   settled_ = false;
   if (!FillWork(step)) return;
   const absl::Status status = resources.batcher.Run(work_, uses_, &times.batches);

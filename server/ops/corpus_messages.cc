@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/column.h"
-#include "server/engine/draft_options.h"
+#include "server/engine/checks.h"
 
 namespace draftd::ops {
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/grpc_status.h"
+#include "server/engine/checks.h"
 
 namespace draftd::rpc {
 namespace {
@@ -67,10 +68,7 @@ absl::Status Service::Run(const Handler& handler, const grpc::ServerContext& con
                           Call::Stream& stream) {
   DRAFTD_ASSIGN_OR_RETURN(const Caller* const caller, gate_.credentials.Identify(context));
   const Slots::Hold place = gate_.calls.Take(1);
-  if (!place) {
-    return absl::ResourceExhaustedError(absl::StrCat("the daemon has reached its limit of ",
-                                                     gate_.calls.limit(), " calls in progress"));
-  }
+  if (!place) return LimitReached(gate_.calls.limit(), "calls in progress");
   Call call(*caller, context, stream);
   absl::Status status = handler(call);
   return call.read_status().ok() ? status : call.read_status();

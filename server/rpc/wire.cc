@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/column.h"
+#include "server/engine/checks.h"
 
 namespace draftd::rpc {
 namespace {
@@ -80,7 +81,8 @@ StepInput::Drafts FromWire(const v1::Drafts& wire) {
       .mask_words = Column(wire.mask_words()),
       .masks = Column(wire.masks()),
       .draft_past_masks = wire.draft_past_masks(),
-      .explain = wire.explain()};
+      .explain = wire.explain(),
+      .blank_id = wire.has_blank_id() ? std::optional(wire.blank_id()) : std::nullopt};
 }
 
 void SetError(const ItemError& error, v1::RowError& wire) {

@@ -6,8 +6,10 @@ import re
 import signal
 
 import pytest
-from conftest import ROOT, eventually, run, started
+from conftest import LOOP, ROOT, eventually, run, started
 from prometheus_client.parser import text_string_to_metric_families
+
+from draftd import Drafter, Recovery
 
 FLAGS = "--metrics-listen", "127.0.0.1:0", "--max-corpus-bytes", "32KiB"
 
@@ -37,11 +39,12 @@ def total(daemon, name, **labels):
 @pytest.mark.parametrize("flags", [["--policy", "ngram"], ["--policy", "blend", "--tree"]])
 def test_tokens_by_position_are_those_that_a_replay_counts(daemon, sample, flags):
     replay = daemon.json("replay", sample, "--concurrency", 4, *flags)
+    # A step is counted after its reply.
+    eventually(lambda: total(daemon, "step_seconds_count") == daemon.json("inspect")["steps"])
     assert total(daemon, "drafts_total") == replay["steps"]
     assert total(daemon, "drafted_tokens_total", policy=flags[1]) == replay["drafted"]
     for depth, counts in enumerate(replay["positions"]):
         assert total(daemon, "accepted_tokens_total", position=str(depth + 1)) == counts["accepted"]
-    assert total(daemon, "step_seconds_count") == daemon.json("inspect")["steps"]
     assert total(daemon, "batch_rows_sum") >= replay["steps"]
     assert 0 < total(daemon, "queue_seconds_sum") < total(daemon, "step_seconds_sum")
 
@@ -52,11 +55,21 @@ def test_memory_evictions_and_refusals_are_counted_under_no_name_of_a_caller(dae
     daemon.error("draft", "--tokens", "9", "--vocab-size", 5)
     assert total(daemon, "evicted_tokens_total", cause="bound") > 0
     assert total(daemon, "refusals_total", what="call", code="NOT_FOUND") == 1
-    assert total(daemon, "refusals_total", what="opens", code="INVALID_ARGUMENT") == 1
+    eventually(lambda: total(daemon, "refusals_total", what="opens", code="INVALID_ARGUMENT") == 1)
     used = daemon.json("inspect")["used_bytes"]
     eventually(lambda: total(daemon, "memory_bytes", use="corpora") == used)
     assert (total(daemon, "corpora"), total(daemon, "serving")) == (1, 1)
     assert "secret" not in str(scrape(daemon))
+
+
+def test_requests_that_wait_for_their_turn_to_open_are_no_refusals(daemon):
+    with Drafter(daemon.address, deadline=60, recovery=Recovery(open_tokens_per_step=1)) as drafter:
+        assert drafter.wait_ready(60)
+        for id in 1, 2:
+            drafter.open(id, LOOP)
+        for drafted in [True, False], [True, True]:
+            assert (drafter.submit([1, 2]).result().counts > 0).tolist() == drafted
+    assert total(daemon, "refusals_total") == 0
 
 
 def test_the_dashboard_the_alerts_and_the_docs_name_only_real_metrics(daemon):

@@ -118,6 +118,35 @@ TEST_P(LifecycleTest, LastStepDraftsAndThenFreesEverything) {
   EXPECT_EQ(engine().Totals().used_bytes, 0);
 }
 
+TEST_P(LifecycleTest, StepWhoseAnswerIsStuckHoldsUpNeitherItsClientNorItsLease) {
+  std::chrono::steady_clock::time_point now;
+  options_.clock = [&] { return now; };
+  StepBuilder first;
+  first.Open(Reopen(1, kLoop, Policy::kBlend)).Open(Reopen(2, kLoop, Policy::kAutomaton));
+  first.Draft(1, {3}).Draft(2, {3}).Close(2);
+  StepOutput output;
+  engine().Step(first.Build(kClient), output, [&](const absl::Status& status) {
+    EXPECT_OK(status);
+    EXPECT_EQ(Apply(StepBuilder().Append(1, 8, Tokens{13}).Draft(1, {3})).tokens,
+              (Tokens{14, 15, 16}));
+    now += options_.limits.lease;
+    EXPECT_EQ(engine().ExpireLeases(), 1);
+    EXPECT_EQ(engine().Totals().used_bytes, 0);
+  });
+  EXPECT_EQ(output.tokens, (Tokens{13, 14, 15, 13, 14, 15}));
+}
+
+TEST_P(LifecycleTest, BlankRowsKeepTheirPlacesAndAreNoErrors) {
+  StepBuilder builder;
+  builder.Open(Reopen(1, kLoop, Policy::kNgram));
+  for (const RequestId id : {0, 1, 0, 2}) builder.Draft(id, {3});
+  StepInput step = builder.Build(kClient);
+  step.drafts.blank_id = 0;
+  const StepOutput output = Send(step);
+  EXPECT_EQ(output.counts, (std::vector{0, 3, 0, 0}));
+  EXPECT_THAT(output.errors, ::testing::ElementsAre(::testing::Field(&ItemError::id, 2)));
+}
+
 TEST_P(LifecycleTest, LongOpenIsAcknowledgedBeforeItIsIndexed) {
   Tokens history(50000);
   std::iota(history.begin(), history.end(), 1000);

@@ -92,6 +92,7 @@ client::Step SomeStep(Input& input, Engine& engine) {
   message.set_client_id(kClient);
   message.set_wait(input.Below(4) != 1);
   message.mutable_drafts()->set_explain(input.Below(2) == 1);
+  if (input.Below(2) == 1) message.mutable_drafts()->set_blank_id(0);
   return step;
 }
 

@@ -39,6 +39,10 @@ def test_a_wrong_setting_is_named(wrong):
         Settings.load(wrong)
 
 
+def test_a_setting_of_null_is_not_given():
+    assert Settings.load({"corpus": None, "deadline_ms": None}) == Settings()
+
+
 def test_a_request_chooses_its_corpus_unless_the_operator_forbids_it():
     def chosen(request, **settings):
         options = Settings.load(settings).options_for(Options(), request)

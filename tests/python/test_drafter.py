@@ -185,9 +185,12 @@ def test_under_random_changes_and_faults_each_draft_is_right_or_empty(daemon):
             for id, tokens in zip(ids, added, strict=True):
                 texts[id] += tokens
             drafter.append(ids, list(map(len, added)), [token for row in added for token in row])
-        {20: daemon.stop, 40: daemon.start if step % 500 == 40 else daemon.resume}.get(
-            step % 100, int
-        )()
+        if step % 100 == 20:
+            daemon.stop()
+        elif step % 500 == 40:
+            daemon.start()
+        elif step % 100 == 40:
+            daemon.resume()
         if not all_drafted() and step % 100 == 0:
             eventually(all_drafted)
     assert daemon.requests() == len(texts)

@@ -2,16 +2,11 @@
 
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "server/engine/draft_options.h"
+#include "server/engine/checks.h"
 
 namespace draftd {
 namespace {
-
-std::string Quoted(const std::string& text) {
-  return absl::StrCat("\"", absl::Utf8SafeCHexEscape(text.substr(0, kMaxNameBytes)), "\"");
-}
 
 CorpusName NameOf(const CorpusKey& key) { return {key.tenant, key.name}; }
 
@@ -82,8 +77,7 @@ absl::StatusOr<CorpusStore::Entry*> CorpusStore::FindEntry(const CorpusKey& key,
   }
   if (!create) return nullptr;
   if (std::ssize(corpora_) >= limits_.corpora) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the daemon has reached its limit of ", limits_.corpora, " corpora"));
+    return LimitReached(limits_.corpora, "corpora");
   }
   DRAFTD_ASSIGN_OR_RETURN(const CorpusSpec spec, SpecFor(key.tenant));
   return &(

@@ -15,6 +15,7 @@ from draftd.connection import Connection, DraftdError
 from draftd.masker import read_reply
 
 _BETWEEN_ATTEMPTS = 0.1
+_PEER = struct.Struct("3i")  # Its process, user and group.
 
 
 class _DaemonProcess:
@@ -25,9 +26,8 @@ class _DaemonProcess:
         try:
             with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as link:
                 link.connect(address.removeprefix("unix:"))
-                pid = struct.unpack(
-                    "3i", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-                )[0]
+                peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+            pid, _, _ = _PEER.unpack(peer)
             if pid != 0:  # Otherwise it is in another PID namespace, and never seen to end.
                 descriptor = os.pidfd_open(pid)
                 weakref.finalize(self, os.close, descriptor)
@@ -58,8 +58,7 @@ class InPlaceLink:
             if time.monotonic() < self._next_attempt:
                 raise self._failure.with_traceback(None)
             self._daemon = _DaemonProcess(self._connection.address)
-            self._stream = Stream(self._connection, "Masker/MaskInPlace")
-            self._close_stream = weakref.finalize(self, self._stream.close)
+            self._stream = Stream(self._connection, "Masker/MaskInPlace", owner=self)
             self._stream.send(self._registration.SerializeToString())
             self._reply_owed = True
         stream = self._stream
@@ -98,7 +97,8 @@ class InPlaceLink:
         return arrival
 
     def _drop(self, cause: DraftdError) -> DraftdError:
-        self._close_stream()
+        assert self._stream is not None
+        self._stream.close()
         self._stream, self._reply_owed, self._lent = None, False, None
         self._failure, self._next_attempt = cause, time.monotonic() + _BETWEEN_ATTEMPTS
         return cause

@@ -17,6 +17,7 @@ from draftd.stats import Stats
 _NOBODY = 0
 _NOT_OPEN = -1
 _CLOSES_PER_STEP = 4096
+_EMPTY_LOOKUP = (b"", np.zeros(0, np.int64), True)
 _FINAL_CODES = ("INVALID_ARGUMENT", "FAILED_PRECONDITION", "PERMISSION_DENIED")
 
 
@@ -52,7 +53,7 @@ class Requests:
         self._slots: dict[int, int] = {}
         self._requests: dict[int, _Request] = {}  # By slot.
         self._free: list[int] = []
-        self._last_lookup = (b"", np.zeros(0, np.int64), True)
+        self._last_lookup = _EMPTY_LOOKUP
         self._next_wire_id = itertools.count(1)
         self._truncations: dict[int, int] = {}
         self._closing: list[int] = []  # Slots that are kept until their last tokens have gone.
@@ -78,7 +79,7 @@ class Requests:
 
     def close(self, id: int) -> None:
         self.store_batch()
-        self._last_lookup = (b"", np.zeros(0, np.int64), True)
+        self._last_lookup = _EMPTY_LOOKUP
         if (slot := self._slots.pop(id, _NOBODY)) == _NOBODY:
             return
         self._requests[slot].closed = True
@@ -132,14 +133,14 @@ class Requests:
         self.store_batch()
         return self._histories.lengths[self.lookup(ids)[0]]
 
-    def write(self, step: Any, slots: Int64s) -> int:
-        """Writes every change, and the ids of the drafts. Returns how many of them are not open."""
+    def write(self, step: Any, slots: Int64s) -> None:
+        """Writes every change, and the ids of the drafts. One that is not open gets wire id 0."""
         if self._batch is not None and self._batch.sent:
             self.store_batch()
         wire_ids = self.wire_ids[slots]
-        unopened = len(slots) - int(np.count_nonzero(wire_ids))
+        all_open = np.count_nonzero(wire_ids) == len(slots)
         batch = self._batch
-        if batch is not None and batch.slots is slots and unopened == 0 and not self._behind:
+        if batch is not None and batch.slots is slots and all_open and not self._behind:
             appends = step.appends
             appends.ids = step.drafts.ids = wire_ids.tobytes()
             appends.offsets = self._sent[slots].astype(np.int32).tobytes()
@@ -150,7 +151,7 @@ class Requests:
             self._write_opens(step, slots[wire_ids == 0])
             self._write_appends(step.appends)
             step.drafts.ids = self.wire_ids[slots].tobytes()
-            unopened -= len(step.opens)
+            step.drafts.blank_id = 0
         if self._truncations:
             step.truncates.ids = self.wire_ids[list(self._truncations)].tobytes()
             step.truncates.lengths = np.array(list(self._truncations.values()), np.int32).tobytes()
@@ -162,16 +163,14 @@ class Requests:
         if self._closes:
             step.closes = np.array(self._closes[:_CLOSES_PER_STEP], np.uint64).tobytes()
             del self._closes[:_CLOSES_PER_STEP]
-        return unopened
 
     def refuse_open(self, wire_id: int, code: str) -> None:
         """Puts off the next attempt: for good, or for twice as long as the last time."""
         for slot in (self.wire_ids == wire_id).nonzero()[0].tolist():
             request = self._requests[slot]
+            delay = np.inf if code in _FINAL_CODES else 2.0 ** min(request.refusals, 8)
             request.refusals += 1
-            self._lose(
-                slot, np.inf if code in _FINAL_CODES else 2.0 ** min(request.refusals - 1, 8)
-            )
+            self._lose(slot, delay)
 
     def lose(self, wire_id: int) -> None:
         for slot in (self.wire_ids == wire_id).nonzero()[0].tolist():
@@ -184,10 +183,8 @@ class Requests:
             self._lose(slot)
 
     def _write_opens(self, step: Any, waiting: Int64s) -> None:
-        tokens_left, reopens_left = (
-            self._recovery.open_tokens_per_step,
-            self._recovery.reopens_per_step,
-        )
+        tokens_left = self._recovery.open_tokens_per_step
+        reopens_left = self._recovery.reopens_per_step
         for slot in waiting[self._open_after[waiting] <= time.monotonic()].tolist():
             request = self._requests[slot]
             if tokens_left <= 0 or (request.opened_before and reopens_left == 0):
@@ -222,9 +219,8 @@ class Requests:
         self._closes.append(int(self.wire_ids[slot]))
         self._truncations.pop(slot, None)
         self._sent[slot], self.wire_ids[slot] = _NOT_OPEN, 0
-        self._open_after[slot] = (
-            time.monotonic() + delay + self._random.uniform(0, self._recovery.jitter)
-        )
+        delay += self._random.uniform(0, self._recovery.jitter)
+        self._open_after[slot] = time.monotonic() + delay
         if self._requests[slot].closed:
             self._closing.remove(slot)
             self._release(slot)

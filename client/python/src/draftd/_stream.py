@@ -3,6 +3,7 @@
 import queue
 import threading
 import time
+import weakref
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -17,12 +18,16 @@ class Arrival(NamedTuple):
 
 
 class Stream:
-    """Only `receive` ever waits. Connecting, reading and closing are done by its own thread."""
+    """Only `receive` ever waits. Connecting, reading and closing are done by its own thread.
 
-    def __init__(self, connection: Connection, method: str) -> None:
+    That thread keeps it alive, so it is closed when its owner is collected, if not before.
+    """
+
+    def __init__(self, connection: Connection, method: str, owner: object) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._arrivals: queue.SimpleQueue[Arrival | DraftdError] = queue.SimpleQueue()
         self._call: Future[Any] = Future()
+        self.close = weakref.finalize(owner, self._close)
         threading.Thread(
             target=self._run, args=(connection, method), name="draftd", daemon=True
         ).start()
@@ -40,7 +45,7 @@ class Stream:
             raise arrival
         return arrival
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._requests.put(None)
         self._call.add_done_callback(lambda call: call.result().cancel())
 

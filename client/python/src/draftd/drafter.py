@@ -3,7 +3,6 @@
 import random
 import time
 import uuid
-import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +34,6 @@ class _Flight:
 
     step: Any
     slots: _wire.Int64s
-    unopened: int  # Rows that are bound to fail.
     deadline: float
     drafts: Drafts | None = None
 
@@ -124,12 +122,9 @@ class Drafter:
 
     def append(self, ids: ArrayLike, counts: ArrayLike, tokens: ArrayLike) -> None:
         """Adds `counts[i]` of the tokens, which lie end to end, to request `ids[i]`."""
-        rows, counts, tokens = (
-            np.asarray(ids, np.int64),
-            _wire.integers(counts),
-            _wire.integers(tokens),
-        )
-        if rows.shape != counts.shape or counts.view(np.uint32).sum() != len(tokens):
+        rows = np.asarray(ids, np.int64)
+        counts, tokens = _wire.integers(counts), _wire.integers(tokens)
+        if rows.shape != counts.shape or _wire.total(counts) != len(tokens):
             raise ValueError(
                 f"{counts.size} counts do not share {tokens.size} tokens among {rows.size} ids"
             )
@@ -209,16 +204,17 @@ class Drafter:
 
     def _connect(self) -> None:
         """Nothing that matters is sent until this empty step has been answered."""
-        self._stream = Stream(self._connection, "Drafter/StepStream")
-        self._close_stream = weakref.finalize(self, self._stream.close)
-        self._launch(_Flight(_StepRequest(), _NO_SLOTS, 0, time.monotonic()))
+        self._stream = Stream(self._connection, "Drafter/StepStream", owner=self)
+        self._launch(_Flight(_StepRequest(), _NO_SLOTS, time.monotonic()))
 
     def _disconnect(self) -> None:
-        self._close_stream()
+        if self._stream is not None:
+            self._stream.close()
         self._stream = self._flight = None
 
     def _send(self, step: Any, slots: _wire.Int64s, deadline: float) -> _Flight:
-        return self._launch(_Flight(step, slots, self._requests.write(step, slots), deadline))
+        self._requests.write(step, slots)
+        return self._launch(_Flight(step, slots, deadline))
 
     def _launch(self, flight: _Flight) -> _Flight:
         assert self._stream is not None
@@ -266,7 +262,7 @@ class Drafter:
         self._flight = None
         if len(flight.slots) > 0:
             self._breaker.note(arrival.time <= flight.deadline)
-        if len(reply.errors) > flight.unopened:
+        if reply.errors:
             self._mend(reply.errors)
 
     def _fail(self, flight: _Flight, cause: Exception) -> None:
@@ -277,13 +273,12 @@ class Drafter:
                 self._requests.refuse_open(opened.id, cause.code)
         self._requests.lose_all(flight.step)
         self._disconnect()
-        self._connect_after = (
-            time.monotonic() + self._recovery.reconnect * random.SystemRandom().uniform(1, 2)
-        )
+        pause = self._recovery.reconnect * random.SystemRandom().uniform(1, 2)
+        self._connect_after = time.monotonic() + pause
 
     def _mend(self, rows: Sequence[Any]) -> None:
         for row in rows:
-            if row.id == 0 or row.section == _RowError.SECTION_CLOSES:
+            if row.section == _RowError.SECTION_CLOSES:
                 continue
             error = DraftdError.from_wire(row.error)
             self.stats.row_errors += 1

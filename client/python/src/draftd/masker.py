@@ -1,7 +1,6 @@
 """Masking logits that are on the host, by streaming them through the daemon."""
 
 import time
-import weakref
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -71,14 +70,13 @@ class Masker:
 
     def close(self) -> None:
         if self._stream is not None:
-            self._close_stream()
+            self._stream.close()
             self._stream = None
 
     def _transfer(self, bits: NDArray[Any], job: MaskJob) -> _wire.Int32s:
         deadline = time.monotonic() + self.timeout
         if self._stream is None:
-            self._stream = Stream(self._connection, "Masker/Mask")
-            self._close_stream = weakref.finalize(self, self._stream.close)
+            self._stream = Stream(self._connection, "Masker/Mask", owner=self)
         step = max(1, _CHUNK_BYTES // (job.columns * bits.itemsize))
         chunks = [slice(first, first + step) for first in range(0, job.rows, step)]
         empty = np.zeros(job.rows, np.bool_)

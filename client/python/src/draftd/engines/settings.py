@@ -44,11 +44,9 @@ class Settings:
                 f"draftd has no setting {min(unknown)!r}; it has {', '.join(defaults)}"
             )
         for name, default in defaults.items():
-            value = os.environ.get(f"DRAFTD_{name.upper()}", "").strip() or values.get(
-                name, default
-            )
+            value = os.environ.get(f"DRAFTD_{name.upper()}", "").strip() or values.get(name)
             try:
-                values[name] = value = type(default)(value)
+                values[name] = value = default if value is None else type(default)(value)
             except (TypeError, ValueError):
                 raise ValueError(f"draftd's {name} must be a number, not {value!r}") from None
             if isinstance(value, float) and not 0 <= value < math.inf:

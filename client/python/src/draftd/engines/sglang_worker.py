@@ -68,14 +68,10 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
 
     def insert_prompt_tails(self, batch: Any) -> None:
         """Called as a prefill is launched, a retracted request's too. Indexing overlaps it."""
-        if self.bridge is not None:
-            self.bridge.flush(
-                [
-                    self._open(self.bridge, req).id
-                    for req in batch.reqs
-                    if req is not batch.chunked_req
-                ]
-            )
+        if self.bridge is None:
+            return
+        whole = (req for req in batch.reqs if req is not batch.chunked_req)
+        self.bridge.flush([self._open(self.bridge, req).id for req in whole])
 
     def note_request_finished(self, *, rid: str, **_: Any) -> None:
         if self.bridge is None or (running := self._running.pop(rid, None)) is None:

@@ -59,11 +59,8 @@ class DraftdSpeculator(BaseSpeculator):  # type: ignore[misc]
         """Also called when a preempted request resumes, perhaps with its last tokens taken back."""
         if (bridge := self.bridge) is None:
             return
-        name, tokens, sampling = (
-            new_req_data.req_id,
-            new_req_data.prefill_token_ids,
-            new_req_data.sampling_params,
-        )
+        name, tokens = new_req_data.req_id, new_req_data.prefill_token_ids
+        sampling = new_req_data.sampling_params
         if name in self._ids:
             self._relay.call(partial(bridge.close, self._ids[name]))
         id = self._id_of_slot[req_index] = self._ids[name] = bridge.new_id()

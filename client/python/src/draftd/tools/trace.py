@@ -78,17 +78,13 @@ def _convert(paths: list[Path], tokenizer: Any, corpus: bool, out: TextIO) -> tu
                     text = line.decode("utf-8-sig").strip()
                     lines = list(recordings(json.loads(text), tokenizer)) if text else []
                 except Exception as error:  # A chat template can raise anything.
-                    print(
-                        f"{path}:{number}: skipped: {type(error).__name__}: {str(error)!r}",
-                        file=sys.stderr,
-                    )
+                    cause = f"{type(error).__name__}: {str(error)!r}"
+                    print(f"{path}:{number}: skipped: {cause}", file=sys.stderr)
                     failed += 1
                     continue
                 for recording in lines:
-                    print(
-                        json.dumps({"tokens": recording["response"]} if corpus else recording),
-                        file=out,
-                    )
+                    kept = {"tokens": recording["response"]} if corpus else recording
+                    print(json.dumps(kept), file=out)
                 written += len(lines)
     return written, failed
 
