@@ -23,6 +23,7 @@ struct CorpusLoad::Call {
   std::unique_ptr<grpc::ClientWriter<v1::LoadRequest>> writer;
   v1::LoadRequest message;
   size_t message_tokens = 0;
+  absl::Status ended;  // Why no more can be sent.
 };
 
 CorpusLoad::CorpusLoad(const Connection& connection, const v1::LoadRequest& header,
@@ -37,22 +38,28 @@ CorpusLoad::CorpusLoad(const Connection& connection, const v1::LoadRequest& head
 CorpusLoad::~CorpusLoad() { call_->context.TryCancel(); }
 
 absl::Status CorpusLoad::Add(std::span<const int32_t> context, std::span<const int32_t> tokens) {
+  DRAFTD_RETURN_IF_ERROR(call_->ended);
   context = context.last(std::min(context.size(), kContextTokens));
   v1::Document& document = *call_->message.add_documents();
   document.mutable_context()->Assign(context.begin(), context.end());
   document.mutable_tokens()->Assign(tokens.begin(), tokens.end());
   call_->message_tokens += 1 + context.size() + tokens.size();
   if (call_->message_tokens < kMessageTokens) return absl::OkStatus();
-  if (!call_->writer->Write(call_->message)) return FromGrpc(call_->writer->Finish());
+  if (!call_->writer->Write(call_->message)) {
+    call_->ended = FromGrpc(call_->writer->Finish());
+    call_->ended.Update(absl::UnavailableError("the daemon ended the load"));
+  }
   call_->message.Clear();
   call_->message_tokens = 0;
-  return absl::OkStatus();
+  return call_->ended;
 }
 
 absl::StatusOr<v1::CorpusInfo> CorpusLoad::Commit() {
+  DRAFTD_RETURN_IF_ERROR(call_->ended);
   call_->message.set_commit(true);
   call_->writer->WriteLast(call_->message, {});
-  DRAFTD_RETURN_IF_ERROR(FromGrpc(call_->writer->Finish()));
+  DRAFTD_RETURN_IF_ERROR(call_->ended = FromGrpc(call_->writer->Finish()));
+  call_->ended = absl::FailedPreconditionError("the load has been committed");
   return call_->info;
 }
 

@@ -15,7 +15,6 @@ Session::Session(Connection connection, const std::string& name)
 
 Session::~Session() {
   if (!stream_) return;
-  if (awaited_) Reset();
   Step step;
   step.message().set_last(true);
   Reply reply;
@@ -31,6 +30,7 @@ absl::Status Session::Send(Step& step, Reply& reply, std::chrono::microseconds t
 }
 
 void Session::Start(Step& step) {
+  if (awaited_) Reset();
   v1::StepRequest& request = step.message();
   request.set_client_id(client_id_);
   request.set_sequence(++sequence_);
@@ -44,6 +44,7 @@ void Session::Start(Step& step) {
 }
 
 absl::Status Session::Await(Reply& reply, Deadline deadline) {
+  if (!awaited_) return absl::FailedPreconditionError("no step has been started");
   reply.drafts_.clear();
   absl::Status status = stream_->Await(reply.message_, deadline);
   awaited_ = absl::IsDeadlineExceeded(status);
@@ -53,6 +54,9 @@ absl::Status Session::Await(Reply& reply, Deadline deadline) {
   return status;
 }
 
-void Session::Reset() { stream_ = nullptr; }
+void Session::Reset() {
+  stream_ = nullptr;
+  awaited_ = false;
+}
 
 }  // namespace draftd::client

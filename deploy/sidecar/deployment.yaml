@@ -33,6 +33,7 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: socket, mountPath: /run/draftd}
             - {name: state, mountPath: /var/lib/draftd}

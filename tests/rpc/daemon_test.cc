@@ -1,6 +1,8 @@
 // The client library against the server, over gRPC.
 #include "tests/support/daemon_test.h"
 
+#include "draftd/corpus_load.h"
+
 #include <grpcpp/generic/generic_stub.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -144,6 +146,34 @@ TEST_F(DaemonTest, SilentDaemonCostsOneTimeout) {
             StatusCode::kDeadlineExceeded);
   close(listener);
   unlink(address.sun_path);
+}
+
+// gRPC aborts the process over an operation that is started twice.
+TEST_F(DaemonTest, LoadThatHasEndedAnswersEveryLaterCallWithAnError) {
+  v1::LoadRequest header;
+  header.set_name("c");
+  client::CorpusLoad refused(connection_, header, kPatience);
+  absl::Status status;
+  while (status.ok()) status = refused.Add({}, Tokens(1 << 16, -1));
+  EXPECT_THAT(status, StatusIs(absl::StatusCode::kInvalidArgument, "document 1"));
+  EXPECT_EQ(refused.Add({}, Tokens(1 << 16, 1)), status);
+  EXPECT_EQ(refused.Commit().status(), status);
+
+  client::CorpusLoad committed(connection_, header, kPatience);
+  ASSERT_OK(committed.Commit().status());
+  EXPECT_THAT(committed.Commit().status(),
+              StatusIs(absl::StatusCode::kFailedPrecondition, "committed"));
+}
+
+TEST_F(DaemonTest, HalvesOfASendMayComeOutOfTurn) {
+  client::Session session(connection_, "test");
+  const client::Deadline deadline = client::Clock::now() + kPatience;
+  EXPECT_THAT(session.Await(reply_, deadline),
+              StatusIs(absl::StatusCode::kFailedPrecondition, "no step"));
+  session.Start(step_);
+  session.Start(step_);
+  ASSERT_OK(session.Await(reply_, deadline));
+  EXPECT_EQ(reply_.message().sequence(), 2);
 }
 
 TEST_F(DaemonTest, EndOfASessionClosesItsRequests) {

@@ -12,7 +12,8 @@
 namespace draftd::client {
 
 // Streams any number of documents. The corpus gets all of them at Commit; if the load fails or is
-// destroyed before that, it gets none. After an error it can only be destroyed. Not thread-safe.
+// destroyed before that, it gets none. After an error every call returns that error. Not
+// thread-safe.
 class CorpusLoad {
  public:
   // `header` gives all but the documents. `timeout` is for the whole load.

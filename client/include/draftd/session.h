@@ -28,9 +28,9 @@ class Session {
   // the reply's instance_id has changed, the daemon has restarted and no request is open.
   absl::Status Send(Step& step, Reply& reply, std::chrono::microseconds timeout);
 
-  // Send in two halves. Each Start needs an Await that ends in anything but DEADLINE_EXCEEDED, or a
-  // Reset, before the next. A step that is larger than the socket's buffer finishes going out
-  // during Await.
+  // Send in two halves. Await can be called again after DEADLINE_EXCEEDED, and Start gives up on a
+  // step that is unanswered. One that is larger than the socket's buffer finishes going out during
+  // Await.
   void Start(Step& step);
   absl::Status Await(Reply& reply, Deadline deadline);
   // Gives up on the step that was started.
