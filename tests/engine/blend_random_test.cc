@@ -1,5 +1,6 @@
 // Seeded random steps under blend. The back end under test must give the CPU's bits, and every
 // draft must keep the protocol's promises.
+#include <future>
 #include <map>
 #include <set>
 
@@ -143,6 +144,36 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondEngineOnTheCpu) {
   }
   EXPECT_GT(from_corpus, 200);
   EXPECT_EQ(engine().corpora().List()[0].tokens, (96 << 10) / kCorpusBytesPerToken);
+}
+
+// Each step fills a batch, so on a GPU one is launched while another runs.
+TEST_P(BlendRandomTest, LargeStepsOfSeveralClientsAtOnceGiveWhatEachWouldAlone) {
+  static constexpr RequestId kRows = 300;
+  const auto play = [](Engine& engine, uint32_t client) {
+    RandomText random(client);
+    const Tokens shared = random.Next({}, 50, kVocab);
+    std::vector<std::pair<Tokens, std::vector<float>>> drafts;
+    std::vector<StepBuilder> steps(12);
+    for (RequestId id = 0; id < kRows; ++id) {
+      steps[0].Open({.id = id, .tokens = random.Next(shared, 40, kVocab)});
+      for (int32_t length = 40; StepBuilder & step : steps) {
+        step.Append(id, length++, random.Next(shared, 1, kVocab)).Draft(id, {8});
+      }
+    }
+    for (const StepBuilder& step : steps) {
+      StepOutput output;
+      EXPECT_OK(engine.Step(step.Build(std::to_string(client)), output));
+      EXPECT_GT(output.tokens.size(), kRows);
+      drafts.emplace_back(output.tokens, output.probabilities);
+    }
+    return drafts;
+  };
+  std::vector<std::future<decltype(play(engine(), 0))>> clients(4);
+  for (uint32_t i = 0; i < clients.size(); ++i) {
+    clients[i] = std::async(std::launch::async, play, std::ref(engine()), i);
+  }
+  const auto twin = Engine::Create(MakeCpuBackend(), {}).value();
+  for (uint32_t i = 0; i < clients.size(); ++i) EXPECT_TRUE(clients[i].get() == play(*twin, i));
 }
 
 ON_EVERY_BACKEND(BlendRandomTest);
