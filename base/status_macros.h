@@ -19,8 +19,9 @@
 
 #define DRAFTD_ASSIGN_VIA(result, target, expression) \
   auto result = (expression);                         \
-  if (!result.ok()) [[unlikely]]                      \
+  if (!result.ok()) [[unlikely]] {                    \
     return result.status();                           \
+  }                                                   \
   target = *std::move(result)
 
 #define DRAFTD_JOIN(a, b) DRAFTD_JOIN_EXPANDED(a, b)

@@ -58,7 +58,8 @@ absl::StatusOr<v1::CorpusInfo> CorpusLoad::Commit() {
   DRAFTD_RETURN_IF_ERROR(call_->ended);
   call_->message.set_commit(true);
   call_->writer->WriteLast(call_->message, {});
-  DRAFTD_RETURN_IF_ERROR(call_->ended = FromGrpc(call_->writer->Finish()));
+  call_->ended = FromGrpc(call_->writer->Finish());
+  DRAFTD_RETURN_IF_ERROR(call_->ended);
   call_->ended = absl::FailedPreconditionError("the load has been committed");
   return call_->info;
 }

@@ -15,8 +15,9 @@ inline void Transpose(const void* square, size_t stride, void* result, size_t re
   Words rows[8];
   Words pairs[8];
   DRAFTD_UNROLL
-  for (size_t i = 0; i < 8; ++i)
+  for (size_t i = 0; i < 8; ++i) {
     std::memcpy(&rows[i], static_cast<const uint32_t*>(square) + i * stride, sizeof(Words));
+  }
   DRAFTD_UNROLL
   for (int i = 0; i < 8; i += 2) {
     pairs[i] = __builtin_shufflevector(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -71,8 +72,9 @@ class OptionWriter {
 
   void CopyTo(Inputs& inputs) const {
     DRAFTD_UNROLL
-    for (int i = 0; i < kWords; i += kOptions)
+    for (int i = 0; i < kWords; i += kOptions) {
       Transpose(words_ + i, kOptions, inputs.options[0] + 4 * i, kWords);
+    }
   }
 
  private:

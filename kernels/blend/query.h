@@ -236,7 +236,8 @@ class Query {
   }
 
   // The top vote usually wins, so groups that would be idle fetch what the query after it will
-  // read. They do it in two parts, since the whole team would wait for a load.
+  // read. They do it in two parts, since the whole team would wait for a load. With no
+  // candidate the guess is stale, which only wastes a fetch.
   DRAFTD_HD void FetchGuessedBuckets() {
     if (SourceAhead() < 0) return;
     Token* const guess = state_.guesses[SourceAhead()];
@@ -247,8 +248,8 @@ class Query {
     }
     Lanes::Sync();
     const SourceView& source = state_.sources[SourceAhead()];
-    if (source.size() > 0)
-      Prefetch(&ProbedBucket(source, guess + kLongestOrder, lane / kBucketSlots));
+    if (source.size() == 0) return;
+    Prefetch(&ProbedBucket(source, guess + kLongestOrder, lane / kBucketSlots));
   }
 
   // Each anchor moves to the best occurrence, if that is long enough for it. An anchor whose own

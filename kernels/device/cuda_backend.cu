@@ -31,11 +31,13 @@ class CudaBackend final : public Backend {
   Memory& memory() override { return *memory_; }
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
-    Slot& slot =
-        *std::ranges::find_if(slots_, [](Slot& free) { return !free.busy.exchange(true); });
-    absl::Status status = RunIn(slot, steps, on_launched);
-    slot.busy = false;
-    return status;
+    for (Slot& slot : slots_) {
+      if (slot.busy.exchange(true)) continue;
+      absl::Status status = RunIn(slot, steps, on_launched);
+      slot.busy = false;
+      return status;
+    }
+    return absl::InternalError("too many batches are running");
   }
 
   absl::Status BuildIndex(const blend::SourceView& source) override {

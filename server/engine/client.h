@@ -38,14 +38,14 @@ class Client {
     // The last steps that changed it, and that gave it a row.
     uint64_t changed_in = 0;
     uint64_t planned_in = 0;
-    size_t row = 0;
+    size_t row = 0;  // In the plan, as of that step.
   };
 
   // Adds an item's status to the output, unless it is OK.
   void Report(Section section, size_t row, RequestId id, const absl::Status& status,
               StepOutput& output) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (!status.ok())
-      output.errors.push_back({section, static_cast<int32_t>(row), id, status, LengthOf(id)});
+    if (status.ok()) return;
+    output.errors.push_back({section, static_cast<int32_t>(row), id, status, LengthOf(id)});
   }
   std::optional<int32_t> LengthOf(RequestId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 

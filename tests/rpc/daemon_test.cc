@@ -1,13 +1,12 @@
 // The client library against the server, over gRPC.
 #include "tests/support/daemon_test.h"
 
-#include "draftd/corpus_load.h"
-
 #include <grpcpp/generic/generic_stub.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "client/src/unary_call.h"
+#include "draftd/corpus_load.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 
 namespace draftd::test {
