@@ -10,6 +10,7 @@ set(DRAFTD_SANITIZE "" CACHE STRING "For -fsanitize=, such as address,undefined 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Xgrammar.cmake)
 
 # Installs draftd_${name}, which other projects link as draftd::${name}.
 function(export_library name)

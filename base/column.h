@@ -1,3 +1,4 @@
+// A view of a repeated Protobuf field.
 #pragma once
 
 #include <google/protobuf/repeated_field.h>

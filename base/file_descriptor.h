@@ -1,3 +1,4 @@
+// The owner of an open file or socket.
 #pragma once
 
 #include <unistd.h>

@@ -5,15 +5,14 @@
 
 #include <filesystem>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/escape.h"
 
 namespace draftd {
 
 absl::Status FileError(const char* verb, const std::string& path) {
   const int error = errno;
-  return absl::ErrnoToStatus(error,
-                             absl::StrCat("cannot ", verb, " ", absl::Utf8SafeCHexEscape(path)));
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", Escaped(path)));
 }
 
 absl::StatusOr<std::string> ReadFile(const std::string& path) {
@@ -65,11 +64,23 @@ absl::Status NewFile::Commit() {
   return SyncFolderOf(path_);
 }
 
+absl::Status WriteAt(const FileDescriptor& file, uint64_t offset, absl::string_view bytes,
+                     const std::string& path) {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        pwrite(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0) return FileError("write", path);
+    bytes.remove_prefix(count);
+    offset += count;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<FileDescriptor> LockFile(const std::string& path, const std::string& what) {
   FileDescriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
   if (file.valid() && flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
   if (errno != EWOULDBLOCK) return FileError("lock", path);
-  return absl::AlreadyExistsError("another daemon is using " + absl::Utf8SafeCHexEscape(what));
+  return absl::AlreadyExistsError("another daemon is using " + Escaped(what));
 }
 
 absl::Status SyncFolderOf(const std::string& path) {

@@ -1,8 +1,9 @@
-// Files that are read or replaced whole. Errors name the path and the system's cause.
+// Reading, writing, replacing and locking files. Errors name the path and the system's cause.
 #pragma once
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -36,6 +37,10 @@ class NewFile {
   std::string temporary_;  // Empty if there is none.
   FileDescriptor file_;
 };
+
+// Writes all the bytes at that offset. `path` is for the error.
+absl::Status WriteAt(const FileDescriptor& file, uint64_t offset, absl::string_view bytes,
+                     const std::string& path);
 
 // Makes the creation, renaming or removal of `path` last.
 absl::Status SyncFolderOf(const std::string& path);

@@ -1,3 +1,4 @@
+// Keeps gRPC's library initialised for as long as the process runs.
 #pragma once
 
 #include <grpc/grpc.h>

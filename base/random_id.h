@@ -1,3 +1,4 @@
+// Random numbers for ids that must differ between processes.
 #pragma once
 
 #include <cstdint>

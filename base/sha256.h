@@ -1,3 +1,4 @@
+// A hash for text that callers choose, or that is secret.
 #pragma once
 
 #include <openssl/sha.h>

@@ -1,44 +1,66 @@
-// Threads that help one caller at a time with a loop.
+// Threads that help one caller at a time with a piece of work.
 #pragma once
 
 #include <atomic>
-#include <cstddef>
+#include <chrono>
+#include <cstdint>
+#include <deque>
 #include <thread>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "base/mutex.h"
 
 namespace draftd {
 
-// The caller starts at once and helpers join as they wake, so a short loop never waits for one.
+// The caller starts at once and helpers join as they wake, so short work never waits for one.
 // OpenMP would not do: it keeps a team of spinning threads for each thread that has ever called.
 class ThreadPool {
  public:
-  // `threads` counts the caller.
+  // `threads` counts the caller, which is thread 0.
   explicit ThreadPool(int threads);
-  ~ThreadPool();
 
-  // Calls body(0) to body(count - 1), and returns when all have ended. One call at a time.
-  void ForEach(size_t count, absl::FunctionRef<void(size_t)> body);
+  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+
+  // Calls body(t) on each thread t below `threads`, and returns when those calls have ended. A
+  // helper that has not begun when body(0) ends is left out, so body(0) must take over whatever
+  // is left. One call at a time.
+  void Run(int threads, absl::FunctionRef<void(int)> body);
+
+  // Has the first `threads` poll for work during `time`, and not sleep. It takes the place of what
+  // they were told before. Thread-safe.
+  void StayAwake(int threads, std::chrono::nanoseconds time);
 
  private:
-  struct Loop {
-    void Work();
+  using Clock = std::chrono::steady_clock;
+  using Body = absl::FunctionRef<void(int)>;
 
-    const size_t count;
-    const absl::FunctionRef<void(size_t)> body;
-    std::atomic<size_t> next = 0;
-    std::atomic<int> helpers = 0;
+  class alignas(64) Helper {
+   public:
+    explicit Helper(int number) : thread_([this, number] { Serve(number); }) {}
+    ~Helper();
+
+    void Offer(const Body& body);
+    // Takes back the offer or, if the helper has accepted it, waits for its call to end.
+    void Withdraw();
+    void StayAwake(Clock::time_point until);
+
+   private:
+    enum class State : uint8_t { kIdle, kOffered, kWorking, kStopping };
+
+    void Serve(int number);
+    void AwaitOffer(Clock::time_point poll_until);
+    void Wake();
+
+    std::atomic<State> state_ = State::kIdle;
+    const Body* body_ = nullptr;  // Handed over by state_.
+    std::atomic<Clock::time_point> awake_until_;
+    std::atomic<bool> asleep_ = false;
+    Mutex mutex_;
+    CondVar wake_;
+    std::jthread thread_;
   };
 
-  void Help();
-
-  Mutex mutex_;
-  CondVar changed_;
-  Loop* loop_ ABSL_GUARDED_BY(mutex_) = nullptr;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::vector<std::jthread> helpers_;
+  std::deque<Helper> helpers_;
 };
 
 }  // namespace draftd

@@ -1,4 +1,4 @@
-# Third-party libraries, as the targets deps::absl, deps::grpc and deps::spdlog, and their own.
+# Third-party libraries, as the targets deps::NAME or under their own names.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -6,12 +6,14 @@ find_package(spdlog REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_library(NATS nats REQUIRED) # Debian has no archive of it.
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 pkg_check_modules(ABSL REQUIRED absl_statusor absl_strings absl_str_format absl_flat_hash_map
                   absl_node_hash_map)
 pkg_check_modules(GRPC REQUIRED grpc++ libcrypto protobuf re2)
+pkg_check_modules(COMPRESSION REQUIRED liblzma zlib)
 list(PREPEND GRPC_LIBRARIES grpc++_reflection)
 list(PREPEND GRPC_STATIC_LIBRARIES grpc++_reflection)
 
@@ -32,6 +34,7 @@ function(add_dependency name prefix)
   target_link_libraries(deps::${name} INTERFACE ${libraries} Threads::Threads)
 endfunction()
 add_dependency(absl ABSL)
+add_dependency(compression COMPRESSION)
 add_dependency(grpc GRPC)
 
 add_library(deps::spdlog INTERFACE IMPORTED)

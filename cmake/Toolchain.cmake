@@ -28,9 +28,20 @@ if(DRAFTD_CUDA AND NOT DRAFTD_SANITIZE)
   check_language(CUDA)
 endif()
 if(DRAFTD_CUDA AND NOT DRAFTD_SANITIZE AND CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+  string(REGEX REPLACE ".*release ([0-9.]+).*" "\\1" nvcc_version "${nvcc_banner}")
+  if(nvcc_version VERSION_LESS 12.5)
+    message(FATAL_ERROR "The CUDA back end needs CUDA 12.5 or later, and ${CMAKE_CUDA_COMPILER} is "
+                        "${nvcc_version}. Name a newer one in -DCMAKE_CUDA_COMPILER, or build the "
+                        "CPU back end alone with -DDRAFTD_CUDA=OFF.")
+  endif()
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
     # Ampere and Hopper, and PTX for whatever is newer.
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    # The driver compiles PTX at each start of a container, so Blackwell gets its own code too.
+    if(nvcc_version VERSION_GREATER_EQUAL 12.8)
+      list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+    endif()
   endif()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # So that the daemon starts where there is no driver.
@@ -39,7 +50,7 @@ if(DRAFTD_CUDA AND NOT DRAFTD_SANITIZE AND CMAKE_CUDA_COMPILER)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   # Otherwise Debian 12's CMake fails on deprecating nvToolsExt, which these toolkits lack.
   set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
-  find_package(CUDAToolkit 12 REQUIRED)
+  find_package(CUDAToolkit 12.5 REQUIRED)
   list(JOIN host_warnings "," nvcc_host_warnings)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xcompiler=${nvcc_host_warnings}>")
   if(DRAFTD_WERROR)

@@ -17,9 +17,9 @@ endforeach()
 
 if(DRAFTD_WITH_CUDA)
   add_library(draftd_mask_cuda STATIC
-    device/cuda_ipc.cu
     mask/apply_cuda.cu
     mask/masker_cuda.cu
+    matrix/cuda_ipc.cu
     matrix/host_link.cu
     matrix/matrix_cuda.cu)
   target_link_libraries(draftd_mask_cuda PUBLIC draftd_mask CUDA::cudart_static)
@@ -29,20 +29,21 @@ endif()
 
 add_library(draftd_kernels STATIC
   automaton/automaton.cc
-  automaton/step_cpu.cc
+  backend/choose_backend.cc
+  backend/cpu_backend.cc
+  backend/row_queues.cc
+  backend/work.cc
   blend/corpus_ring.cc
   blend/history_index.cc
   blend/scorer_cpu.cc
   blend/step_cpu.cc
   blend/weights.cc
-  budget/likeliest_cpu.cc
-  budget/threshold_cpu.cc
-  device/choose_backend.cc
-  device/cpu_backend.cc
-  device/host_memory.cc
-  device/memory_budget.cc
-  ngram/scan_cpu.cc)
-target_link_libraries(draftd_kernels PUBLIC draftd_mask PRIVATE draftd_thread_pool)
+  ngram/scan_cpu.cc
+  runtime/host_memory.cc
+  runtime/memory_budget.cc
+  token_budget/likeliest_cpu.cc
+  token_budget/threshold_cpu.cc)
+target_link_libraries(draftd_kernels PUBLIC draftd_files draftd_mask draftd_threads)
 
 # Its wide vectors never cross a call that is not inlined.
 set_source_files_properties(blend/step_cpu.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)
@@ -56,14 +57,13 @@ target_include_directories(draftd_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 if(DRAFTD_WITH_CUDA)
   target_sources(draftd_kernels PRIVATE
-    automaton/step_cuda.cu
+    backend/cuda_backend.cu
+    backend/cuda_batch.cu
     blend/step_cuda.cu
-    budget/likeliest_cuda.cu
-    budget/threshold_cuda.cu
-    device/cuda_backend.cu
-    device/cuda_batch.cu
-    device/cuda_memory.cu
-    device/kernel_copy.cu
-    ngram/scan_cuda.cu)
+    ngram/scan_cuda.cu
+    runtime/cuda_memory.cu
+    runtime/kernel_copy.cu
+    token_budget/likeliest_cuda.cu
+    token_budget/threshold_cuda.cu)
   target_link_libraries(draftd_kernels PUBLIC draftd_mask_cuda)
 endif()

@@ -12,8 +12,7 @@ Automaton::Automaton(Heap heap, uint32_t hash_seed)
 
 absl::StatusOr<std::unique_ptr<Automaton>> Automaton::Build(Heap heap, uint32_t hash_seed,
                                                             std::span<const Token> text) {
-  MemoryBudget unlimited(std::numeric_limits<size_t>::max());
-  Automaton scratch({&HostMemory(), &unlimited}, hash_seed);
+  Automaton scratch({&HostMemory(), &MemoryBudget::Unlimited()}, hash_seed);
   const auto length = static_cast<int32_t>(text.size());
   for (bool done = false; !done;) {
     DRAFTD_RETURN_IF_ERROR(scratch.Reserve(length));
@@ -53,7 +52,7 @@ absl::Status Automaton::Reserve(int32_t length) {
   return cells_.Reserve(cells);
 }
 
-absl::Status Automaton::Bind(Row& row, Outcome& outcome) {
+absl::Status Automaton::PrepareRow(Row& row, Outcome& outcome) {
   DRAFTD_RETURN_IF_ERROR(Reserve(row.length));
   row.index = IndexKind::kAutomaton;
   row.automaton = view();
@@ -61,7 +60,7 @@ absl::Status Automaton::Bind(Row& row, Outcome& outcome) {
   return absl::OkStatus();
 }
 
-void Automaton::Absorb(const Row& /*row*/, const Outcome& outcome) {
+void Automaton::ApplyResult(const Row& /*row*/, const Outcome& outcome) {
   progress_ = outcome.automaton;
 }
 

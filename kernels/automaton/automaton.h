@@ -4,9 +4,9 @@
 #include <memory>
 #include <span>
 
-#include "kernels/automaton/layout.h"
-#include "kernels/device/buffer.h"
-#include "kernels/device/text_index.h"
+#include "kernels/batch/automaton_layout.h"
+#include "kernels/batch/text_index.h"
+#include "kernels/runtime/buffer.h"
 
 namespace draftd::automaton {
 
@@ -22,11 +22,11 @@ class Automaton final : public TextIndex {
 
   int32_t indexed() const override { return progress_.indexed; }
   size_t bytes() const override { return prefixes_.bytes() + cells_.bytes(); }
-  absl::Status Bind(Row& row, Outcome& outcome) override;
-  void Absorb(const Row& row, const Outcome& outcome) override;
+  absl::Status PrepareRow(Row& row, Outcome& outcome) override;
+  void ApplyResult(const Row& row, const Outcome& outcome) override;
   absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const override;
 
-  // Valid until the next Bind.
+  // Valid until the next PrepareRow.
   View view() const;
   const Progress& progress() const { return progress_; }
 

@@ -8,8 +8,8 @@
 
 #include <cstdint>
 
-#include "kernels/automaton/layout.h"
-#include "kernels/common/lanes.h"
+#include "kernels/batch/automaton_layout.h"
+#include "kernels/runtime/lanes.h"
 
 namespace draftd::automaton {
 

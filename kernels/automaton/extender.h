@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "kernels/automaton/edge_table.h"
-#include "kernels/automaton/layout.h"
-#include "kernels/common/lanes.h"
+#include "kernels/batch/automaton_layout.h"
+#include "kernels/runtime/lanes.h"
 
 namespace draftd::automaton {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "kernels/automaton/extender.h"
-#include "kernels/common/batch.h"
-#include "kernels/common/row_ops.h"
+#include "kernels/batch/row.h"
+#include "kernels/batch/row_ops.h"
 
 namespace draftd::automaton {
 
@@ -30,17 +30,24 @@ DRAFTD_HD Match LongestMatch(const View& view, const Token* text, const Progress
   return {max_length, state.first_end};
 }
 
+// One of the back ends' row algorithms.
+struct Step {
+  static DRAFTD_HD bool Takes(const Row& row) { return row.index == IndexKind::kAutomaton; }
+  template <typename Lanes>
+  static DRAFTD_HD void Run(const BatchView& batch, int32_t index);
+};
+
 template <typename Lanes>
-DRAFTD_HD void StepRow(const BatchView& batch, int32_t index) {
+DRAFTD_HD void Step::Run(const BatchView& batch, int32_t index) {
   const Row row = batch.rows[index];
   Outcome& outcome = batch.outcomes[index];
   Extender<Lanes> extender(row.automaton, row.text, outcome.automaton, kFuelPerBatch);
-  if (row.index != IndexKind::kAutomaton) return;
+  if (!Takes(row)) return;
   PrefetchState(row.automaton, row.text, extender.progress().walker);
   StoreTokens<Lanes>(batch, row);
   const bool current = extender.ExtendTo(row.length);
   WriteOnce<Lanes>(outcome.automaton, extender.progress());
-  if (row.drafter != Drafter::kAutomaton) return;
+  if (row.method != Method::kAutomaton) return;
   if (!current) {
     WriteOnce<Lanes>(outcome.source, Source::kNotReady);
     return;

@@ -1,28 +1,42 @@
 #include "kernels/blend/corpus_ring.h"
 
 #include <algorithm>
+#include <vector>
 
 namespace draftd::blend {
 
-size_t CorpusRing::BytesFor(size_t lines) {
-  return lines * sizeof(Line) + IndexView::WordsFor(lines * kLineTokens) * sizeof(uint32_t);
+absl::StatusOr<std::unique_ptr<CorpusRing>> CorpusRing::Allocate(Heap heap, size_t capacity,
+                                                                 size_t index_lines) {
+  std::unique_ptr<CorpusRing> ring(new CorpusRing(heap));
+  DRAFTD_ASSIGN_OR_RETURN(ring->tokens_, Buffer<Token>::Upload(heap, {}, capacity * kLineTokens));
+  DRAFTD_ASSIGN_OR_RETURN(ring->tags_, Buffer<Tag>::Upload(heap, {}, capacity));
+  DRAFTD_ASSIGN_OR_RETURN(
+      ring->words_,
+      Buffer<uint32_t>::Upload(heap, {}, IndexView::WordsFor(index_lines * kLineTokens)));
+  return ring;
 }
 
-absl::StatusOr<std::unique_ptr<CorpusRing>> CorpusRing::Build(Backend& backend, Heap heap,
-                                                              std::span<const Token> tokens,
-                                                              std::span<const Tag> tags,
-                                                              Position begin, size_t capacity) {
-  std::unique_ptr<CorpusRing> ring(new CorpusRing(heap));
-  const size_t token_capacity = capacity * kLineTokens;
-  DRAFTD_ASSIGN_OR_RETURN(ring->tokens_, Buffer<Token>::Upload(heap, tokens, token_capacity));
-  DRAFTD_ASSIGN_OR_RETURN(ring->tags_, Buffer<Tag>::Upload(heap, tags, capacity));
-  DRAFTD_ASSIGN_OR_RETURN(ring->words_,
-                          Buffer<uint32_t>::Upload(heap, {}, IndexView::WordsFor(token_capacity)));
-  ring->first_ = begin;
-  ring->end_ = begin + static_cast<Position>(tokens.size());
-  if (!tokens.empty()) std::ranges::copy(tokens.last(kLongestOrder), ring->last_tokens_);
-  DRAFTD_RETURN_IF_ERROR(backend.BuildIndex(ring->view()));
-  return ring;
+absl::Status CorpusRing::Fill(IndexBuilder& builder, Position begin, size_t count,
+                              absl::FunctionRef<const Line&(size_t)> line) {
+  // A megabyte at a time, since a whole copy would be memory that no budget knows of.
+  constexpr size_t kPieceLines = 8192;
+  std::vector<Token> tokens;
+  std::vector<Tag> tags;
+  for (size_t first = 0; first < count; first += kPieceLines) {
+    tokens.clear();
+    tags.clear();
+    for (size_t i = first; i < std::min(count, first + kPieceLines); ++i) {
+      const Line& next = line(i);
+      tokens.insert(tokens.end(), std::begin(next.tokens), std::end(next.tokens));
+      tags.push_back(next.tag);
+    }
+    DRAFTD_RETURN_IF_ERROR(tokens_.Write(first * kLineTokens, tokens));
+    DRAFTD_RETURN_IF_ERROR(tags_.Write(first, tags));
+  }
+  first_ = begin;
+  end_ = begin + static_cast<Position>(count * kLineTokens);
+  if (count > 0) std::ranges::copy(std::span(tokens).last(kLongestOrder), last_tokens_);
+  return builder.BuildIndex(view());
 }
 
 SourceView CorpusRing::view() const {
@@ -30,7 +44,8 @@ SourceView CorpusRing::view() const {
   const uint32_t written = end_ - first_;
   return {.tokens = tokens_.data(),
           .tags = tags_.data(),
-          .index = {words_.data(), ring / kBucketSlots},
+          .index = {words_.data(),
+                    static_cast<uint32_t>(words_.capacity() / IndexView::kWordsPerBucket)},
           .begin = end_ - std::min(written, ring),
           .end = end_,
           .lap = end_ - written % ring,

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <span>
 
-#include "kernels/device/backend.h"
-#include "kernels/device/buffer.h"
+#include "absl/functional/function_ref.h"
+#include "kernels/blend/index_builder.h"
+#include "kernels/runtime/buffer.h"
 
 namespace draftd::blend {
 
@@ -18,14 +18,17 @@ struct Line {
 // Its size is fixed: each line fed to a full ring overwrites the oldest. Not thread-safe.
 class CorpusRing {
  public:
-  static size_t BytesFor(size_t lines);
+  static constexpr size_t kBytesPerLine =
+      sizeof(Line) + IndexView::WordsFor(kLineTokens) * sizeof(uint32_t);
 
-  // A ring of `capacity` lines that starts with these, the first of them at position `begin`.
-  // Takes time in proportion to them, and runs beside the batches.
-  static absl::StatusOr<std::unique_ptr<CorpusRing>> Build(Backend& backend, Heap heap,
-                                                           std::span<const Token> tokens,
-                                                           std::span<const Tag> tags,
-                                                           Position begin, size_t capacity);
+  // Takes all the memory that a ring of `capacity` lines will need, with an index that is sized for
+  // `index_lines` of them. More lines than that crowd its buckets. Fill must come next.
+  static absl::StatusOr<std::unique_ptr<CorpusRing>> Allocate(Heap heap, size_t capacity,
+                                                              size_t index_lines);
+  // Stores and indexes line(0) to line(count - 1), the first of them at position `begin`. It takes
+  // time in proportion to them, and runs beside the batches.
+  absl::Status Fill(IndexBuilder& builder, Position begin, size_t count,
+                    absl::FunctionRef<const Line&(size_t)> line);
 
   // As it is once the feeds made so far have run.
   SourceView view() const;
@@ -33,6 +36,7 @@ class CorpusRing {
   Feed MakeFeed(const Line& line);
 
   size_t capacity() const { return tags_.capacity(); }
+  size_t index_lines() const { return words_.capacity() / IndexView::WordsFor(kLineTokens); }
   size_t bytes() const { return tokens_.bytes() + tags_.bytes() + words_.bytes(); }
 
  private:

@@ -2,12 +2,12 @@
 
 namespace draftd::blend {
 
-absl::StatusOr<std::unique_ptr<HistoryIndex>> HistoryIndex::Build(Backend& backend, Heap heap,
+absl::StatusOr<std::unique_ptr<HistoryIndex>> HistoryIndex::Build(IndexBuilder& builder, Heap heap,
                                                                   Token* text, int32_t length) {
   auto index = std::make_unique<HistoryIndex>(heap);
   DRAFTD_ASSIGN_OR_RETURN(index->words_,
                           Buffer<uint32_t>::Upload(heap, {}, index->SizeFor(length)));
-  DRAFTD_RETURN_IF_ERROR(backend.BuildIndex({.tokens = text,
+  DRAFTD_RETURN_IF_ERROR(builder.BuildIndex({.tokens = text,
                                              .index = {index->words_.data(), index->bucket_count_},
                                              .end = static_cast<Position>(length)}));
   index->indexed_ = length;
@@ -20,7 +20,7 @@ size_t HistoryIndex::SizeFor(int32_t length) {
   return words;
 }
 
-absl::Status HistoryIndex::Bind(Row& row, Outcome& /*outcome*/) {
+absl::Status HistoryIndex::PrepareRow(Row& row, Outcome& /*outcome*/) {
   if (indexed_ == 0) DRAFTD_RETURN_IF_ERROR(words_.ReserveExactly(SizeFor(row.length)));
   row.index = IndexKind::kBlend;
   row.blend.index = {words_.data(), bucket_count_};
@@ -28,7 +28,9 @@ absl::Status HistoryIndex::Bind(Row& row, Outcome& /*outcome*/) {
   return absl::OkStatus();
 }
 
-void HistoryIndex::Absorb(const Row& row, const Outcome& /*outcome*/) { indexed_ = row.length; }
+void HistoryIndex::ApplyResult(const Row& row, const Outcome& /*outcome*/) {
+  indexed_ = row.length;
+}
 
 absl::StatusOr<std::unique_ptr<TextIndex>> HistoryIndex::Clone() const {
   auto clone = std::make_unique<HistoryIndex>(words_.heap());

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "kernels/device/backend.h"
-#include "kernels/device/buffer.h"
-#include "kernels/device/text_index.h"
+#include "kernels/batch/text_index.h"
+#include "kernels/blend/index_builder.h"
+#include "kernels/runtime/buffer.h"
 
 namespace draftd::blend {
 
@@ -16,14 +16,14 @@ class HistoryIndex final : public TextIndex {
   explicit HistoryIndex(Heap heap) : words_(heap) {}
 
   // `text` is in the heap's memory.
-  static absl::StatusOr<std::unique_ptr<HistoryIndex>> Build(Backend& backend, Heap heap,
+  static absl::StatusOr<std::unique_ptr<HistoryIndex>> Build(IndexBuilder& builder, Heap heap,
                                                              Token* text, int32_t length);
 
   int32_t indexed() const override { return indexed_; }
   size_t bytes() const override { return words_.bytes(); }
   bool outgrown() const override { return indexed_ > int64_t{bucket_count_} * kBucketSlots; }
-  absl::Status Bind(Row& row, Outcome& outcome) override;
-  void Absorb(const Row& row, const Outcome& outcome) override;
+  absl::Status PrepareRow(Row& row, Outcome& outcome) override;
+  void ApplyResult(const Row& row, const Outcome& outcome) override;
   absl::StatusOr<std::unique_ptr<TextIndex>> Clone() const override;
 
  private:

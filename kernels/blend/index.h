@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "kernels/blend/layout.h"
-#include "kernels/common/lanes.h"
+#include "kernels/batch/blend_layout.h"
+#include "kernels/runtime/lanes.h"
 
 namespace draftd::blend {
 

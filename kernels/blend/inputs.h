@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "kernels/blend/layout.h"
+#include "kernels/batch/blend_layout.h"
 
 namespace draftd::blend {
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
+#include "kernels/batch/row_ops.h"
 #include "kernels/blend/input_writer.h"
-#include "kernels/common/row_ops.h"
 
 namespace draftd::blend {
 

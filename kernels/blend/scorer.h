@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kernels/blend/inputs.h"
-#include "kernels/common/lanes.h"
+#include "kernels/runtime/lanes.h"
 
 namespace draftd::blend {
 

@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
+#include "kernels/batch/row_ops.h"
 #include "kernels/blend/query.h"
 #include "kernels/blend/scorer.h"
-#include "kernels/common/row_ops.h"
 
 namespace draftd::blend {
 
@@ -49,7 +49,7 @@ class RowStep {
 
   // The parts of Run, for a caller that has rows take turns. This one returns whether it drafts.
   DRAFTD_HD bool Begin() {
-    const bool drafts = row_.drafter == Drafter::kBlend;
+    const bool drafts = row_.method == Method::kBlend;
     if (drafts && Team::Takes(Team::kGroups - 1)) Start();
     IndexNewTokens();
     return drafts;

@@ -3,21 +3,22 @@
 
 #include <span>
 
+#include "kernels/batch/row_ref.h"
+#include "kernels/blend/index.h"
 #include "kernels/blend/observer.h"
 #include "kernels/blend/scorer_cpu.h"
-#include "kernels/common/batch.h"
 
 namespace draftd::blend {
 
 // The most rows that one call takes. They take turns, so one's cache misses overlap another's work.
 inline constexpr int32_t kInterleavedRows = 8;
 
-// Indexes the new tokens of each blend row, and drafts for those that ask. `observer` may be empty;
-// for it, rows are numbered from `first_row`.
-void StepOnCpu(const BatchView& batch, const CpuScorer& scorer, const QueryObserver& observer,
-               int32_t first_row);
+// Indexes the new tokens of each blend row, and drafts for those that ask. `observer` may be empty.
+void StepOnCpu(std::span<const RowRef> rows, const CpuScorer& scorer,
+               const QueryObserver& observer);
 
-void FeedOnCpu(std::span<const Feed> feeds);
+// Does one of the kInsertJobs for all the lines. The jobs share no memory, so they can run at once.
+void FeedOnCpu(std::span<const Feed> feeds, int job);
 
 // Makes the index of a source that has not wrapped round.
 void BuildIndexOnCpu(const SourceView& source);

@@ -1,9 +1,9 @@
 // blend on the GPU.
 #pragma once
 
+#include "kernels/batch/row.h"
 #include "kernels/blend/scorer.h"
-#include "kernels/common/batch.h"
-#include "kernels/common/launch.cuh"
+#include "kernels/runtime/launch.cuh"
 
 namespace draftd::blend {
 

@@ -10,8 +10,8 @@
 #include <cstring>
 #include <fstream>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/escape.h"
 
 namespace draftd::blend {
 namespace {
@@ -74,8 +74,7 @@ absl::StatusOr<Weights> ReadWeights(const std::string& path) {
   auto weights =
       file || file.eof() ? ParseWeights(bytes) : absl::InvalidArgumentError(std::strerror(errno));
   if (weights.ok()) return weights;
-  return absl::InvalidArgumentError(
-      absl::StrCat(absl::Utf8SafeCHexEscape(path), ": ", weights.status().message()));
+  return absl::InvalidArgumentError(absl::StrCat(Escaped(path), ": ", weights.status().message()));
 }
 
 const Weights& DefaultWeights() {

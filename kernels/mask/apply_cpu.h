@@ -1,3 +1,4 @@
+// Masks logits on the CPU.
 #pragma once
 
 #include "absl/status/status.h"

@@ -1,9 +1,9 @@
 #include "kernels/mask/apply_cuda.h"
 
-#include "kernels/common/lanes.h"
-#include "kernels/common/launch.cuh"
 #include "kernels/mask/dispatch.h"
 #include "kernels/mask/row.h"
+#include "kernels/runtime/lanes.h"
+#include "kernels/runtime/launch.cuh"
 
 namespace draftd::mask {
 namespace {

@@ -1,5 +1,6 @@
 #include "kernels/mask/job.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
@@ -100,7 +101,18 @@ absl::Status CheckShapes(const Job& job) {
     return Invalid("logits of ", logits.columns, " columns do not cover a vocabulary of ",
                    job.vocab_size);
   }
-  return absl::OkStatus();
+  if (job.d2t == nullptr) DRAFTD_RETURN_IF_ERROR(CheckIsBitmask(masks.columns, logits.columns));
+  return CheckIsBitmask(masks.columns, job.vocab_size);
+}
+
+absl::Status CheckIsBitmask(int64_t words, int64_t tokens) {
+  // A bitmask may be padded well past its tokens, but not to 16 times their number of bits.
+  // For a handful of tokens, padding and a mistake look alike.
+  const bool unpacked = words == tokens || words > std::max<int64_t>(64, tokens / 2);
+  if (tokens < 8 || !unpacked) return absl::OkStatus();
+  return Invalid("masks of ", words, " integers for ", tokens,
+                 " tokens are not bitmasks: a mask has ",
+                 "one bit for each token, so it should have ", CeilDiv<int64_t>(tokens, kWordBits));
 }
 
 absl::Status Check(const Job& job) {

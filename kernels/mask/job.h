@@ -61,4 +61,8 @@ absl::Status CheckShapes(const Job& job);
 // The same, and the values of mask_of_row, which must be on the host.
 absl::Status Check(const Job& job);
 
+// INVALID_ARGUMENT if masks of `words` look as if they had an integer for each token, and not a
+// bit. `tokens` is 0 if it is not known.
+absl::Status CheckIsBitmask(int64_t words, int64_t tokens);
+
 }  // namespace draftd::mask

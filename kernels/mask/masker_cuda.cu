@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "kernels/device/staging.cuh"
 #include "kernels/mask/apply_cuda.h"
 #include "kernels/mask/masker.h"
 #include "kernels/matrix/host_link.h"
 #include "kernels/matrix/matrix.h"
+#include "kernels/runtime/staging.cuh"
 
 namespace draftd::mask {
 namespace {

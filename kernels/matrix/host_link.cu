@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/device/cuda_handles.cuh"
+#include "kernels/runtime/cuda_handles.cuh"
 
 namespace draftd {
 namespace {

@@ -1,5 +1,5 @@
-#include "kernels/device/cuda_handles.cuh"
 #include "kernels/matrix/matrix.h"
+#include "kernels/runtime/cuda_handles.cuh"
 
 namespace draftd {
 

@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "kernels/common/batch.h"
-#include "kernels/common/row_ops.h"
+#include "kernels/batch/row.h"
+#include "kernels/batch/row_ops.h"
 
 namespace draftd::ngram {
 
@@ -19,7 +19,7 @@ DRAFTD_HD Match MatchOf(Score score) {
 }
 
 DRAFTD_HD bool DraftsByScan(const Row& row) {
-  return row.drafter == Drafter::kScan || row.drafter == Drafter::kSplitScan;
+  return row.method == Method::kScan || row.method == Method::kSplitScan;
 }
 
 // Whether the scan has anything to do for a row. It stores the tokens of rows with no index.
@@ -33,7 +33,7 @@ class Search {
   DRAFTD_HD explicit Search(const Row& row)
       : text_(row.text),
         end_(row.context_length()),
-        seam_(row.drafter == Drafter::kSplitScan ? row.output_begin : 0) {
+        seam_(row.method == Method::kSplitScan ? row.output_begin : 0) {
     const int32_t available = end_ - Max(seam_, row.prompt_begin);
     pattern_length_ = Min(available, row.max_match == 0 ? kMaxMatchLength : row.max_match);
     if (!DraftsByScan(row) || pattern_length_ < row.min_match) pattern_length_ = 0;

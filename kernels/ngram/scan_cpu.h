@@ -1,6 +1,7 @@
+// The n-gram scan on the CPU.
 #pragma once
 
-#include "kernels/common/batch.h"
+#include "kernels/batch/row.h"
 
 namespace draftd::ngram {
 

@@ -1,11 +1,12 @@
+// The n-gram scan on the GPU.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "kernels/common/batch.h"
-#include "kernels/common/launch.cuh"
+#include "kernels/batch/row.h"
 #include "kernels/ngram/rule.h"
+#include "kernels/runtime/launch.cuh"
 
 namespace draftd::ngram {
 
