@@ -1,50 +1,30 @@
 #include "proto/corpus_file.h"
 
-#define XXH_INLINE_ALL
-#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <xxhash.h>
-
-#include <bit>
+#include <algorithm>
+#include <cstring>
 #include <fstream>
+#include <memory>
+#include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/match.h"
 #include "base/files.h"
 #include "base/status_macros.h"
-#include "proto/part_limit.h"
 
 namespace draftd {
 namespace {
 
-static_assert(std::endian::native == std::endian::little);
-
-constexpr uint64_t kMagic = 0x632d647466617264;  // "draftd-c"
-constexpr uint64_t kVersion = 1;
-constexpr uint64_t kMaxMessageBytes = 16 << 20;
-
-// The first two stand before the messages, and the second two before each of them.
-struct Header {
-  uint64_t magic;
-  uint64_t version;
-};
-struct Frame {
-  uint64_t bytes;
-  uint64_t checksum;  // Seeded with the one before, so that no message can move or go missing.
-};
-
-template <typename T>
-absl::string_view BytesOf(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof(value)};
-}
-
-template <typename T>
-bool Read(std::istream& file, T& value) {
-  return file.read(reinterpret_cast<char*>(&value), sizeof(value)).good();
-}
-
-bool Parse(const std::string& bytes, v1::LoadRequest& message) {
-  google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
-  return CheckParts(*message.GetDescriptor(), bytes.size(), stream).ok() &&
-         message.ParseFromString(bytes);
+// False unless that is a whole frame of a place.
+bool ReadPlace(absl::string_view payload, const SnapshotReader& reader) {
+  StoredPlace place;
+  if (payload.size() < sizeof(place) || !absl::StartsWith(payload, BytesOf(place.mark)))
+    return false;
+  std::memcpy(&place, payload.data(), sizeof(place));
+  payload.remove_prefix(sizeof(place));
+  std::vector<StoredPlace::Writer> writers(payload.size() / sizeof(StoredPlace::Writer));
+  if (payload.size() % sizeof(StoredPlace::Writer) != 0) return false;
+  std::ranges::copy(payload, reinterpret_cast<char*>(writers.data()));
+  reader.on_place(place, writers);
+  return true;
 }
 
 }  // namespace
@@ -52,14 +32,13 @@ bool Parse(const std::string& bytes, v1::LoadRequest& message) {
 absl::Status WriteCorpusFile(const std::string& path,
                              const std::function<absl::Status(const CorpusSink&)>& source) {
   DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(path, 0600));
-  DRAFTD_RETURN_IF_ERROR(file->Write(BytesOf(Header{kMagic, kVersion})));
-  Frame frame = {};
+  DRAFTD_RETURN_IF_ERROR(
+      file->Write(BytesOf(CorpusPreamble{.version = CorpusPreamble::kMessages})));
+  FrameChain chain;
   bool whole = false;
   DRAFTD_RETURN_IF_ERROR(source([&](const v1::LoadRequest& message) {
-    const std::string bytes = message.SerializeAsString();
-    frame = {bytes.size(), XXH64(bytes.data(), bytes.size(), frame.checksum)};
     whole = message.commit();
-    return file->Write(absl::StrCat(BytesOf(frame), bytes));
+    return file->Write(chain.Add(message.SerializeAsString()));
   }));
   return whole ? file->Commit() : absl::DataLossError("the corpus came without its end");
 }
@@ -70,30 +49,66 @@ absl::Status ReadCorpusFile(const std::string& path, const CorpusSink& sink) {
 }
 
 absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink) {
-  Header header = {};
-  if (!Read(file, header) || header.magic != kMagic) {
-    return absl::DataLossError("it is not a corpus file");
-  }
-  if (header.version != kVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "the corpus file has version ", header.version, ", and this reads ", kVersion));
-  }
-  v1::LoadRequest message;
-  std::string bytes;
-  for (uint64_t checksum = 0, number = 1; !message.commit(); ++number) {
-    Frame frame = {};
-    const bool framed = Read(file, frame) && frame.bytes <= kMaxMessageBytes;
-    bytes.resize(framed ? frame.bytes : 0);
-    file.read(bytes.data(), std::ssize(bytes));
-    checksum = XXH64(bytes.data(), bytes.size(), checksum);
-    if (!framed || !file || checksum != frame.checksum || !Parse(bytes, message) ||
-        (message.commit() && file.peek() != std::istream::traits_type::eof())) {
-      return absl::DataLossError(
-          absl::StrCat("the corpus file is damaged or cut short at message ", number));
-    }
+  DRAFTD_ASSIGN_OR_RETURN(const uint64_t version, ReadCorpusVersion(file));
+  if (version == CorpusPreamble::kMessages) return ReadVersion1(file, sink);
+  std::unique_ptr<LinesToMessages> messages;
+  const auto on_names = [&](const v1::LoadRequest& names) {
+    messages = std::make_unique<LinesToMessages>(names, sink);
+    return absl::OkStatus();
+  };
+  const auto on_lines = [&](std::span<const StoredLine> lines) {
+    for (const StoredLine& line : lines) DRAFTD_RETURN_IF_ERROR(messages->Add(line));
+    return absl::OkStatus();
+  };
+  DRAFTD_RETURN_IF_ERROR(ReadVersion2(file, {on_names, on_lines}).status());
+  return messages->Finish();
+}
+
+SnapshotHeader SnapshotHeader::Make(uint64_t frame_bytes, uint64_t evicted_lines, bool may_expire) {
+  SnapshotHeader header = {frame_bytes, evicted_lines, may_expire ? 1U : 0U, 0};
+  header.checksum = Checksum(BytesOf(header).substr(0, offsetof(SnapshotHeader, checksum)), 0);
+  return header;
+}
+
+absl::Status ReadVersion1(std::istream& file, const CorpusSink& sink) {
+  FrameChain chain;
+  for (v1::LoadRequest message; !message.commit();) {
+    DRAFTD_RETURN_IF_ERROR(chain.Read(file, message));
+    if (message.commit() && file.peek() != std::istream::traits_type::eof()) return chain.Damaged();
     DRAFTD_RETURN_IF_ERROR(sink(message));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<SnapshotEnd> ReadVersion2(std::istream& file, const SnapshotReader& reader) {
+  SnapshotHeader header = {};
+  if (!ReadValue(file, header) ||
+      BytesOf(header) != BytesOf(SnapshotHeader::Make(header.frame_bytes, header.evicted_lines,
+                                                      header.may_expire != 0))) {
+    return absl::DataLossError("the corpus file is damaged or cut short in its header");
+  }
+  FrameChain chain;
+  v1::LoadRequest names;
+  DRAFTD_RETURN_IF_ERROR(chain.Read(file, names));
+  if (names.commit() || !names.documents().empty()) return chain.Damaged();
+  names.set_may_expire(header.may_expire != 0);
+  DRAFTD_RETURN_IF_ERROR(reader.on_names(names));
+
+  uint64_t to_skip = header.evicted_lines;
+  std::string payload;
+  std::vector<StoredLine> lines;
+  while (chain.bytes < header.frame_bytes) {
+    DRAFTD_RETURN_IF_ERROR(chain.Read(file, payload));
+    if (ReadPlace(payload, reader)) continue;
+    if (payload.empty() || payload.size() % sizeof(StoredLine) != 0) return chain.Damaged();
+    lines.resize(payload.size() / sizeof(StoredLine));
+    std::memcpy(lines.data(), payload.data(), payload.size());
+    const size_t skipped = std::min<uint64_t>(to_skip, lines.size());
+    to_skip -= skipped;
+    DRAFTD_RETURN_IF_ERROR(reader.on_lines(std::span(lines).subspan(skipped)));
+  }
+  if (chain.bytes != header.frame_bytes || to_skip > 0) return chain.Damaged();
+  return SnapshotEnd{header.evicted_lines, chain};
 }
 
 }  // namespace draftd

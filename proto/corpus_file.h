@@ -1,26 +1,71 @@
-// A corpus in a file, as the messages that would load it. docs/snapshots.md gives the format.
+// Reads and writes the files that hold a corpus. docs/snapshots.md gives their formats.
+//
+// An export has version 1: the messages that would load the corpus. A snapshot has version 2: the
+// corpus's lines, to which more can be appended.
 #pragma once
 
 #include <functional>
 #include <istream>
+#include <span>
 #include <string>
 
-#include "absl/status/status.h"
-#include "draftd/v1/draftd.pb.h"
+#include "proto/corpus_frames.h"
+#include "proto/corpus_lines.h"
 
 namespace draftd {
 
-// Takes each message of a corpus in turn. The last has `commit`.
-using CorpusSink = std::function<absl::Status(const v1::LoadRequest&)>;
-
-// Replaces the file with all that `source` gives its sink, or leaves it as it was. Only its owner
-// can read it.
+// Replaces the file with all that `source` gives its sink, in version 1, or leaves it as it was.
+// Only its owner can read it.
 absl::Status WriteCorpusFile(const std::string& path,
                              const std::function<absl::Status(const CorpusSink&)>& source);
 
-// Each message is checked before the sink gets it, and the last only if the file ends there.
-// DATA_LOSS for a damaged file, and FAILED_PRECONDITION for one of a later version.
+// For either version. The sink gets the last message only if the whole file is sound. DATA_LOSS for
+// a damaged file, and FAILED_PRECONDITION for one of a later version.
 absl::Status ReadCorpusFile(const std::string& path, const CorpusSink& sink);
 absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink);
+
+// The part of a version 2 file that is written over, once what it describes is on disk.
+struct SnapshotHeader {
+  static SnapshotHeader Make(uint64_t frame_bytes, uint64_t evicted_lines, bool may_expire);
+
+  uint64_t frame_bytes;    // Whatever follows those is an append that never finished.
+  uint64_t evicted_lines;  // The file's first lines, which are no longer part of the corpus.
+  uint64_t may_expire;
+  uint64_t checksum;
+};
+
+// The start of a frame that says where the corpus is in its broker's stream. No line starts as it
+// does. The writers that have changed since the last such frame follow it.
+struct StoredPlace {
+  static constexpr int64_t kMark = -2;
+  struct Writer {
+    uint64_t id;
+    uint64_t lines;
+  };
+
+  int64_t mark = kMark;
+  uint64_t stream = 0;
+  uint64_t sequence = 0;
+  int64_t oldest = 0;
+};
+
+struct SnapshotReader {
+  // Gets the corpus's names, and may_expire.
+  CorpusSink on_names;
+  // Gets the lines that have not been evicted, in order.
+  std::function<absl::Status(std::span<const StoredLine>)> on_lines;
+  std::function<void(const StoredPlace&, std::span<const StoredPlace::Writer>)> on_place =
+      [](auto&&...) {};
+};
+
+// What appending to a version 2 file needs to know of it.
+struct SnapshotEnd {
+  uint64_t evicted_lines = 0;
+  FrameChain chain;
+};
+
+// Each reads the rest of a file, after ReadCorpusVersion.
+absl::Status ReadVersion1(std::istream& file, const CorpusSink& sink);
+absl::StatusOr<SnapshotEnd> ReadVersion2(std::istream& file, const SnapshotReader& reader);
 
 }  // namespace draftd
