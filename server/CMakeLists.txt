@@ -1,50 +1,94 @@
-add_library(draftd_engine STATIC
-  engine/batcher.cc
-  engine/blend_state.cc
-  engine/checks.cc
-  engine/client.cc
-  engine/client_table.cc
-  engine/corpus/corpus.cc
-  engine/corpus/evictor.cc
-  engine/corpus/link.cc
-  engine/corpus/log.cc
-  engine/corpus/store.cc
-  engine/draft_masks.cc
-  engine/draft_options.cc
-  engine/draft_reader.cc
-  engine/engine.cc
-  engine/history.cc
-  engine/indexer.cc
-  engine/last_draft.cc
-  engine/masking.cc
-  engine/replica.cc
-  engine/replicator.cc
-  engine/request.cc
-  engine/step.cc
-  engine/step_builder.cc
-  engine/step_plan.cc
-  engine/tenants.cc)
-target_link_libraries(draftd_engine PUBLIC draftd_kernels)
+# All that needs neither Protobuf nor gRPC.
+add_library(draftd_coordinator STATIC
+  coordinator/coordinator.cc
+  coordinator/step_builder.cc
+  core/checks.cc
+  core/draft_options.cc
+  core/grammar_spec.cc
+  core/limits.cc
+  core/step.cc
+  core/tenants.cc
+  corpus/capacity.cc
+  corpus/corpus.cc
+  corpus/index.cc
+  corpus/link.cc
+  corpus/load.cc
+  corpus/memory.cc
+  corpus/store.cc
+  corpus/stream_place.cc
+  corpus/text.cc
+  grammar/byte_table.cc
+  grammar/compiler_main.cc
+  grammar/compiler_pipe.cc
+  grammar/compiler_process.cc
+  grammar/mask_table.cc
+  grammar/masks.cc
+  grammar/matcher.cc
+  grammar/parser.cc
+  grammar/parser_recognizer.cc
+  grammar/store.cc
+  grammar/table_recognizer.cc
+  grammar/vocabulary.cc
+  mask/masking.cc
+  policy/policies.cc
+  request/client.cc
+  request/client_table.cc
+  request/draft_masks.cc
+  request/draft_reader.cc
+  request/grammar_draft.cc
+  request/grammar_link.cc
+  request/grammar_rows.cc
+  request/history.cc
+  request/index_updater.cc
+  request/indexed_text.cc
+  request/last_draft.cc
+  request/request.cc
+  request/resources.cc
+  request/step_plan.cc
+  request/step_rows.cc
+  schedule/batcher.cc
+  schedule/indexer.cc)
+target_link_libraries(draftd_coordinator PUBLIC draftd_kernels PRIVATE deps::xgrammar ${DRAFTD_XGRAMMAR_LIBRARY})
 
-add_library(draftd_ops STATIC ops/corpus_messages.cc ops/snapshots.cc)
-target_link_libraries(draftd_ops PUBLIC draftd_corpus_file draftd_engine)
+add_library(draftd_snapshot STATIC snapshot/file.cc snapshot/messages.cc snapshot/snapshots.cc)
+target_link_libraries(draftd_snapshot PUBLIC draftd_coordinator draftd_corpus_file)
 
-add_library(draftd_rpc STATIC
-  rpc/address.cc
-  rpc/call.cc
-  rpc/corpora_service.cc
-  rpc/credentials.cc
-  rpc/drafter_service.cc
-  rpc/mask_service.cc
-  rpc/polled_method.cc
-  rpc/server.cc
-  rpc/service.cc
-  rpc/wire.cc)
-target_link_libraries(draftd_rpc PUBLIC draftd_ops PRIVATE nlohmann_json::nlohmann_json)
+add_library(draftd_fleet STATIC
+  fleet/backlog.cc
+  fleet/broker.cc
+  fleet/change.cc
+  fleet/fleet.cc
+  fleet/follower.cc
+  fleet/link.cc
+  fleet/message.cc
+  fleet/nats.cc
+  fleet/outbox.cc
+  fleet/receiver.cc)
+target_link_libraries(draftd_fleet
+  PUBLIC draftd_snapshot draftd_fleet_proto PRIVATE nlohmann_json::nlohmann_json ${NATS})
 
-add_library(draftd_daemon STATIC daemon.cc ops/log.cc ops/metrics.cc)
+add_library(draftd_service STATIC
+  service/corpora_service.cc
+  service/credentials.cc
+  service/drafter_service.cc
+  service/mask_service.cc
+  service/wire.cc)
+target_link_libraries(draftd_service PUBLIC draftd_snapshot PRIVATE nlohmann_json::nlohmann_json)
+
+add_library(draftd_transport STATIC
+  transport/grpc/acceptor.cc
+  transport/grpc/address.cc
+  transport/grpc/grpc_call.cc
+  transport/grpc/routes.cc
+  transport/grpc/server.cc
+  transport/grpc/tls.cc
+  transport/lane/lanes.cc
+  transport/lane/step_channel.cc)
+target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_service)
+
+add_library(draftd_daemon STATIC daemon.cc ops/allocator.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
 target_link_libraries(draftd_daemon
-  PUBLIC draftd_rpc deps::spdlog PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
+  PUBLIC draftd_fleet draftd_transport deps::spdlog PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
 
 add_executable(draftd flags.cc main.cc)
 target_link_libraries(draftd PRIVATE draftd_daemon CLI11::CLI11)

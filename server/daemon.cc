@@ -4,82 +4,68 @@
 
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "base/catching.h"
 #include "base/periodic_thread.h"
-#include "server/engine/checks.h"
-#include "server/ops/metrics.h"
-#include "server/ops/snapshots.h"
-#include "server/rpc/server.h"
+#include "server/fleet/fleet.h"
+#include "server/ops/allocator.h"
+#include "server/ops/monitor.h"
+#include "server/snapshot/snapshots.h"
+#include "server/transport/grpc/server.h"
 
 namespace draftd {
 namespace {
 
-// Counts all that happens, and logs some of what is refused.
-struct Monitor final : Observer {
-  explicit Monitor(ops::Metrics& metrics) : metrics(metrics) {}
+using ops::Monitor;
 
-  void OnStep(const StepInput& step, const absl::Status& status,
-              const StepOutput& output) override {
-    metrics.OnStep(step, status, output);
-    if (status.ok() && output.errors.empty()) return;
-    log.Warn([&] {
-      const std::string client = absl::StrCat("client ", Quoted(step.client_id), ": ");
-      if (!status.ok()) return absl::StrCat(client, "a step was refused: ", status.message());
-      const ItemError& first = output.errors.front();
-      return absl::StrCat(client, "rows failed: ", output.errors.size(), ", the first in ",
-                          NameOf(first.section), ": ", first.status.message());
-    });
-  }
-  void OnBatch(size_t rows, Nanoseconds time) override { metrics.OnBatch(rows, time); }
-  void OnEviction(Eviction cause, size_t tokens) override { metrics.OnEviction(cause, tokens); }
-
-  void OnFailedCall(const absl::Status& status) {
-    metrics.OnFailedCall(status);
-    log.Warn([&] { return absl::StrCat("a call failed: ", status.message()); });
-  }
-
-  void OnSnapshotError(const char* what, const absl::Status& status) const {
-    metrics.OnSnapshotError();
-    spdlog::error("{} {}", what, std::string(status.message()));
-  }
-
-  ops::Metrics& metrics;
-  ops::LimitedLog log;
-};
-
-absl::StatusOr<std::unique_ptr<ops::Snapshots>> Restore(const Flags& flags, Engine& engine,
-                                                        const Monitor& monitor) {
+absl::StatusOr<std::unique_ptr<Snapshots>> Restore(const Flags& flags, Coordinator& coordinator,
+                                                   Monitor& monitor) {
   if (flags.state_dir.empty()) return nullptr;
   std::vector<absl::Status> problems;
   DRAFTD_ASSIGN_OR_RETURN(auto snapshots,
-                          ops::Snapshots::Open(flags.state_dir, engine.corpora(), problems));
+                          Snapshots::Open(flags.state_dir, coordinator.corpora(), problems));
   for (const absl::Status& problem : problems) {
     monitor.OnSnapshotError("a snapshot was not restored, and is", problem);
   }
-  spdlog::info("corpora restored: {}", engine.corpora().size());
+  spdlog::info("corpora restored: {}", coordinator.corpora().size());
   return snapshots;
 }
 
+// Null without a broker.
+absl::StatusOr<std::unique_ptr<fleet::Fleet>> JoinFleet(const Flags& flags, CorpusStore& store,
+                                                        Snapshots* snapshots, Monitor& monitor) {
+  if (flags.fleet.urls.empty()) return nullptr;
+  fleet::Options options = flags.fleet;
+  if (snapshots != nullptr) options.backlog_folder = flags.state_dir + "/backlog";
+  options.log = std::bind_front(&Monitor::OnBrokerEvent, &monitor);
+  return fleet::Fleet::Start(std::move(options), store, [snapshots](const CorpusName& name) {
+    // After an error the next periodic save tries again, and reports it.
+    if (snapshots != nullptr) snapshots->Save(name).IgnoreError();
+  });
+}
+
 // Returns when the daemon must stop. It takes no lock that a batch holds.
-absl::Status Watch(const Flags& flags, const Engine& engine, rpc::Server& server,
+absl::Status Watch(const Flags& flags, const Coordinator& coordinator, transport::Server& server,
                    ops::Metrics& metrics, const Lifecycle& lifecycle) {
   bool serving = true;
   do {
-    DRAFTD_RETURN_IF_ERROR(engine.fatal_error());
-    if (serving != (engine.batch_age() < flags.stuck_batch)) {
+    DRAFTD_RETURN_IF_ERROR(coordinator.fatal_error());
+    if (serving != (coordinator.batch_age() < flags.stuck_batch)) {
       serving = !serving;
       server.SetServing(serving);
       spdlog::warn(serving ? "the batch has ended: serving again"
                            : "a batch is stuck: not serving");
     }
-    metrics.Set({engine.Load(), engine.limits().memory_bytes, server.calls(), serving});
+    metrics.Set({coordinator.GetUsage(), coordinator.limits().memory_bytes, server.calls(),
+                 server.lanes(), serving, flags.server.fleet});
   } while (!lifecycle.await_stop(std::chrono::milliseconds(50)));
   return absl::OkStatus();
 }
 
-void Expire(Engine& engine) {
-  if (const size_t count = engine.ExpireLeases()) spdlog::info("leases expired: {}", count);
-  if (const size_t count = engine.ExpireCorpora()) spdlog::info("idle corpora dropped: {}", count);
+void Expire(Coordinator& coordinator) {
+  coordinator.ExpireGrammars();
+  if (const size_t count = coordinator.ExpireLeases()) spdlog::info("leases expired: {}", count);
+  if (const size_t count = coordinator.ExpireCorpora())
+    spdlog::info("idle corpora dropped: {}", count);
 }
 
 }  // namespace
@@ -90,26 +76,39 @@ absl::Status RunDaemon(Flags flags, std::unique_ptr<Backend> backend, const Life
     spdlog::info("metrics at http://{}/metrics", metrics->address());
   }
   Monitor monitor(*metrics);
-  flags.engine.observer = &monitor;
+  flags.coordinator.observer = &monitor;
   flags.server.on_failed_call = std::bind_front(&Monitor::OnFailedCall, &monitor);
-  DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(backend), flags.engine));
-  DRAFTD_ASSIGN_OR_RETURN(const auto snapshots, Restore(flags, *engine, monitor));
-  const auto save = [&] { return snapshots ? snapshots->SaveChanged() : absl::OkStatus(); };
-  DRAFTD_ASSIGN_OR_RETURN(auto server, rpc::Server::Start(*engine, flags.server, snapshots.get()));
-  const PeriodicThread reaper(std::chrono::seconds(1), [&] { Expire(*engine); });
+  DRAFTD_ASSIGN_OR_RETURN(const auto coordinator,
+                          Coordinator::Create(std::move(backend), flags.coordinator));
+  DRAFTD_ASSIGN_OR_RETURN(const auto snapshots, Restore(flags, *coordinator, monitor));
+  const auto save = [&](bool compact) {
+    return snapshots ? Catching([&] { return snapshots->SaveChanged(compact); }) : absl::OkStatus();
+  };
+  DRAFTD_ASSIGN_OR_RETURN(const auto fleet,
+                          JoinFleet(flags, coordinator->corpora(), snapshots.get(), monitor));
+  flags.server.fleet = fleet.get();
+  DRAFTD_ASSIGN_OR_RETURN(auto server,
+                          transport::Server::Start(*coordinator, flags.server, snapshots.get()));
+  const PeriodicThread reaper(std::chrono::seconds(1), [&] {
+    Catching([&] { return Expire(*coordinator), absl::OkStatus(); }).IgnoreError();
+    monitor.LogLosses(ops::LimitedLog::Clock::now());
+  });
+  ops::MemoryTrimmer trimmer(coordinator->limits().memory_bytes);
+  const PeriodicThread trimming(std::chrono::milliseconds(100),
+                                [&] { trimmer.Trim(coordinator->released_bytes()); });
   const PeriodicThread saver(flags.snapshot_interval, [&] {
-    const absl::Status status = save();
+    const absl::Status status = save(/*compact=*/true);
     if (!status.ok()) monitor.OnSnapshotError("a snapshot failed, and serving goes on:", status);
   });
   spdlog::info("draftd {} listening on {}", DRAFTD_VERSION, server->address());
 
-  absl::Status status = Watch(flags, *engine, *server, *metrics, lifecycle);
+  absl::Status status = Watch(flags, *coordinator, *server, *metrics, lifecycle);
   lifecycle.on_stopping();
   server->SetServing(false);
   // Once before the drain too, since a call that is stuck in a batch never ends.
-  if (engine->batch_age() >= flags.stuck_batch) save().IgnoreError();
+  if (coordinator->batch_age() >= flags.stuck_batch) save(/*compact=*/false).IgnoreError();
   server = nullptr;
-  status.Update(save());
+  status.Update(save(/*compact=*/false));
   return status;
 }
 

@@ -4,8 +4,10 @@
 #include <limits>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "server/rpc/address.h"
+#include "server/policy/policies.h"
+#include "server/transport/grpc/address.h"
 
 namespace draftd {
 namespace {
@@ -13,8 +15,8 @@ namespace {
 const CLI::Range kPositive(1, std::numeric_limits<int32_t>::max());
 
 void AddDefaults(CLI::App& group, DraftOptions& options) {
-  std::map<std::string, Policy> policies;
-  for (const Policy policy : kPolicies) policies[NameOf(policy)] = policy;
+  std::map<std::string, PolicyId> policies;
+  for (const PolicyId policy : AllPolicies()) policies[PolicyOf(policy).traits().name] = policy;
   group
       .add_option_function<std::string>(
           "--policy",
@@ -37,8 +39,14 @@ CLI::Option* AddSeconds(CLI::App& group, const char* name, std::chrono::seconds&
       ->default_str(std::to_string(value.count()));
 }
 
-void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
-  const CLI::AsSizeValue size(/*kb_is_1000=*/false);
+// Turns "8GiB" into bytes, and returns an error or nothing. A negative size would wrap round.
+std::string ParseSize(std::string& text) {
+  if (absl::StrContains(text, '-')) return "must not be negative";
+  return CLI::AsSizeValue(/*kb_is_1000=*/false)(text);
+}
+
+void AddLimits(CLI::App& group, Limits& limits, transport::ServerOptions& server) {
+  const CLI::Validator size(ParseSize, "SIZE");
   group.add_option("--memory", limits.memory_bytes, "The budget for all tokens and indexes")
       ->transform(size)
       ->default_str("8GiB");
@@ -71,9 +79,16 @@ void AddLimits(CLI::App& group, Limits& limits, rpc::ServerOptions& server) {
   group.add_option("--max-corpora", limits.corpora, "At once");
   AddSeconds(group, "--corpus-idle-seconds", limits.corpus_idle,
              "Until an unused corpus that was never loaded into is dropped; 0 for never");
+  AddSeconds(group, "--grammar-seconds", limits.grammar_time,
+             "Of CPU time, to compile one grammar");
+  group
+      .add_option("--grammar-memory", limits.grammar_memory_bytes,
+                  "For each of the two processes that compile grammars")
+      ->transform(size)
+      ->default_str("1GiB");
 }
 
-void AddSecurity(CLI::App& group, rpc::ServerOptions& server) {
+void AddSecurity(CLI::App& group, transport::ServerOptions& server) {
   const auto set_mode = [&](const std::string& mode) {
     if (mode.empty() || mode.size() > 4 ||
         mode.find_first_not_of("01234567") != std::string::npos) {
@@ -114,10 +129,40 @@ void AddLifecycle(CLI::App& group, Flags& flags) {
       ->check(kPositive);
 }
 
+void AddBroker(CLI::App& group, fleet::Options& options) {
+  const auto check_url = [](const std::string& url) {
+    const bool known = absl::StartsWith(url, "nats://") || absl::StartsWith(url, "tls://");
+    return known && !absl::EndsWith(url, "/") ? "" : "must be nats://HOST:PORT or tls://HOST:PORT";
+  };
+  auto* broker =
+      group.add_option("--broker", options.urls, "nats://HOST:PORT, or several with commas")
+          ->delimiter(',')
+          ->envname("DRAFTD_BROKER")
+          ->check(check_url);
+  const auto add_file = [&](const char* name, std::string& path, const char* help) {
+    return group.add_option(name, path, help)->check(CLI::ExistingFile)->needs(broker);
+  };
+  add_file("--broker-tls-ca", options.tls_ca, "A PEM file; turns TLS on");
+  auto* key = add_file("--broker-tls-key", options.tls_key, "A PEM file");
+  key->needs(add_file("--broker-tls-cert", options.tls_certificate, "A PEM file")->needs(key));
+  add_file("--broker-credentials", options.credentials, "A .creds file of NATS");
+  add_file("--broker-token-file", options.token_file, "A file with the broker's token");
+  const CLI::Validator size(ParseSize, "SIZE");
+  group.add_option("--broker-bytes", options.stream_bytes, "Of text that a new stream keeps")
+      ->transform(size)
+      ->check(CLI::Range(size_t{1} << 20, size_t{1} << 50))
+      ->default_str("1GiB");
+  group.add_option("--broker-replicas", options.replicas, "Of a new stream; 0 for 3 in a cluster")
+      ->check(CLI::Range(0, 5));
+  group.add_option("--broker-queue-bytes", options.queue_bytes, "Of text that may wait to be sent")
+      ->transform(size)
+      ->default_str("256MiB");
+}
+
 void AddMonitoring(CLI::App& group, Flags& flags) {
   // The HTTP server would take a bare port to mean every interface.
   const auto check_address = [](const std::string& text) {
-    const auto address = rpc::Address::Parse(text);
+    const auto address = transport::Address::Parse(text);
     return address.ok() && !address->host.empty() ? "" : "must be HOST:PORT";
   };
   group.add_option("--metrics-listen", flags.metrics_listen, "HOST:PORT, for Prometheus")
@@ -151,18 +196,23 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N");
   app.add_option("--weights", flags.weights,
                  "For blend, from draftd-train, in place of the built-in ones");
-  app.add_option("--index-threads", flags.engine.index_threads, "Threads that index long prompts");
+  app.add_option("--index-threads", flags.coordinator.index_threads,
+                 "Threads that index long prompts");
   app.add_option("--cpu-threads", flags.cpu_threads, "Threads that run a batch on the CPU")
       ->check(CLI::Range(1, 256));
   app.add_option("--polling-streams", flags.server.polling_streams,
                  "Engines that are awaited on a busy core each, for the least latency")
       ->check(CLI::Range(0, 256));
+  app.add_flag_callback(
+      "--no-lanes", [&] { flags.server.lanes = false; },
+      "Keep all steps on gRPC, even those of clients on this host");
   AddMonitoring(*app.add_option_group("Monitoring"), flags);
   AddDefaults(*app.add_option_group("Defaults", "For requests that do not choose"),
               flags.server.defaults);
-  AddLimits(*app.add_option_group("Limits"), flags.engine.limits, flags.server);
+  AddLimits(*app.add_option_group("Limits"), flags.coordinator.limits, flags.server);
   AddSecurity(*app.add_option_group("Security"), flags.server);
   AddLifecycle(*app.add_option_group("Restarts and faults"), flags);
+  AddBroker(*app.add_option_group("Broker", "For sharing corpora with other daemons"), flags.fleet);
   app.callback([&] { CheckDefaults(flags.server.defaults); });
   try {
     app.parse(argc, argv);

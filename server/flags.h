@@ -4,11 +4,12 @@
 #include <algorithm>
 #include <optional>
 #include <string>
-#include <thread>
 
-#include "server/engine/engine.h"
+#include "base/cores.h"
+#include "server/coordinator/coordinator.h"
+#include "server/fleet/options.h"
 #include "server/ops/log.h"
-#include "server/rpc/server_options.h"
+#include "server/transport/grpc/server_options.h"
 
 namespace draftd {
 
@@ -18,12 +19,13 @@ struct Flags {
   std::string state_dir;       // Empty for none.
   std::string metrics_listen;  // The same.
   ops::LogFormat log_format = ops::LogFormat::kText;
-  int cpu_threads = std::clamp<int>(std::thread::hardware_concurrency() / 2, 1, 8);
+  int cpu_threads = std::clamp(UsableCores() / 2, 1, 8);
   std::chrono::seconds snapshot_interval{300};
   std::chrono::seconds stuck_batch{30};
   std::chrono::seconds shutdown{25};
-  EngineOptions engine;
-  rpc::ServerOptions server;
+  CoordinatorOptions coordinator;
+  transport::ServerOptions server;
+  fleet::Options fleet;
 };
 
 // Returns an exit code if the process should end now, having printed the help or the error.

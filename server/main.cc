@@ -7,6 +7,8 @@
 
 #include "base/random_id.h"
 #include "server/daemon.h"
+#include "server/grammar/compiler_main.h"
+#include "server/ops/allocator.h"
 
 namespace draftd {
 namespace {
@@ -49,7 +51,7 @@ absl::Status Serve(Flags flags) {
                           ChooseBackend(flags.device, weights, flags.cpu_threads));
   spdlog::info("device {}, because {}", choice.backend->name(), choice.reason);
   flags.server.device_reason = choice.reason;
-  flags.engine.hash_seed = static_cast<uint32_t>(RandomId());
+  flags.coordinator.hash_seed = static_cast<uint32_t>(RandomId());
   return RunDaemon(std::move(flags), std::move(choice.backend), lifecycle);
 }
 
@@ -57,6 +59,8 @@ absl::Status Serve(Flags flags) {
 }  // namespace draftd
 
 int main(int argc, char** argv) {
+  draftd::grammar::RunIfCompilerProcess(argv[0]);
+  draftd::ops::ConfigureAllocator();
   draftd::Flags flags;
   if (const auto exit_code = draftd::ParseFlags(argc, argv, flags)) return *exit_code;
   draftd::ops::StartLog(flags.log_format);

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/escape.h"
 
 namespace draftd::ops {
 namespace {
@@ -31,7 +31,7 @@ class QuotedMessage final : public spdlog::custom_flag_formatter {
 // A bad handshake or a string that is not UTF-8 makes these libraries log, and quote the caller.
 void LogFromLibrary(const char* library, absl::string_view message) {
   static LimitedLog log;
-  log.Warn([&] { return absl::StrCat(library, ": ", absl::Utf8SafeCHexEscape(message)); });
+  log.Warn([&] { return absl::StrCat(library, ": ", Escaped(message)); });
 }
 
 }  // namespace

@@ -6,10 +6,12 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <array>
 #include <map>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "server/policy/policies.h"
 
 namespace draftd::ops {
 namespace {
@@ -29,18 +31,18 @@ double Seconds(Nanoseconds time) { return std::chrono::duration<double>(time).co
 class TokenCounters {
  public:
   explicit TokenCounters(Family<Counter>& family) {
-    for (const Policy policy : kPolicies) {
+    for (const PolicyId policy : policies_) {
       for (int32_t depth = 0; depth < TokenCounts::kDepths; ++depth) {
         const char* more = depth + 1 == TokenCounts::kDepths ? "+" : "";
-        counters_.push_back(
-            &family.Add({{"policy", NameOf(policy)}, {"position", absl::StrCat(depth + 1, more)}}));
+        counters_.push_back(&family.Add({{"policy", PolicyOf(policy).traits().name},
+                                         {"position", absl::StrCat(depth + 1, more)}}));
       }
     }
   }
 
   void Add(const TokenCounts& tokens) const {
     auto counter = counters_.begin();
-    for (const Policy policy : kPolicies) {
+    for (const PolicyId policy : policies_) {
       for (const uint32_t count : tokens.Of(policy)) {
         if (count > 0) (*counter)->Increment(count);
         ++counter;
@@ -49,6 +51,7 @@ class TokenCounters {
   }
 
  private:
+  const std::vector<PolicyId> policies_ = AllPolicies();
   std::vector<Counter*> counters_;
 };
 
@@ -80,6 +83,7 @@ class PrometheusMetrics final : public Metrics {
     std::map<std::pair<Section, absl::StatusCode>, int> errors;
     for (const ItemError& error : output.errors) ++errors[{error.section, error.status.code()}];
     for (const auto& [kind, count] : errors) Refused(NameOf(kind.first), kind.second, count);
+    for (const ItemError& error : output.grammar_errors) Refused("grammar", error.status.code(), 1);
   }
 
   void OnBatch(size_t rows, Nanoseconds time) override {
@@ -87,9 +91,8 @@ class PrometheusMetrics final : public Metrics {
     batch_seconds_.Observe(Seconds(time));
   }
 
-  void OnEviction(Eviction cause, size_t tokens) override {
-    (cause == Eviction::kBound ? evicted_at_bound_ : evicted_for_memory_)
-        .Increment(static_cast<double>(tokens));
+  void OnLoss(const CorpusKey& /*corpus*/, Loss cause, size_t tokens) override {
+    losses_[static_cast<size_t>(cause)]->Increment(static_cast<double>(tokens));
   }
 
   void OnFailedCall(const absl::Status& status) override { Refused("call", status.code(), 1); }
@@ -97,19 +100,36 @@ class PrometheusMetrics final : public Metrics {
 
   void Set(const Levels& levels) override {
     const auto set = [](Gauge& gauge, auto value) { gauge.Set(static_cast<double>(value)); };
-    const EngineLoad& load = levels.load;
-    set(request_bytes_, load.used_bytes - std::min(load.used_bytes, load.corpus_bytes));
-    set(corpus_bytes_, load.corpus_bytes);
+    const Usage& usage = levels.usage;
+    set(request_bytes_, usage.used_bytes - std::min(usage.used_bytes, usage.corpus_bytes));
+    set(corpus_bytes_, usage.corpus_bytes);
     set(memory_limit_, levels.memory_limit_bytes);
-    set(clients_, load.clients);
-    set(requests_, load.requests);
-    set(corpora_, load.corpora);
-    set(queued_rows_, load.queued_rows);
+    set(clients_, usage.clients);
+    set(requests_, usage.requests);
+    set(corpora_, usage.corpora);
+    set(queued_rows_, usage.queued_rows);
     set(calls_, levels.calls);
+    set(lanes_, levels.lanes);
     set(serving_, levels.serving);
+    if (levels.fleet != nullptr) SetBroker(levels.fleet->health(), levels.fleet->counts());
   }
 
  private:
+  void SetBroker(const fleet::Health& health, const fleet::Counts& counts) {
+    const auto raise = [](Counter& counter, uint64_t total) {
+      counter.Increment(static_cast<double>(total) - counter.Value());
+    };
+    broker_up_.Set(health.connected ? 1 : 0);
+    broker_down_.Set(health.connected ? 0 : 1);
+    broker_lag_.Set(health.lag_seconds);
+    broker_waiting_.Set(static_cast<double>(counts.waiting_tokens));
+    raise(broker_sent_, counts.sent_tokens);
+    raise(broker_received_, counts.received_tokens);
+    raise(broker_unsent_, counts.unsent_tokens);
+    raise(broker_missed_, counts.missed_tokens);
+    raise(broker_bad_, counts.bad_messages);
+  }
+
   void Refused(const char* what, absl::StatusCode code, int count) {
     refusals_.Add({{"what", what}, {"code", absl::StatusCodeToString(code)}}).Increment(count);
   }
@@ -136,8 +156,9 @@ class PrometheusMetrics final : public Metrics {
       Make<Counter>("accepted_tokens_total", "Drafted tokens that the next append followed.")};
   Family<Counter>& refusals_ = Make<Counter>("refusals_total", "Failed calls, steps and rows.");
   Family<Counter>& evicted_ = Make<Counter>("evicted_tokens_total", "Corpus text given up.");
-  Counter& evicted_at_bound_ = evicted_.Add({{"cause", "bound"}});
-  Counter& evicted_for_memory_ = evicted_.Add({{"cause", "memory"}});
+  const std::array<Counter*, std::size(kLosses)> losses_ = {
+      &evicted_.Add({{"cause", "bound"}}), &evicted_.Add({{"cause", "memory"}}),
+      &evicted_.Add({{"cause", "refused"}}), &evicted_.Add({{"cause", "idle"}})};
   Counter& snapshot_errors_ =
       Make<Counter>("snapshot_errors_total", "Failed saves, and files set aside.").Add({});
   Family<Gauge>& memory_ = Make<Gauge>("memory_bytes", "Of the budget, in use.");
@@ -149,7 +170,22 @@ class PrometheusMetrics final : public Metrics {
   Gauge& corpora_ = Make<Gauge>("corpora", "Corpora.").Add({});
   Gauge& queued_rows_ = Make<Gauge>("queued_rows", "Rows waiting for a batch, or in one.").Add({});
   Gauge& calls_ = Make<Gauge>("calls", "Calls and streams in progress.").Add({});
+  Gauge& lanes_ = Make<Gauge>("lanes", "Streams whose steps go through shared memory.").Add({});
   Gauge& serving_ = Make<Gauge>("serving", "1 while health checks pass.").Add({});
+  Family<Gauge>& broker_ = Make<Gauge>("broker", "1 for the state of the link, if there is one.");
+  Gauge& broker_up_ = broker_.Add({{"state", "up"}});
+  Gauge& broker_down_ = broker_.Add({{"state", "down"}});
+  Gauge& broker_lag_ =
+      Make<Gauge>("broker_lag_seconds", "Since all corpora were known to be up to date.").Add({});
+  Gauge& broker_waiting_ = Make<Gauge>("broker_waiting_tokens", "Text yet to be sent.").Add({});
+  Family<Counter>& broker_tokens_ =
+      Make<Counter>("broker_tokens_total", "Text shared or given up.");
+  Counter& broker_sent_ = broker_tokens_.Add({{"fate", "sent"}});
+  Counter& broker_received_ = broker_tokens_.Add({{"fate", "received"}});
+  Counter& broker_unsent_ = broker_tokens_.Add({{"fate", "unsent"}});
+  Counter& broker_missed_ = broker_tokens_.Add({{"fate", "missed"}});
+  Counter& broker_bad_ =
+      Make<Counter>("broker_bad_messages_total", "Messages that were passed over.").Add({});
   std::string address_;
   std::unique_ptr<prometheus::Exposer> exposer_;
 };

@@ -4,16 +4,19 @@
 #include <memory>
 #include <string>
 
-#include "server/engine/engine.h"
+#include "server/coordinator/coordinator.h"
+#include "server/fleet/fleet.h"
 
 namespace draftd::ops {
 
 // What is sampled, and not counted.
 struct Levels {
-  EngineLoad load;
+  Usage usage;
   size_t memory_limit_bytes;
   int64_t calls;
+  int64_t lanes;
   bool serving;
+  const fleet::Fleet* fleet = nullptr;  // Null without a broker.
 };
 
 // No label holds anything that a caller chose, so the number of series is bounded. Thread-safe.

@@ -144,9 +144,9 @@ class AutomatonTest : public test::KernelTest {
                .length = length,
                .max_draft = 4,
                .max_match = max_match,
-               .drafter = Drafter::kAutomaton};
+               .method = Method::kAutomaton};
     Outcome outcome;
-    ASSERT_OK(subject.automaton->Bind(row, outcome));
+    ASSERT_OK(subject.automaton->PrepareRow(row, outcome));
     AddRow(work, row, subject.text, outcome);
   }
 
@@ -156,7 +156,7 @@ class AutomatonTest : public test::KernelTest {
       work.Clear();
       Add(work, subject, static_cast<int32_t>(subject.text.size()), 0);
       RunAlone(work);
-      subject.automaton->Absorb(work.rows[0], work.outcomes[0]);
+      subject.automaton->ApplyResult(work.rows[0], work.outcomes[0]);
       if (work.outcomes[0].source != Source::kNotReady) return batches;
       EXPECT_EQ(work.outcomes[0].draft_length, 0);
     }
@@ -179,7 +179,7 @@ TEST_P(AutomatonTest, AgreesWithBruteForceAsItGrows) {
     RunAlone(work);
     for (size_t i = 0; i < subjects.size(); ++i) {
       const Row& row = work.rows[i];
-      subjects[i].automaton->Absorb(row, work.outcomes[i]);
+      subjects[i].automaton->ApplyResult(row, work.outcomes[i]);
       if (work.outcomes[i].source == Source::kNotReady) continue;
       const auto expected = test::DraftByBruteForce(
           {.prompt = {subjects[i].text.begin(), subjects[i].text.begin() + row.length},

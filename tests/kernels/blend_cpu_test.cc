@@ -1,9 +1,10 @@
 // The CPU's fast paths for blend, against the code that the GPU runs and a network of plain loops.
+#include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/step.h"
 #include "kernels/blend/step_cpu.h"
-#include "kernels/device/cpu_backend.h"
 #include "tests/support/backend_test.h"
+#include "tests/support/kernel_test.h"
 #include "tests/support/random_text.h"
 
 namespace draftd::blend {
@@ -81,7 +82,7 @@ void AddRandomRow(test::RandomText& random, const test::Tokens& text, const Sour
                        .draft_begin = static_cast<int32_t>(work.drafts.size()),
                        .max_draft = random.Between(1, 12),
                        .index = IndexKind::kBlend,
-                       .drafter = random.OneIn(10) ? Drafter::kNone : Drafter::kBlend,
+                       .method = random.OneIn(10) ? Method::kNone : Method::kBlend,
                        .blend = {.corpus = random.OneIn(4) ? SourceView{} : corpus,
                                  .tag = kDocumentTag + 1,
                                  .resume = 0,
@@ -116,12 +117,13 @@ TEST(CpuStepTest, InterleavedRowsOnManyThreadsEqualTheSharedAlgorithm) {
   for (int round = 0; round < 40; ++round) {
     const int vocab = round % 2 == 0 ? 5 : 60;
     const test::Tokens shared = random.Next({}, 40 * kLineTokens, vocab);
-    const auto ring = CorpusRing::Build(*backend, {&HostMemory(), &budget}, {}, {}, 0, 30).value();
+    const auto ring = test::EmptyRing(*backend, {&HostMemory(), &budget}, 30);
     for (auto at = shared.begin(); at != shared.end(); at += kLineTokens) {
       Line line = {.tag = static_cast<Tag>(random.Between(0, 4))};
       std::copy_n(at, kLineTokens, line.tokens);
       if (random.OneIn(4)) line.tokens[0] = kSeparator;
-      FeedOnCpu(std::array{ring->MakeFeed(line)});
+      const Feed feeds[] = {ring->MakeFeed(line)};
+      for (int job = 0; job < kInsertJobs; ++job) FeedOnCpu(feeds, job);
     }
     Work works[2];
     std::vector<RowMemory> memories[2];

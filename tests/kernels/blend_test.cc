@@ -3,11 +3,11 @@
 #include <cmath>
 #include <map>
 
+#include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/history_index.h"
 #include "kernels/blend/query.h"
 #include "kernels/blend/step_cpu.h"
-#include "kernels/device/cpu_backend.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_text.h"
 
@@ -33,7 +33,7 @@ class WrappedRingTest : public ::testing::Test {
   static constexpr size_t kLines = 20;
 
   void SetUp() override {
-    ring_ = CorpusRing::Build(*backend_, {&HostMemory(), &budget_}, {}, {}, 0, kLines).value();
+    ring_ = test::EmptyRing(*backend_, {&HostMemory(), &budget_}, kLines);
     for (int number = 0; number < 67; ++number) {
       Line line = {.tag = random_.OneIn(4) ? kContextTag : kDocumentTag};
       for (Token& token : line.tokens) {
@@ -41,7 +41,8 @@ class WrappedRingTest : public ::testing::Test {
       }
       text_.insert(text_.end(), std::begin(line.tokens), std::end(line.tokens));
       tags_.push_back(line.tag);
-      FeedOnCpu(std::array{ring_->MakeFeed(line)});
+      const Feed feeds[] = {ring_->MakeFeed(line)};
+      for (int job = 0; job < kInsertJobs; ++job) FeedOnCpu(feeds, job);
     }
     source_ = ring_->view();
   }
@@ -150,12 +151,12 @@ TEST(QueryTest, FindsRealOccurrencesAndRanksTokensByVote) {
                            .stored = length,
                            .length = length,
                            .max_draft = 1,
-                           .drafter = Drafter::kBlend,
+                           .method = Method::kBlend,
                            .blend = {.trail = trail.data(), .resume = 0}}},
                  .outcomes = {{}},
                  .drafts = {0},
                  .nodes = {{}}};
-    ASSERT_OK(index->Bind(work.rows[0], work.outcomes[0]));
+    ASSERT_OK(index->PrepareRow(work.rows[0], work.outcomes[0]));
     ASSERT_OK(backend->Run(std::array{&work}, [] {}));
   }
   // Only a bucket that eight newer collisions have filled can lose the newest match.

@@ -50,7 +50,7 @@ TEST_P(BufferTest, KeepsItsContentsAndItsChargeThroughGrowthAndRefusal) {
     Work work;
     AddRow(
         work,
-        {.text = clone.data(), .stored = 5, .length = 5, .max_draft = 4, .drafter = Drafter::kScan},
+        {.text = clone.data(), .stored = 5, .length = 5, .max_draft = 4, .method = Method::kScan},
         text);
     RunAlone(work);
     EXPECT_EQ(DraftOf(work, 0), (Tokens{2, 3, 4, 1}));

@@ -20,7 +20,7 @@ class ScanTest : public KernelTest {
             .max_draft = query.max_draft,
             .min_match = query.min_ngram,
             .max_match = query.max_ngram.value_or(0),
-            .drafter = query.split_prompt ? Drafter::kSplitScan : Drafter::kScan},
+            .method = query.split_prompt ? Method::kSplitScan : Method::kScan},
            text);
   }
 

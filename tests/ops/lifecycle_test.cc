@@ -5,11 +5,11 @@
 #include "client/src/unary_call.h"
 #include "draftd/session.h"
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "kernels/device/cpu_backend.h"
-#include "kernels/device/forwarding_backend.h"
+#include "kernels/backend/cpu_backend.h"
+#include "kernels/backend/forwarding_backend.h"
 #include "server/daemon.h"
 #include "tests/support/child.h"
-#include "tests/support/engine_test.h"
+#include "tests/support/coordinator_test.h"
 
 namespace draftd::test {
 namespace {

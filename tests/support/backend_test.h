@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/device/backend.h"
+#include "kernels/backend/backend.h"
 
 #define ASSERT_OK(status) ASSERT_EQ((status), absl::OkStatus())
 #define EXPECT_OK(status) EXPECT_EQ((status), absl::OkStatus())

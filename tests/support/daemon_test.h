@@ -7,9 +7,9 @@
 #include <string>
 
 #include "draftd/session.h"
-#include "kernels/device/cpu_backend.h"
-#include "server/rpc/server.h"
-#include "tests/support/engine_test.h"
+#include "kernels/backend/cpu_backend.h"
+#include "server/transport/grpc/server.h"
+#include "tests/support/coordinator_test.h"
 
 namespace draftd::test {
 
@@ -23,21 +23,21 @@ class DaemonTest : public ::testing::Test {
 
   void Stop() {
     server_ = nullptr;
-    engine_ = nullptr;
+    coordinator_ = nullptr;
   }
 
   void Restart() {
     Stop();
-    engine_ = Engine::Create(NewBackend(), engine_options_).value();
-    server_ = rpc::Server::Start(*engine_, options_).value();
+    coordinator_ = Coordinator::Create(NewBackend(), coordinator_options_).value();
+    server_ = transport::Server::Start(*coordinator_, options_).value();
   }
 
-  EngineOptions engine_options_;
-  rpc::ServerOptions options_ = {
+  CoordinatorOptions coordinator_options_;
+  transport::ServerOptions options_ = {
       .listen = "unix:" + ::testing::TempDir() + "draftd-" + std::to_string(getpid()) + ".sock",
-      .defaults = {.policy = Policy::kAutomaton, .max_draft = 3}};
-  std::unique_ptr<Engine> engine_;
-  std::unique_ptr<rpc::Server> server_;
+      .defaults = {.policy = PolicyId::kAutomaton, .max_draft = 3}};
+  std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<transport::Server> server_;
   client::Connection connection_{options_.listen, kPatience};
   client::Step step_;
   client::Reply reply_;

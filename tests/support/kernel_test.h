@@ -5,10 +5,18 @@
 #include <limits>
 #include <memory>
 
-#include "kernels/device/buffer.h"
+#include "kernels/blend/corpus_ring.h"
+#include "kernels/runtime/buffer.h"
 #include "tests/support/backend_test.h"
 
 namespace draftd::test {
+
+inline std::unique_ptr<blend::CorpusRing> EmptyRing(Backend& backend, Heap heap, size_t lines) {
+  auto ring = blend::CorpusRing::Allocate(heap, lines, lines).value();
+  const blend::Line none = {};
+  EXPECT_OK(ring->Fill(backend, 0, 0, [&](size_t) -> const blend::Line& { return none; }));
+  return ring;
+}
 
 class KernelTest : public BackendTest {
  protected:

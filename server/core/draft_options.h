@@ -1,0 +1,37 @@
+// How a request wants its drafts made.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+
+namespace draftd {
+
+// A policy's number in the protocol. server/policy/policies.cc says which numbers there are.
+enum class PolicyId : int32_t { kUnknown, kNgram, kAutomaton, kBlend };
+inline constexpr size_t kMaxPolicies = 7;
+
+// When a request adds its output to its corpus.
+enum class Publish { kNever, kRunning, kClose, kUnknown };
+
+// The most stop and banned tokens of one request, together.
+inline constexpr int32_t kMaxForbiddenTokens = 1024;
+
+// proto/draftd/v1/draftd.proto gives the meaning of each field.
+struct DraftOptions {
+  PolicyId policy = PolicyId::kBlend;
+  int32_t max_draft = 8;
+  int32_t min_ngram = 1;
+  int32_t max_ngram = 0;  // 0: the longest that the policy can find.
+  bool split_prompt = false;
+  bool tree = false;
+  float draft_cost = 0;
+};
+
+// Checks the numbers. INVALID_ARGUMENT names the fields at fault, and their values.
+absl::Status CheckDraftOptions(const DraftOptions& options);
+
+absl::Status CheckDraftCost(float draft_cost);
+
+}  // namespace draftd

@@ -1,0 +1,36 @@
+#include "server/corpus/capacity.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace draftd {
+
+absl::Status Capacity::GrowExactly(size_t needed) {
+  if (needed <= lines()) return absl::OkStatus();
+  DRAFTD_ASSIGN_OR_RETURN(auto more, budget_.TakeIfFree((needed - lines()) * kBytesPerLine,
+                                                        MemoryBudget::Purpose::kCorpus));
+  charge_.Add(std::move(more));
+  return absl::OkStatus();
+}
+
+absl::Status Capacity::GrowWithHeadroom(size_t needed) {
+  DRAFTD_RETURN_IF_ERROR(GrowExactly(needed));
+  GrowExactly(std::min(WithHeadroom(needed), Affordable())).IgnoreError();
+  return absl::OkStatus();
+}
+
+void Capacity::GrowIfWorthwhile(size_t needed) {
+  const size_t wanted = WithHeadroom(needed);
+  const size_t granted = std::min(wanted, Affordable());
+  if (granted == wanted || granted > lines() + lines() / 16) GrowExactly(granted).IgnoreError();
+}
+
+size_t Capacity::WithHeadroom(size_t lines) const {
+  return std::min(max_lines_, std::max(kLeastLines, lines + lines / 4));
+}
+
+size_t Capacity::Affordable() const {
+  return lines() + budget_.Room(MemoryBudget::Purpose::kCorpus) / kBytesPerLine;
+}
+
+}  // namespace draftd

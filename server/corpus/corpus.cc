@@ -1,0 +1,287 @@
+#include "server/corpus/corpus.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/random_id.h"
+
+namespace draftd {
+namespace {
+
+uint64_t NewCorpusId() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+absl::Status Closed() { return absl::AbortedError("the corpus has been dropped"); }
+
+}  // namespace
+
+Corpus::Corpus(const CorpusSpec& spec, CorpusKey key)
+    : spec_(spec),
+      key_(std::move(key)),
+      id_(NewCorpusId()),
+      writer_(RandomId()),
+      capacity_(*spec.budget, spec.max_lines),
+      index_(*spec.backend, *spec.indexer, *spec.budget, spec.max_position) {
+  place_.oldest = WallTime();
+}
+
+void Corpus::Publish(const Passage& passage) {
+  used_.store(true, std::memory_order_relaxed);
+  const MutexLock lock(mutex_);
+  if (closed()) return;
+  const auto append = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return text_.Append(passage); };
+  if (!AddPublished(passage.lines(), append)) return;
+  if (Replicator* const replicator = spec_.replicator ? spec_.replicator->load() : nullptr) {
+    const Stamp stamp = {writer_, published_lines_, WallTime()};
+    published_lines_ += passage.lines();
+    place_.Note(stamp, passage.lines());
+    replicator->OnPublish(key_, stamp, text_, passage.lines());
+  }
+  FitTextToCapacity();
+  BuildIfNeeded();
+}
+
+void Corpus::Receive(const Stamp& stamp, std::span<const blend::Line> lines) {
+  const MutexLock lock(mutex_);
+  if (closed()) return;
+  place_.Note(stamp, lines.size());
+  const auto append = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return text_.Append(lines); };
+  if (!AddPublished(lines.size(), append)) return;
+  FitTextToCapacity();
+  BuildIfNeeded();
+}
+
+bool Corpus::AddPublished(size_t lines, absl::FunctionRef<absl::Status()> append) {
+  const size_t needed = LinesWith(lines + (reservation_ ? reservation_->lines : 0));
+  if (needed > capacity_.lines()) capacity_.GrowIfWorthwhile(needed);
+  const bool may_evict = may_expire_ && !reservation_ && capacity_.lines() > 0;
+  const bool added = (needed <= capacity_.lines() || may_evict) && append().ok();
+  if (!added) ReportLoss(Loss::kRefused, lines);
+  return added;
+}
+
+uint64_t Corpus::LinesOf(uint64_t writer) const {
+  const MutexLock lock(mutex_);
+  return place_.LinesOf(writer);
+}
+
+int64_t Corpus::oldest() const {
+  const MutexLock lock(mutex_);
+  return place_.oldest;
+}
+
+StreamPosition Corpus::position() const {
+  const MutexLock lock(mutex_);
+  return place_.position;
+}
+
+void Corpus::SetPosition(const StreamPosition& position) {
+  const MutexLock lock(mutex_);
+  place_.position = position;
+}
+
+absl::Status Corpus::Restore(const CorpusText& text, bool may_expire, StreamPlace place) {
+  const MutexLock lock(mutex_);
+  DRAFTD_RETURN_IF_ERROR(capacity_.GrowExactly(text.size()));
+  may_expire_ = may_expire;
+  place_ = std::move(place);
+  return text_.Append(text);
+}
+
+// The headroom lets a small load in without waiting for a new ring. Most corpora are never added to
+// again, so the index is only as large as the text.
+void Corpus::StartIndexing() {
+  const MutexLock lock(mutex_);
+  if (text_.size() == 0) return;
+  capacity_.GrowWithHeadroom(text_.size()).IgnoreError();
+  const size_t index_lines =
+      std::min(capacity_.lines(), std::max(text_.size(), Capacity::kLeastLines));
+  ReportIndexing(index_.StartBuild(text_, {capacity_.lines(), index_lines}));
+}
+
+// All that can run out is taken before any line is added: first the place in the memory budget, and
+// then the memory itself. That is allocated outside the lock, which every batch needs.
+absl::Status Corpus::Load(const CorpusText& added, bool may_expire,
+                          const std::optional<Stamp>& stamp) {
+  used_.store(true, std::memory_order_relaxed);
+  std::shared_ptr<CorpusIndex::Build> stale;
+  DRAFTD_ASSIGN_OR_RETURN(const size_t ring_lines, Reserve(added.size(), stale));
+  if (stale) std::exchange(stale, nullptr)->Cancel();
+  if (ring_lines == 0) return Commit(added, may_expire, stamp, nullptr);
+  return Commit(added, may_expire, stamp, CorpusIndex::Allocate(*spec_.backend, {ring_lines}));
+}
+
+absl::StatusOr<size_t> Corpus::Reserve(size_t lines, std::shared_ptr<CorpusIndex::Build>& stale) {
+  const MutexLock lock(mutex_);
+  if (closed()) return Closed();
+  const size_t needed = LinesWith(lines);
+  const size_t before = capacity_.lines();
+  if (needed > before) DRAFTD_RETURN_IF_ERROR(capacity_.GrowWithHeadroom(needed));
+  reservation_ = {lines, before};
+  if (needed <= index_.PlannedLines(text_)) return 0;
+  stale = index_.PrepareBuild();
+  return capacity_.lines();
+}
+
+absl::Status Corpus::Commit(const CorpusText& added, bool may_expire,
+                            const std::optional<Stamp>& stamp,
+                            absl::StatusOr<std::shared_ptr<blend::CorpusRing>> ring) {
+  const MutexLock lock(mutex_);
+  const size_t capacity_before = reservation_ ? reservation_->capacity_before : 0;
+  reservation_.reset();
+  absl::Status status = closed() ? Closed() : ring.status();
+  if (status.ok()) status = text_.Append(added);
+  if (!status.ok()) {
+    capacity_.ShrinkTo(std::max(capacity_before, text_.size()));
+    index_.AbandonBuild();
+    return status;
+  }
+  may_expire_ &= may_expire;
+  if (stamp) place_.Note(*stamp, added.size());
+  FitTextToCapacity();
+  // Requests may have published so much meanwhile that the ring is too small already.
+  if (*ring && (*ring)->capacity() >= text_.size()) {
+    ReportIndexing(index_.StartBuild(text_, {(*ring)->capacity()}, *ring));
+  }
+  BuildIfNeeded();
+  return absl::OkStatus();
+}
+
+size_t Corpus::BytesToLoad(size_t lines) const {
+  const MutexLock lock(mutex_);
+  const size_t needed = LinesWith(lines);
+  return (needed - std::min(needed, capacity_.lines())) * Capacity::kBytesPerLine;
+}
+
+absl::Status Corpus::AwaitIndexed() {
+  const SourceUse uses[] = {{shared_from_this()}};
+  const uint64_t end = version().end;
+  for (Work none;;) {
+    bool follows = false;
+    {
+      const MutexLock lock(mutex_);
+      if (closed() || index_.Shows(text_, end)) return absl::OkStatus();
+      follows = index_.Follows(text_);
+    }
+    if (!follows) AwaitBuild();
+    DRAFTD_RETURN_IF_ERROR(spec_.batcher->Run(none, uses));
+  }
+}
+
+void Corpus::AwaitBuild() {
+  std::shared_ptr<CorpusIndex::Build> build;
+  {
+    const MutexLock lock(mutex_);
+    build = index_.build();
+  }
+  if (build) build->result();
+}
+
+void Corpus::Join(SharedWork& batch, std::span<Row> rows) {
+  const MutexLock lock(mutex_);
+  if (closed()) return;
+  if (std::exchange(joined_batch_, batch.batch_number) != batch.batch_number) {
+    ReportIndexing(index_.FinishBuild(text_));
+    BuildIfNeeded();
+    joined_view_ = index_.Feed(text_, batch);
+  }
+  if (!rows.empty()) used_.store(true, std::memory_order_relaxed);
+  for (Row& row : rows) row.blend.corpus = joined_view_;
+}
+
+void Corpus::OnFeedsFailed() {
+  const MutexLock lock(mutex_);
+  index_.DropRing();
+}
+
+size_t Corpus::spare_bytes() const {
+  const MutexLock lock(mutex_);
+  return capacity_.bytes() - text_.size() * Capacity::kBytesPerLine + index_.overlap_bytes();
+}
+
+void Corpus::ReleaseSpare() {
+  Shrink([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return text_.size(); });
+}
+
+void Corpus::ShrinkTo(size_t bytes) {
+  Shrink([&] { return bytes / Capacity::kBytesPerLine; });
+}
+
+void Corpus::Close() {
+  Shrink([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    closed_ = true;
+    text_.KeepNewest(0);
+    return 0;
+  });
+}
+
+void Corpus::Shrink(absl::FunctionRef<size_t()> lines) {
+  std::shared_ptr<CorpusIndex::Build> stale;
+  {
+    const MutexLock lock(mutex_);
+    capacity_.ShrinkTo(lines());
+    FitTextToCapacity();
+    index_.DropRing();
+    stale = index_.PrepareBuild();
+  }
+  if (stale) stale->Cancel();
+}
+
+bool Corpus::Expire() {
+  const MutexLock lock(mutex_);
+  if (!may_expire_ || reservation_) return false;
+  closed_ = true;
+  ReportLoss(Loss::kIdle, text_.size());
+  return true;
+}
+
+CorpusInfo Corpus::info() const {
+  const MutexLock lock(mutex_);
+  return {key_.name, key_.tokenizer_id, text_.size() * blend::kLineTokens,
+          capacity_.bytes() + index_.overlap_bytes()};
+}
+
+CorpusVersion Corpus::version() const {
+  const MutexLock lock(mutex_);
+  return VersionLocked();
+}
+
+CorpusCopy Corpus::Copy() const {
+  const MutexLock lock(mutex_);
+  return {key_, VersionLocked(), text_, place_};
+}
+
+size_t Corpus::LinesWith(size_t added) const {
+  return std::min(text_.size() + added, spec_.max_lines);
+}
+
+CorpusVersion Corpus::VersionLocked() const {
+  return {id_, text_.begin(), text_.end(), may_expire_};
+}
+
+void Corpus::FitTextToCapacity() {
+  const size_t kept = capacity_.lines();
+  if (text_.size() <= kept) return;
+  ReportLoss(kept == spec_.max_lines ? Loss::kBound : Loss::kMemory, text_.size() - kept);
+  text_.KeepNewest(kept);
+}
+
+void Corpus::BuildIfNeeded() {
+  if (reservation_ || !index_.NeedsBuild(text_)) return;
+  // A corpus with no ring may just have been made to give up memory, and must not take it back.
+  if (index_.has_ring()) capacity_.GrowIfWorthwhile(text_.size());
+  static_cast<void>(index_.PrepareBuild());  // There is none under way.
+  ReportIndexing(index_.StartBuild(text_, {capacity_.lines()}));
+}
+
+void Corpus::ReportLoss(Loss cause, size_t lines) const {
+  if (lines > 0) spec_.observer->OnLoss(key_, cause, lines * blend::kLineTokens);
+}
+
+void Corpus::ReportIndexing(const absl::Status& status) const {
+  if (!status.ok()) spec_.observer->OnIndexFailure(key_, status);
+}
+
+}  // namespace draftd

@@ -1,0 +1,58 @@
+// What a corpus knows of the text that it shares with other daemons. It changes and is saved
+// together with the corpus's text, so no line is stored twice, whatever is sent again or restarted.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace draftd {
+
+// Microseconds since 1970.
+inline int64_t WallTime() {
+  using std::chrono::microseconds;
+  return duration_cast<microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+// Where some lines come from. fleet.proto gives the meaning of each field.
+struct Stamp {
+  uint64_t writer = 0;
+  uint64_t first_line = 0;
+  int64_t time = 0;
+};
+
+// The last message of a stream that need not be read again.
+struct StreamPosition {
+  uint64_t stream = 0;
+  uint64_t sequence = 0;
+};
+
+class StreamPlace {
+ public:
+  // The number of the writer's next line, as far as this corpus knows.
+  uint64_t LinesOf(uint64_t writer) const;
+  // Notes that the corpus has those lines. It remembers the latest 8,192 writers or more.
+  void Note(const Stamp& stamp, uint64_t lines);
+
+  // Counts the calls of Note.
+  uint64_t changes() const { return changes_; }
+  // The writers that have been noted since then, each with its LinesOf, oldest first.
+  std::vector<std::pair<uint64_t, uint64_t>> ChangedSince(uint64_t changes) const;
+
+  StreamPosition position;
+  int64_t oldest = 0;  // When the corpus or any of its text was made; 0 if that is not known.
+
+ private:
+  struct Writer {
+    uint64_t lines = 0;
+    uint64_t change = 0;
+  };
+
+  absl::flat_hash_map<uint64_t, Writer> writers_;
+  uint64_t changes_ = 0;
+};
+
+}  // namespace draftd

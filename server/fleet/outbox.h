@@ -1,0 +1,47 @@
+// Sends the text that this daemon's requests publish to the broker, behind their steps' backs.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <thread>
+
+#include "server/fleet/link.h"
+#include "server/fleet/message.h"
+
+namespace draftd::fleet {
+
+// Thread-safe. One message is on its way at a time, and is sent again until the broker has it.
+// Whatever a corpus gains meanwhile goes into its next one, so messages grow by themselves.
+class Outbox {
+ public:
+  // All three must outlive this.
+  Outbox(const Options& options, const Link& link, Counts& counts)
+      : options_(options), link_(link), counts_(counts) {}
+  // Sends what is left, for as long as the broker takes it promptly.
+  ~Outbox();
+
+  // As Replicator::OnPublish. If too much is waiting, the text is counted and given up.
+  void Add(const CorpusKey& key, const Stamp& stamp, const CorpusText& text, size_t lines);
+  // Forgets a corpus's text that was made before a drop.
+  void Forget(const CorpusName& name, int64_t time);
+
+ private:
+  // Waits for a message. Nothing, once it is time to stop.
+  std::optional<Message> Take();
+  void Run();
+  void Release(const Message& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Options& options_;
+  const Link& link_;
+  Counts& counts_;
+  Mutex mutex_;
+  CondVar changed_;
+  std::map<CorpusName, std::deque<Message>> waiting_ ABSL_GUARDED_BY(mutex_);
+  CorpusName last_ ABSL_GUARDED_BY(mutex_);  // Corpora take turns.
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::optional<std::chrono::steady_clock::time_point> stop_by_ ABSL_GUARDED_BY(mutex_);
+  std::jthread thread_{[this] { Run(); }};
+};
+
+}  // namespace draftd::fleet

@@ -1,0 +1,92 @@
+// Takes from the broker the corpora that this daemon's callers use.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "server/fleet/follower.h"
+#include "server/fleet/link.h"
+
+namespace draftd::fleet {
+
+// A corpus that is up to date only listens for new messages, for which the broker keeps no state.
+// Each names the one before it. When that shows a gap, and now and then in any case, the receiver
+// asks the broker for its last message, and reads whatever it lacks. Thread-safe.
+class Receiver {
+ public:
+  using Clock = Follower::Clock;
+  // Is told of a corpus that has been dropped because of another daemon.
+  using OnDropped = std::function<void(const CorpusName&)>;
+
+  // The references must outlive this.
+  Receiver(const Options& options, const Link& link, CorpusStore& store, Counts& counts,
+           OnDropped on_dropped);
+  ~Receiver();
+
+  // As Replicator::OnUse.
+  void NoteUse(const CorpusKey& key);
+  // Drops the corpus here, and takes no older text for it afterwards. Returns as CorpusStore::Drop.
+  absl::Status Drop(const CorpusName& name, int64_t time);
+
+  // For how long some corpus has not been known to be up to date.
+  Clock::duration lag() const;
+  size_t corpora() const { return corpus_count_; }
+
+ private:
+  // What other threads leave for the receiver's. The broker's client may hold it a little longer.
+  struct Inbox;
+
+  struct Entry {
+    Follower follower;
+    // The rest is used only by the thread.
+    Nats::Subscription listening;
+    std::optional<Clock::time_point> behind_since;
+    Clock::time_point checked;
+    uint64_t goal = 0;  // The broker's last sequence, as of then.
+    uint64_t last_drop = 0;
+    std::optional<Broker::Reader> reader;
+    std::deque<Arrival> early;  // The latest that came while it was behind.
+  };
+
+  void Run();
+  // Gives the corpus that has waited longest a turn at catching up.
+  absl::Status TakeTurn();
+  void IndexNewText();
+  // Waits for the inbox, for at most that long, and then empties it.
+  void ReadInbox(Clock::duration patience);
+  void TakeArrival(Entry& entry, Arrival arrival);
+  void UseBroker(std::shared_ptr<const Broker> broker);
+  void Sweep();
+  void FallBehind(const std::string& topic, Entry& entry);
+  // Does a part of the catching up, and returns whether that was the last.
+  absl::StatusOr<bool> CatchUp(const std::string& topic, Entry& entry);
+  absl::Status Check(const std::string& topic, Entry& entry);
+  // Runs `change` on the entry's follower, and acts on what comes of that.
+  void Update(Entry& entry, absl::FunctionRef<void(Follower&)> change);
+
+  const Options& options_;
+  const Link& link_;
+  CorpusStore& store_;
+  Counts& counts_;
+  const OnDropped on_dropped_;
+  const std::shared_ptr<Inbox> inbox_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<Clock::time_point> behind_since_ = Clock::time_point::max();
+  std::atomic<size_t> corpus_count_ = 0;
+
+  // It guards the followers, and changes to the table. It is never held while waiting for the
+  // broker.
+  Mutex mutex_{kReceiverLock};
+  std::map<std::string, Entry> entries_;  // By topic.
+  // These are the thread's.
+  std::shared_ptr<const Broker> broker_;
+  std::deque<std::string> behind_;  // Topics.
+  std::set<std::string> unindexed_;
+  Clock::time_point next_sweep_;
+  std::jthread thread_;
+};
+
+}  // namespace draftd::fleet

@@ -1,0 +1,19 @@
+// From a batch's results to a step's output.
+#pragma once
+
+#include "kernels/backend/work.h"
+#include "server/core/step.h"
+
+namespace draftd {
+
+// The origin of a token that a grammar forces.
+inline constexpr uint32_t kFromGrammar = ~0U;
+Source SourceOf(const Row& row, uint32_t origin);
+
+// Fills the output's columns from the first `rows` rows of `work`.
+void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output);
+
+// Counts a row's tokens by depth, and returns how many are on its longest path.
+int32_t CountDraft(const Work& work, size_t row, PolicyId policy, TokenCounts& counts);
+
+}  // namespace draftd

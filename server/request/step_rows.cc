@@ -1,0 +1,120 @@
+#include "server/request/step_rows.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/token_budget/likeliest_cpu.h"
+#include "kernels/token_budget/threshold_cpu.h"
+#include "server/core/checks.h"
+
+namespace draftd {
+namespace {
+
+// Tokens of prompts that one step may bring to its batch. The indexer takes the rest.
+constexpr int32_t kStepAllowance = 16384;
+
+}  // namespace
+
+void StepRows::AwaitBuilds() {
+  for (const auto& corpus : published) corpus->AwaitBuild();
+  for (const Planned& row : planned) {
+    if (!row.status.ok()) continue;
+    row.request->AwaitBuild();
+    CorpusLink* const link = row.request->link();
+    if (const auto corpus = link == nullptr ? nullptr : link->corpus()) corpus->AwaitBuild();
+  }
+}
+
+void StepRows::RunOnce(Resources& resources, const StepInput& step, StepTimes& times) {
+  const Slots::Hold place = resources.queued_rows.Take(std::ssize(planned));
+  if (!place) {
+    const absl::Status full = LimitReached(resources.queued_rows.limit(), "queued rows");
+    for (Planned& row : planned) row.status.Update(full);
+    published.clear();
+  }
+  results_applied_ = false;
+  if (!FillWork(step)) return;
+  const absl::Status status = resources.batcher.Run(work, uses_, &times.batches);
+  uses_.clear();
+  times.kernels += work.kernel_time.value_or(Nanoseconds(0));
+  if (!status.ok()) FailRows(status);
+}
+
+void StepRows::ApplyResults() {
+  if (std::exchange(results_applied_, true)) return;
+  for (size_t i = 0; i < planned.size(); ++i) {
+    const Planned& row = planned[i];
+    if (row.status.ok() && row.request != nullptr) row.request->ApplyResult(work, i);
+  }
+}
+
+void StepRows::ApplyBudgets() {
+  const auto rows = static_cast<int32_t>(planned.size());
+  if (likeliest_tokens_)
+    token_budget::KeepLikeliestOnCpu(work.view(), {0, rows, *likeliest_tokens_});
+  if (threshold_tokens_)
+    token_budget::ApplyThresholdOnCpu(work.view(), {0, rows, *threshold_tokens_});
+  for (size_t i = 0; i < planned.size(); ++i) {
+    if (planned[i].status.ok()) planned[i].request->NoteSentDraft(work, i);
+  }
+}
+
+bool StepRows::AnyBehind() const {
+  return std::ranges::any_of(
+      planned, [](const Planned& row) { return row.status.ok() && !row.request->caught_up(); });
+}
+
+// Neighbours mostly draft from the same corpus, and then share one use.
+void StepRows::UseCorpus(CorpusLink& link, size_t row) {
+  if (!uses_.empty() && uses_.back().row_end == row && link.Is(uses_.back().source)) {
+    ++uses_.back().row_end;
+  } else if (auto corpus = link.corpus()) {
+    uses_.push_back({std::move(corpus), row, row + 1});
+  }
+}
+
+bool StepRows::FillWork(const StepInput& step) {
+  work.Clear();
+  // Copying an empty row is several times faster than constructing one in place.
+  work.rows.assign(planned.size(), {});
+  work.outcomes.assign(planned.size(), {});
+  for (const auto& corpus : published) uses_.push_back({corpus});
+  WorkFilling filling = {.work = work, .allowance = kStepAllowance};
+  int32_t sure_tokens = 0;
+  bool any = !uses_.empty();
+  bool any_nodes = false;
+  for (size_t i = 0; i < planned.size(); ++i) {
+    auto& [request, params, status] = planned[i];
+    if (!status.ok()) continue;
+    status.Update(request->FillRow(params, i, filling));
+    const Row& row = work.rows[i];
+    any |= row.text != nullptr;
+    any_nodes |= row.has_nodes();
+    if (row.method != Method::kNone && request->link() != nullptr) UseCorpus(*request->link(), i);
+    if (i < step.drafts.ids.size()) {
+      sure_tokens += 1 + static_cast<int32_t>(params.provisional.size());
+    }
+  }
+  work.drafts.resize(filling.draft_tokens);
+  work.nodes.resize(any_nodes ? filling.draft_tokens : 0);
+  threshold_tokens_ = step.drafts.threshold;
+  if (threshold_tokens_) threshold_tokens_ = std::max(0, *threshold_tokens_ - sure_tokens);
+  likeliest_tokens_ = step.drafts.token_budget;
+  if (!budgets_on_host) {
+    work.threshold_tokens = threshold_tokens_;
+    work.likeliest_tokens = likeliest_tokens_;
+  }
+  if (step.timed) work.kernel_time.emplace(0);
+  return any;
+}
+
+void StepRows::FailRows(const absl::Status& cause) {
+  for (size_t i = 0; i < planned.size(); ++i) {
+    if (!planned[i].status.ok()) continue;
+    planned[i].status = cause;
+    planned[i].request->DiscardIndex();
+    work.outcomes[i] = {};
+  }
+}
+
+}  // namespace draftd

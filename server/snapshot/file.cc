@@ -1,0 +1,173 @@
+#include "server/snapshot/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+#include <vector>
+
+#include "server/snapshot/messages.h"
+
+namespace draftd {
+namespace {
+
+constexpr uint64_t kFramesOffset = sizeof(CorpusPreamble) + sizeof(SnapshotHeader);
+constexpr uint64_t kFrameLines = 4096;
+
+absl::Status AddLines(std::span<const StoredLine> stored, CorpusLoad& load) {
+  std::vector<blend::Line> lines(stored.size());
+  std::ranges::transform(stored, lines.begin(), FromStored);
+  return load.Add(lines);
+}
+
+// Rewriting once half of a file is evicted text costs no more than writing that text did.
+bool MostlyEvicted(uint64_t evicted_lines, const CorpusVersion& version) {
+  return evicted_lines > version.end - version.begin;
+}
+
+bool CanAppend(const SavedCorpus& saved, const CorpusVersion& now, bool compact) {
+  if (!saved.end || saved.version.id != now.id || now.begin > saved.version.end) return false;
+  return !compact ||
+         !MostlyEvicted(saved.end->evicted_lines + (now.begin - saved.version.begin), now);
+}
+
+}  // namespace
+
+absl::StatusOr<std::pair<CorpusName, SavedCorpus>> RestoreFile(
+    const std::string& path, CorpusStore& store,
+    absl::FunctionRef<bool(const CorpusName&)> belongs) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return FileError("read", path);
+  DRAFTD_ASSIGN_OR_RETURN(const uint64_t format, ReadCorpusVersion(file));
+  LoadAssembler assembler(store, kAnyone);
+  const CorpusSink take = std::bind_front(&LoadAssembler::Take, &assembler);
+  SavedCorpus saved = {};
+  StreamPlace place;
+  if (format == CorpusPreamble::kMessages) {
+    DRAFTD_RETURN_IF_ERROR(ReadVersion1(file, take));
+  } else {
+    const auto add = [&](auto lines) { return AddLines(lines, assembler.load()); };
+    const auto note = [&](const StoredPlace& stored, auto writers) {
+      place.position = {stored.stream, stored.sequence};
+      place.oldest = stored.oldest;
+      for (const auto& writer : writers) place.Note({writer.id, 0, stored.oldest}, writer.lines);
+    };
+    DRAFTD_ASSIGN_OR_RETURN(saved.end, ReadVersion2(file, {take, add, note}));
+    saved.place_changes = place.changes();
+  }
+  const CorpusName name = assembler.load().key().full_name();
+  if (!belongs(name)) return absl::DataLossError("the file's name is not that of the corpus in it");
+  DRAFTD_ASSIGN_OR_RETURN(saved.version,
+                          store.Restore(assembler.load(), assembler.may_expire(), place));
+  return std::pair(name, saved);
+}
+
+bool NeedsCompaction(const SavedCorpus& saved) {
+  return saved.end && MostlyEvicted(saved.end->evicted_lines, saved.version);
+}
+
+absl::StatusOr<FileUpdate> FileUpdate::Prepare(const std::string& path, const CorpusCopy& corpus,
+                                               const SavedCorpus* saved, const Options& options) {
+  FileUpdate update(path, corpus.version, options.sync);
+  if (saved != nullptr && CanAppend(*saved, corpus.version, options.compact)) {
+    const absl::Status status = update.Append(corpus, *saved);
+    if (status.ok()) return update;
+    if (!absl::IsNotFound(status)) return status;
+  }
+  DRAFTD_RETURN_IF_ERROR(update.Rewrite(corpus));
+  return update;
+}
+
+absl::StatusOr<SavedCorpus> FileUpdate::Commit() && {
+  if (temporary_) {
+    if (rename(temporary_->c_str(), path_.c_str()) != 0) return FileError("write", path_);
+    temporary_->clear();
+    if (sync_) DRAFTD_RETURN_IF_ERROR(SyncFolderOf(path_));
+  } else {
+    const FileDescriptor file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!file.valid()) return FileError("write", path_);
+    DRAFTD_RETURN_IF_ERROR(WriteHeader(file));
+    DRAFTD_RETURN_IF_ERROR(Sync(file));
+  }
+  return SavedCorpus{version_, end_, place_changes_};
+}
+
+absl::Status FileUpdate::Rewrite(const CorpusCopy& corpus) {
+  temporary_.reset(new std::string(path_ + ".tmp"));
+  const FileDescriptor file(
+      open(temporary_->c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (!file.valid()) return FileError("write", path_);
+  end_ = {};
+  const std::string names = end_.chain.Add(NamesOf(corpus.key).SerializeAsString());
+  DRAFTD_RETURN_IF_ERROR(WriteAt(file, kFramesOffset, names, path_));
+  DRAFTD_RETURN_IF_ERROR(WriteLines(file, corpus.text, corpus.text.begin()));
+  DRAFTD_RETURN_IF_ERROR(WritePlace(file, corpus.place, 0));
+  DRAFTD_RETURN_IF_ERROR(WriteHeader(file));
+  return Sync(file);
+}
+
+absl::Status FileUpdate::Append(const CorpusCopy& corpus, const SavedCorpus& saved) {
+  const CorpusText& text = corpus.text;
+  end_ = saved.end.value_or(SnapshotEnd());
+  end_.evicted_lines += text.begin() - saved.version.begin;
+  const auto size = static_cast<off_t>(kFramesOffset + end_.chain.bytes);
+  const FileDescriptor file(open(path_.c_str(), O_WRONLY | O_CLOEXEC));
+  struct stat found = {};
+  if (!file.valid() || fstat(file.get(), &found) != 0) return FileError("write", path_);
+  if (found.st_size < size) return absl::NotFoundError("the file has been cut short");
+  // What an append that never finished has left behind.
+  if (found.st_size > size && ftruncate(file.get(), size) != 0) return FileError("write", path_);
+  DRAFTD_RETURN_IF_ERROR(WriteLines(file, text, saved.version.end));
+  DRAFTD_RETURN_IF_ERROR(WritePlace(file, corpus.place, saved.place_changes));
+  return Sync(file);
+}
+
+absl::Status FileUpdate::WriteLines(const FileDescriptor& file, const CorpusText& text,
+                                    uint64_t first) {
+  std::string payload;
+  for (; first < text.end(); first += kFrameLines) {
+    payload.clear();
+    for (uint64_t number = first; number < std::min(text.end(), first + kFrameLines); ++number) {
+      const StoredLine line = ToStored(text.line(number));
+      payload.append(BytesOf(line).data(), sizeof(line));
+    }
+    const uint64_t offset = kFramesOffset + end_.chain.bytes;
+    DRAFTD_RETURN_IF_ERROR(WriteAt(file, offset, end_.chain.Add(payload), path_));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FileUpdate::WritePlace(const FileDescriptor& file, const StreamPlace& place,
+                                    uint64_t since) {
+  place_changes_ = place.changes();
+  if (place_changes_ == 0) return absl::OkStatus();
+  const auto [stream, sequence] = place.position;
+  std::string payload(
+      BytesOf(StoredPlace{.stream = stream, .sequence = sequence, .oldest = place.oldest}));
+  for (const auto& [id, lines] : place.ChangedSince(since)) {
+    payload += std::string(BytesOf(StoredPlace::Writer{id, lines}));
+  }
+  const uint64_t offset = kFramesOffset + end_.chain.bytes;
+  return WriteAt(file, offset, end_.chain.Add(payload), path_);
+}
+
+// It lies within one sector, so a disk writes all of it or none.
+absl::Status FileUpdate::WriteHeader(const FileDescriptor& file) const {
+  const std::pair start = {
+      CorpusPreamble{.version = CorpusPreamble::kLines},
+      SnapshotHeader::Make(end_.chain.bytes, end_.evicted_lines, version_.may_expire)};
+  static_assert(sizeof(start) == kFramesOffset);
+  return WriteAt(file, 0, BytesOf(start), path_);
+}
+
+absl::Status FileUpdate::Sync(const FileDescriptor& file) const {
+  return !sync_ || fdatasync(file.get()) == 0 ? absl::OkStatus() : FileError("write", path_);
+}
+
+void FileUpdate::Remove::operator()(std::string* path) const {
+  const std::unique_ptr<std::string> owned(path);
+  if (!path->empty()) unlink(path->c_str());
+}
+
+}  // namespace draftd

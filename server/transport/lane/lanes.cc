@@ -1,0 +1,113 @@
+#include "server/transport/lane/lanes.h"
+
+#include <openssl/crypto.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "base/files.h"
+#include "base/random_id.h"
+#include "base/status_macros.h"
+#include "server/core/checks.h"
+
+namespace draftd::transport {
+namespace {
+
+// All lanes together take at most this part of the memory budget.
+constexpr size_t kBudgetParts = 16;
+
+std::string RandomHex() { return absl::StrCat(absl::Hex(RandomId(), absl::kZeroPad16)); }
+
+// A daemon that was killed between an offer and its answer has left that offer's socket behind.
+void RemoveOldOffers(const std::string& socket_path) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const fs::path prefix = fs::absolute(lane::PathAddress(socket_path, lane::kNamePrefix), ignored);
+  for (const fs::directory_entry& entry : fs::directory_iterator(prefix.parent_path(), ignored)) {
+    if (entry.path().native().starts_with(prefix.native()) && entry.is_socket(ignored)) {
+      fs::remove(entry, ignored);
+    }
+  }
+}
+
+}  // namespace
+
+LaneOffer::~LaneOffer() {
+  if (!path_.empty()) unlink(path_.c_str());
+}
+
+void LaneOffer::ToWire(v1::LaneReply& wire) const {
+  wire.set_name(name_);
+  wire.set_ticket(ticket_);
+}
+
+FileDescriptor LaneOffer::FindTicket() const {
+  // Any local process can connect, so strangers may be in the queue too.
+  constexpr int kMostConnections = 16;
+  std::string sent(ticket_.size(), '\0');
+  for (const FileDescriptor& listener : listeners_) {
+    for (int i = 0; i < kMostConnections; ++i) {
+      FileDescriptor link(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!link.valid()) break;
+      if (recv(link.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
+          CRYPTO_memcmp(sent.data(), ticket_.data(), sent.size()) == 0) {
+        return link;
+      }
+    }
+  }
+  return FileDescriptor();
+}
+
+Lanes::Lanes(Coordinator& coordinator, const Options& options)
+    : coordinator_(coordinator),
+      options_(options),
+      places_(static_cast<int64_t>(coordinator.limits().memory_bytes / kBudgetParts /
+                                   sizeof(lane::Memory))) {}
+
+absl::Status Lanes::Start(const std::string& socket_path) {
+  socket_path_ = socket_path;
+  if (!socket_path.empty()) RemoveOldOffers(socket_path);
+  stop_ = FileDescriptor(eventfd(0, EFD_CLOEXEC));
+  return stop_.valid() ? absl::OkStatus() : FileError("create", "an eventfd");
+}
+
+void Lanes::Stop() {
+  stopped_ = true;
+  eventfd_write(stop_.get(), 1);
+}
+
+absl::StatusOr<std::unique_ptr<LaneOffer>> Lanes::Offer() const {
+  if (!options_.enabled) return absl::FailedPreconditionError("the daemon runs with --no-lanes");
+  std::unique_ptr<LaneOffer> offer(new LaneOffer());
+  offer->name_ = lane::kNamePrefix + RandomHex();
+  offer->ticket_ = RandomHex() + RandomHex();
+  if (!offer->listeners_.emplace_back(lane::Listen(lane::AbstractAddress(offer->name_))).valid()) {
+    return FileError("listen on", offer->name_);
+  }
+  if (socket_path_.empty()) return offer;
+  // Most clients can do without this one, so it is no error if the path is too long for a socket.
+  const std::string path = lane::PathAddress(socket_path_, offer->name_);
+  if (FileDescriptor listener = lane::Listen(path); listener.valid()) {
+    offer->path_ = path;
+    offer->listeners_.push_back(std::move(listener));
+    if (chmod(path.c_str(), options_.socket_mode) != 0) return FileError("set the mode of", path);
+  }
+  return offer;
+}
+
+absl::StatusOr<Lane> Lanes::Grant(const LaneOffer& offer) {
+  FileDescriptor link = offer.FindTicket();
+  if (!link.valid()) return absl::NotFoundError("the ticket has not come on the offer's socket");
+  Slots::Hold place = places_.Take(1);
+  if (!place) return LimitReached(places_.limit(), "lanes, which --memory sets");
+  DRAFTD_ASSIGN_OR_RETURN(MemoryBudget::Charge charge,
+                          coordinator_.ChargeBuffer(sizeof(lane::Memory)));
+  std::optional<lane::End> end = lane::End::ForDaemon(std::move(link));
+  if (!end) return FileError("share", "a lane's memory");
+  return Lane{std::move(place), std::move(charge), *std::move(end)};
+}
+
+}  // namespace draftd::transport

@@ -1,0 +1,159 @@
+"""Real brokers on loopback, and real daemons that use them."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+from collections import Counter
+
+import grpc
+import numpy as np
+import pytest
+from conftest import BUILD, Daemon, eventually
+
+from draftd import Connection, Drafter, Options, _wire
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+class Broker:
+    """One server. It can be killed, frozen and started again, as a Daemon can."""
+
+    def __init__(self, folder, port, flags):
+        self.folder, self.port, self.url = folder, port, f"nats://127.0.0.1:{port}"
+        self.command = [
+            "nats-server",
+            "-js",
+            "-sd",
+            folder,
+            "-a",
+            "127.0.0.1",
+            "-p",
+            str(port),
+            *flags,
+        ]
+        self.process = None
+
+    def start(self):
+        self.kill()
+        self.process = subprocess.Popen(self.command, stderr=subprocess.DEVNULL)
+        eventually(self.listens)
+
+    def listens(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+    kill, stop, resume = Daemon.kill, Daemon.stop, Daemon.resume
+
+    def request(self, subject, payload=b""):
+        """In NATS's own protocol. Returns the reply's JSON."""
+        with (
+            socket.create_connection(("127.0.0.1", self.port), 60) as link,
+            link.makefile("rb") as lines,
+        ):
+            link.sendall(b'CONNECT {"verbose":false}\r\nSUB reply 1\r\n')
+            link.sendall(b"PUB %s reply %d\r\n%s\r\n" % (subject.encode(), len(payload), payload))
+            next(line for line in lines if line.startswith(b"MSG"))
+            return json.loads(lines.readline())
+
+    def messages(self):
+        return self.request("$JS.API.STREAM.INFO.DRAFTD_TEXT")["state"]["messages"]
+
+
+class Fleet(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        if not shutil.which("nats-server"):
+            pytest.skip("nats-server is not installed")
+        self.folder, self.brokers, self.daemons = folder, [], []
+
+    def start_brokers(self, count=1, *flags):
+        ports = free_ports(2 * count)
+        routes = [f"nats://127.0.0.1:{port}" for port in ports[count:]]
+        for number, port in enumerate(ports[:count]):
+            cluster = [
+                f"--name=n{number}",
+                "--cluster_name=test",
+                f"--cluster={routes[number]}",
+                f"--routes={','.join(routes)}",
+            ]
+            broker = Broker(
+                self.folder / f"broker{number}", port, [*flags, *(cluster if count > 1 else [])]
+            )
+            self.callback(broker.kill)
+            broker.start()
+            self.brokers.append(broker)
+        return self.brokers[0]
+
+    def start_daemon(self, *flags, connected=True):
+        """It is told of the first broker alone, and has a state folder."""
+        name = self.folder / f"daemon{len(self.daemons)}"
+        listen = f"--listen=unix:{name}.sock"
+        daemon = Daemon(
+            [
+                BUILD / "bin/draftd",
+                listen,
+                "--device=cpu",
+                f"--state-dir={name}",
+                f"--broker={self.brokers[0].url}",
+                *flags,
+            ]
+        )
+        self.callback(daemon.kill)
+        daemon.start()
+        daemon.folder, daemon.calls = name, Connection(daemon.address, timeout=60)
+        self.daemons.append(daemon)
+        if connected:
+            eventually(lambda: link(daemon)["connected"])
+        return daemon
+
+
+def link(daemon):
+    return daemon.json("health")["broker"]
+
+
+def document(number, length=40):
+    """No two have a token in common."""
+    return list(range(1000 * number, 1000 * number + length))
+
+
+def publish(daemon, corpus, output, **options):
+    """As one request. With no output it only uses the corpus, and does not make it."""
+    chosen = Options(corpus=corpus, publish="close" if output else "never", **options)
+    with Drafter(daemon.address, chosen, deadline=60) as drafter:
+        assert drafter.wait_ready(60)
+        drafter.open(0, [7])
+        drafter.submit([0]).result()
+        drafter.append([0], [len(output)], output)
+        drafter.close(0)
+        drafter.submit().result()
+        assert drafter.stats.row_errors == 0
+
+
+def use(daemon, corpus, **options):
+    publish(daemon, corpus, [], **options)
+
+
+def held(daemon, corpus, tenant=""):
+    """How often the corpus holds each document, whole, by its number. None if there is none."""
+    request = _wire.message("ExportRequest")(name=corpus, tenant=tenant).SerializeToString()
+    if corpus not in [info.name for info in daemon.calls.corpora(tenant)]:
+        return None
+    counts = Counter()
+    with daemon.calls.channel() as channel, contextlib.suppress(grpc.RpcError):
+        for reply in channel.unary_stream("/draftd.v1.Corpora/Export")(request):
+            for part in _wire.message("LoadRequest").FromString(reply).documents:
+                tokens = np.frombuffer(part.tokens, np.int32)
+                counts[int(tokens[-1]) // 1000 if (np.diff(tokens) == 1).all() else "broken"] += 1
+    return counts
+
+
+def once(*numbers):
+    return Counter(numbers)
