@@ -1,3 +1,6 @@
+add_subdirectory(core)
+export_library(client_core)
+
 add_library(draftd_client STATIC
   src/connection.cc
   src/corpus_load.cc
@@ -6,11 +9,11 @@ add_library(draftd_client STATIC
   src/in_place_link.cc
   src/mask_job.cc
   src/masker.cc
-  src/requests.cc
   src/session.cc
-  src/step.cc)
+  src/step.cc
+  transport/grpc_transport.cc)
 target_include_directories(draftd_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
-target_link_libraries(draftd_client PUBLIC draftd_files draftd_mask draftd_proto)
+target_link_libraries(draftd_client PUBLIC draftd_client_core draftd_files draftd_mask draftd_proto)
 export_library(client)
 
 if(DRAFTD_WITH_CUDA)
@@ -18,6 +21,15 @@ if(DRAFTD_WITH_CUDA)
   target_link_libraries(draftd_client_cuda PUBLIC draftd_client draftd_mask_cuda)
   export_library(client_cuda)
 endif()
+
+add_library(draftd_trace STATIC
+  trace/draft_log.cc
+  trace/replay.cc
+  trace/text.cc
+  trace/text_file.cc
+  trace/token_files.cc)
+target_link_libraries(draftd_trace
+  PUBLIC draftd_files nlohmann_json::nlohmann_json PRIVATE deps::compression)
 
 add_library(draftd_npy STATIC draftctl/npy.cc)
 target_link_libraries(draftd_npy PUBLIC draftd_files draftd_mask PRIVATE deps::grpc)
@@ -29,6 +41,7 @@ add_executable(draftctl
   draftctl/disturber.cc
   draftctl/draft.cc
   draftctl/from_flags.cc
+  draftctl/grammar.cc
   draftctl/health.cc
   draftctl/inspect.cc
   draftctl/main.cc

@@ -16,19 +16,25 @@ endfunction()
 add_test_program(kernels_test
   SOURCES kernels/automaton_test.cc kernels/blend_cpu_test.cc kernels/blend_test.cc
           kernels/device_test.cc
-          kernels/mask_test.cc kernels/matrix_test.cc kernels/scan_test.cc
+          kernels/mask_test.cc kernels/matrix_test.cc kernels/row_queues_test.cc
+          kernels/scan_test.cc
   LIBRARIES draftd_kernels)
-add_test_program(engine_test
-  SOURCES engine/batcher_test.cc engine/blend_random_test.cc engine/blend_test.cc
-          engine/corpus_test.cc engine/draft_masks_test.cc engine/last_draft_test.cc
-          engine/lifecycle_test.cc engine/limits_test.cc engine/random_test.cc engine/rules_test.cc
-  LIBRARIES draftd_engine)
-add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/snapshots_test.cc
+add_test_program(server_test
+  SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc
+          server/corpus_memory_test.cc server/corpus_model_test.cc server/corpus_test.cc
+          server/draft_masks_test.cc server/grammar_test.cc server/last_draft_test.cc
+          server/lifecycle_test.cc server/limits_test.cc server/main.cc
+          server/random_test.cc server/rules_test.cc server/snapshots_test.cc
+  LIBRARIES draftd_snapshot)
+add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)
-add_test_program(tools_test SOURCES tools/trace_test.cc LIBRARIES draftd_trace)
+add_test_program(client_test
+  SOURCES client/core_test.cc client/polling_gate_test.cc client/trace_test.cc
+  LIBRARIES draftd_client_core draftd_proto draftd_trace)
 add_test_program(rpc_test
-  SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_link_test.cc rpc/masker_test.cc
-  LIBRARIES draftd_rpc draftd_client)
+  SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_link_test.cc rpc/lane_test.cc
+          rpc/masker_test.cc
+  LIBRARIES draftd_transport draftd_client)
 add_dependencies(rpc_test draftd)
 if(DRAFTD_WITH_CUDA)
   target_sources(rpc_test PRIVATE rpc/in_place_gpu_test.cc)
@@ -40,6 +46,6 @@ add_test_program(soak_test SOURCES soak/clients.cc soak/soak_test.cc
 add_dependencies(soak_test draftd)
 
 # Only scripts/fuzz links it. Other builds know its sources, for the linter.
-add_executable(fuzz EXCLUDE_FROM_ALL fuzz/main.cc fuzz/parsers.cc fuzz/steps.cc)
-target_link_libraries(fuzz PRIVATE draftd_client draftd_npy draftd_rpc draftd_trace)
+add_executable(fuzz EXCLUDE_FROM_ALL fuzz/lane.cc fuzz/main.cc fuzz/parsers.cc fuzz/steps.cc)
+target_link_libraries(fuzz PRIVATE draftd_client draftd_npy draftd_transport draftd_trace)
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

@@ -107,7 +107,8 @@ absl::Status MeasureRoundTrips(const BenchCommand& command, Fleet& fleet, Report
     drafted += samples.drafted;
     not_ready += samples.not_ready;
   }
-  report.update({{"request_bytes", fleet.first().request_bytes()},
+  report.update({{"transport", fleet.first().on_lane() ? "lane" : "grpc"},
+                 {"request_bytes", fleet.first().request_bytes()},
                  {"reply_bytes", fleet.first().reply_bytes()},
                  {"tokens_per_draft", Tenths(static_cast<double>(drafted) / rows)},
                  {"not_ready", not_ready},

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/stopwatch.h"
-#include "client/src/async_stream.h"
+#include "client/transport/async_stream.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 
 namespace draftd::ctl {

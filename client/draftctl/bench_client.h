@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "client/draftctl/commands.h"
+#include "client/trace/text.h"
 #include "draftd/session.h"
-#include "tools/trace/text.h"
 
 namespace draftd::ctl {
 
@@ -39,6 +39,7 @@ class BenchClient {
   // Of the last step, which an echo imitates.
   size_t request_bytes() { return step_.message().ByteSizeLong(); }
   size_t reply_bytes() const { return reply_.message().ByteSizeLong(); }
+  bool on_lane() const { return session_.on_lane(); }
 
  private:
   trace::Tokens Next(int row, int count);

@@ -41,8 +41,21 @@ struct DraftFlags {
   std::string banned_tokens;
 };
 
+struct GrammarFlags {
+  std::string vocabulary;  // A path; empty for no grammar.
+  std::vector<int32_t> end_tokens;
+  std::string start_after;
+  std::string whitespace = "any";
+};
+
 struct DraftCommand {
   DraftFlags draft;
+  GrammarFlags grammar;
+  // Paths, but for the regex. At most one is set.
+  std::optional<std::string> schema;
+  std::optional<std::string> regex;
+  std::optional<std::string> ebnf;
+  std::optional<std::string> structural_tag;
   std::string tokens;
   std::optional<std::string> tokens_file;
   int32_t output_length = 0;
@@ -55,6 +68,7 @@ struct DraftCommand {
 
 struct ReplayCommand {
   DraftFlags draft = {.publish = "running"};
+  GrammarFlags grammar;
   std::string trace;
   int concurrency = 1;
   std::optional<int32_t> threshold;

@@ -2,20 +2,26 @@
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/report.h"
+#include "client/trace/token_files.h"
 #include "draftd/corpus_load.h"
 #include "proto/corpus_file.h"
-#include "tools/trace/token_files.h"
 
 namespace draftd::ctl {
 namespace {
 
 constexpr std::chrono::hours kTransferTimeout(1);
 
+Report WithOutcome(Report report, v1::BrokerOutcome outcome) {
+  if (outcome != v1::BROKER_NONE) report["broker"] = Name(outcome);
+  return report;
+}
+
 Report InfoReport(const v1::CorpusInfo& info) {
-  return {{"name", info.name()},
-          {"tokenizer_id", info.tokenizer_id()},
-          {"tokens", info.tokens()},
-          {"bytes", info.bytes()}};
+  return WithOutcome({{"name", info.name()},
+                      {"tokenizer_id", info.tokenizer_id()},
+                      {"tokens", info.tokens()},
+                      {"bytes", info.bytes()}},
+                     info.broker());
 }
 
 }  // namespace
@@ -80,8 +86,9 @@ absl::Status ListCorpora(const GlobalFlags& global) {
 }
 
 absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command) {
-  DRAFTD_RETURN_IF_ERROR(Connect(global).DropCorpus(command.name, global.tenant));
-  Print(Report::object({{"dropped", command.name}}), global.json);
+  v1::DropReply reply;
+  DRAFTD_RETURN_IF_ERROR(Connect(global).DropCorpus(command.name, global.tenant, &reply));
+  Print(WithOutcome(Report::object({{"dropped", command.name}}), reply.broker()), global.json);
   return absl::OkStatus();
 }
 

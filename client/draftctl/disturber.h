@@ -4,8 +4,8 @@
 #include <atomic>
 #include <future>
 
+#include "client/trace/text.h"
 #include "draftd/connection.h"
-#include "tools/trace/text.h"
 
 namespace draftd::ctl {
 

@@ -1,9 +1,10 @@
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
+#include "client/draftctl/grammar.h"
 #include "client/draftctl/npy.h"
 #include "client/draftctl/report.h"
+#include "client/trace/token_files.h"
 #include "draftd/session.h"
-#include "tools/trace/token_files.h"
 
 namespace draftd::ctl {
 namespace {
@@ -30,6 +31,24 @@ Report Origins(const v1::DraftResults& results) {
   return origins;
 }
 
+absl::Status AddGrammar(const DraftCommand& command, v1::Open& open) {
+  if (command.grammar.vocabulary.empty()) return absl::OkStatus();
+  DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, GrammarSettings(command.grammar));
+  open.MergeFrom(settings);
+  v1::Grammar& grammar = *open.mutable_grammar();
+  if (command.schema) return ReadSource(*command.schema, *grammar.mutable_json_schema());
+  if (command.ebnf) return ReadSource(*command.ebnf, *grammar.mutable_ebnf());
+  if (command.structural_tag) {
+    return ReadSource(*command.structural_tag, *grammar.mutable_structural_tag());
+  }
+  if (!command.regex) {
+    return absl::InvalidArgumentError(
+        "--vocabulary needs --schema, --regex, --ebnf or --structural-tag");
+  }
+  grammar.set_regex(*command.regex);
+  return absl::OkStatus();
+}
+
 absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
                       v1::StepRequest& step) {
   v1::Open& open = *step.add_opens();
@@ -43,6 +62,7 @@ absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
   }
   open.set_output_length(command.output_length);
   DRAFTD_RETURN_IF_ERROR(SetTokens("--hint", command.hint, open.mutable_hint()));
+  DRAFTD_RETURN_IF_ERROR(AddGrammar(command, open));
 
   v1::Drafts& drafts = *step.mutable_drafts();
   drafts.add_ids(open.id());
@@ -63,10 +83,14 @@ absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
   client::Step step;
   DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
   const client::Connection connection = Connect(global);
+  if (step.message().opens(0).has_grammar()) DRAFTD_RETURN_IF_ERROR(CheckTakesGrammars(connection));
   client::Session session(connection, "draftctl");
   client::Reply reply;
   DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
   DRAFTD_RETURN_IF_ERROR(reply.FirstError());
+  if (const auto& errors = reply.message().grammar_errors(); !errors.empty()) {
+    return absl::InvalidArgumentError(errors[0].error().message());
+  }
 
   const client::Draft& draft = reply.drafts().front();
   Report report = {{"tokens", draft.tokens},

@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "tools/trace/token_files.h"
+#include "client/trace/token_files.h"
 
 namespace draftd::ctl {
 

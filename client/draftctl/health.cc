@@ -25,7 +25,9 @@ Report LimitsReport(const v1::Limits& limits) {
           {"max_corpus_bytes", limits.max_corpus_bytes()},
           {"tenant_memory_bytes", limits.tenant_memory_bytes()},
           {"max_corpora", limits.max_corpora()},
-          {"corpus_idle_seconds", limits.corpus_idle_seconds()}};
+          {"corpus_idle_seconds", limits.corpus_idle_seconds()},
+          {"grammar_seconds", limits.grammar_seconds()},
+          {"grammar_memory_bytes", limits.grammar_memory_bytes()}};
 }
 
 Report DefaultsReport(const v1::DraftOptions& defaults) {
@@ -34,6 +36,20 @@ Report DefaultsReport(const v1::DraftOptions& defaults) {
           {"min_ngram", defaults.min_ngram()},
           {"max_ngram", defaults.max_ngram()},
           {"draft_cost", defaults.draft_cost()}};
+}
+
+Report BrokerReport(const v1::BrokerLink& link) {
+  Report report = {{"connected", link.connected()},
+                   {"lag_seconds", link.lag_seconds()},
+                   {"corpora", link.corpora()},
+                   {"sent_tokens", link.sent_tokens()},
+                   {"received_tokens", link.received_tokens()},
+                   {"waiting_tokens", link.waiting_tokens()},
+                   {"unsent_tokens", link.unsent_tokens()},
+                   {"missed_tokens", link.missed_tokens()},
+                   {"bad_messages", link.bad_messages()}};
+  if (!link.connected()) report["problem"] = link.problem();
+  return report;
 }
 
 }  // namespace
@@ -52,14 +68,15 @@ absl::Status Health(const GlobalFlags& global, const HealthCommand& command) {
     return absl::OkStatus();
   }
   DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
-  Print({{"status", status},
-         {"version", info.version()},
-         {"instance_id", absl::StrCat(absl::Hex(info.instance_id(), absl::kZeroPad16))},
-         {"device", info.device()},
-         {"device_reason", info.device_reason()},
-         {"defaults", DefaultsReport(info.defaults())},
-         {"limits", LimitsReport(info.limits())}},
-        global.json);
+  Report report = {{"status", status},
+                   {"version", info.version()},
+                   {"instance_id", absl::StrCat(absl::Hex(info.instance_id(), absl::kZeroPad16))},
+                   {"device", info.device()},
+                   {"device_reason", info.device_reason()},
+                   {"defaults", DefaultsReport(info.defaults())},
+                   {"limits", LimitsReport(info.limits())}};
+  if (info.has_broker()) report["broker"] = BrokerReport(info.broker());
+  Print(report, global.json);
   return absl::OkStatus();
 }
 

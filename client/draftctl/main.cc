@@ -5,8 +5,9 @@
 #include <iostream>
 #include <limits>
 
-#include "absl/strings/escaping.h"
+#include "base/escape.h"
 #include "client/draftctl/commands.h"
+#include "client/draftctl/report.h"
 #include "draftd/connection.h"
 
 namespace draftd::ctl {
@@ -21,9 +22,17 @@ void AddVocabularyFlags(CLI::App& app, VocabularyFlags& flags) {
                  "The fingerprint that ties a corpus to a tokenizer");
 }
 
+std::vector<std::string> PolicyNames() {
+  std::vector<std::string> names;
+  for (int number = 1; v1::Policy_IsValid(number); ++number) {
+    names.push_back(Name(static_cast<v1::Policy>(number)));
+  }
+  return names;
+}
+
 void AddDraftFlags(CLI::App& app, DraftFlags& flags) {
   app.add_option("--policy", flags.policy, "How drafts are made")
-      ->check(CLI::IsMember({"ngram", "automaton", "blend"}));
+      ->check(CLI::IsMember(PolicyNames()));
   app.add_option("--max-draft", flags.max_draft, "The most tokens in a draft");
   app.add_option("--min-ngram", flags.min_ngram, "The shortest match to draft from");
   app.add_option("--max-ngram", flags.max_ngram, "The longest match to look for; 0 for any");
@@ -43,6 +52,24 @@ void AddPublishFlag(CLI::App& app, DraftFlags& flags) {
       ->capture_default_str();
 }
 
+// Returns --vocabulary.
+CLI::Option* AddGrammarFlags(CLI::App& app, GrammarFlags& flags, const char* help) {
+  CLI::Option* vocabulary =
+      app.add_option("--vocabulary", flags.vocabulary, help)->check(CLI::ExistingFile);
+  vocabulary->needs(app.add_option("--end-token", flags.end_tokens, "The ids that end an output")
+                        ->delimiter(',')
+                        ->allow_extra_args(false)
+                        ->check(CLI::Range(0, kMaxInt))
+                        ->needs(vocabulary));
+  app.add_option("--start-after", flags.start_after, "Ids after which the grammar starts")
+      ->needs(vocabulary);
+  app.add_option("--whitespace", flags.whitespace, "What JSON has between its parts")
+      ->check(CLI::IsMember({"any", "spaces", "none"}))
+      ->capture_default_str()
+      ->needs(vocabulary);
+  return vocabulary;
+}
+
 void AddFlags(CLI::App& app, DraftCommand& command) {
   CLI::App& history = *app.add_option_group("History");
   history.add_option("--tokens", command.tokens, "Ids apart by commas");
@@ -54,6 +81,15 @@ void AddFlags(CLI::App& app, DraftCommand& command) {
   app.add_option("--tokens-left", command.tokens_left, "Tokens that may still be generated");
   app.add_option("--bitmask", command.bitmask, "A .npy file with a mask for each position");
   app.add_flag("--explain", command.explain, "Show where each token was copied from");
+  CLI::Option* vocabulary =
+      AddGrammarFlags(app, command.grammar, "A .tiktoken file or a tokenizer.json, for a grammar");
+  CLI::App& grammar = *app.add_option_group("Grammar", "What the output must obey");
+  grammar.add_option("--schema", command.schema, "A file with a JSON schema")->needs(vocabulary);
+  grammar.add_option("--regex", command.regex, "A regular expression")->needs(vocabulary);
+  grammar.add_option("--ebnf", command.ebnf, "A file with an EBNF grammar")->needs(vocabulary);
+  grammar.add_option("--structural-tag", command.structural_tag, "A file with one, in JSON")
+      ->needs(vocabulary);
+  grammar.require_option(0, 1);
   AddDraftFlags(app, command.draft);
 }
 
@@ -65,6 +101,8 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
   app.add_option("--threshold", command.threshold, "The most tokens to verify in one step");
   app.add_option("--token-budget", command.token_budget,
                  "blend: the most draft tokens in one step");
+  AddGrammarFlags(app, command.grammar,
+                  R"(A .tiktoken file or a tokenizer.json; each line's "schema" then applies)");
   AddPublishFlag(app, command.draft);
   AddDraftFlags(app, command.draft);
 }
@@ -170,8 +208,7 @@ class Program {
     if (status_.ok()) return EXIT_SUCCESS;
     std::cerr << "draftctl: ";
     if (absl::IsUnavailable(status_) || absl::IsDeadlineExceeded(status_)) {
-      std::cerr << "no answer from a daemon at " << absl::Utf8SafeCHexEscape(global_.server)
-                << ": ";
+      std::cerr << "no answer from a daemon at " << Escaped(global_.server) << ": ";
     }
     std::cerr << status_.message() << '\n';
     return EXIT_FAILURE;

@@ -7,11 +7,11 @@
 #include <map>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/escape.h"
 #include "base/files.h"
 #include "base/status_macros.h"
 
@@ -40,7 +40,10 @@ absl::StatusOr<Dtype> ParseType(const std::string& descr) {
       {"u4", Dtype::kInt32}};
   const auto found = kTypes.find(descr.substr(1));
   if (found != kTypes.end()) return found->second;
-  return absl::InvalidArgumentError(absl::StrCat("unsupported type ", absl::CHexEscape(descr)));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unsupported type ", Escaped(descr),
+      ": it must be float32 (f4), float16 (f2) or bfloat16 (V2, i2 or u2) for logits, ",
+      "or int32 (i4 or u4) for masks and d2t"));
 }
 
 absl::StatusOr<MatrixView> ParseLayout(Dtype dtype, const std::string& shape, bool fortran_order) {
@@ -99,8 +102,7 @@ absl::StatusOr<Npy> ReadNpy(const std::string& path) {
   DRAFTD_ASSIGN_OR_RETURN(const std::string file, ReadFile(path));
   absl::StatusOr<Npy> npy = ParseNpy(file);
   if (npy.ok()) return npy;
-  return absl::InvalidArgumentError(
-      absl::StrCat(absl::Utf8SafeCHexEscape(path), ": ", npy.status().message()));
+  return absl::InvalidArgumentError(absl::StrCat(Escaped(path), ": ", npy.status().message()));
 }
 
 absl::Status WriteNpy(const Npy& npy, const std::string& path) {

@@ -1,19 +1,49 @@
-#include "tools/trace/replay.h"
+#include "client/trace/replay.h"
 
-#include "absl/strings/escaping.h"
+#include <algorithm>
+#include <iostream>
+
 #include "absl/strings/str_format.h"
 #include "base/status_macros.h"
 #include "base/stopwatch.h"
 #include "client/draftctl/from_flags.h"
+#include "client/draftctl/grammar.h"
 #include "client/draftctl/progress_line.h"
 #include "client/draftctl/report.h"
+#include "client/trace/draft_log.h"
 #include "draftd/session.h"
-#include "tools/trace/draft_log.h"
 
 namespace draftd::ctl {
 namespace {
 
 using Trace = std::vector<trace::Recording>;
+
+// The schemas of a trace's lines, if it is replayed with a vocabulary.
+struct Schemas {
+  static absl::StatusOr<Schemas> Read(const GlobalFlags& global, const ReplayCommand& command) {
+    Schemas schemas;
+    if (command.grammar.vocabulary.empty()) return schemas;
+    DRAFTD_ASSIGN_OR_RETURN(schemas.settings, GrammarSettings(command.grammar));
+    DRAFTD_ASSIGN_OR_RETURN(schemas.texts, trace::ReadSchemas(command.trace));
+    DRAFTD_RETURN_IF_ERROR(CheckTakesGrammars(Connect(global)));
+    return schemas;
+  }
+
+  // The daemon forgets a vocabulary that is not in use, so each step that opens requests brings it.
+  void AddTo(client::Step& step) const {
+    bool first = true;
+    for (v1::Open& open : *step.message().mutable_opens()) {
+      if (open.id() >= texts.size() || texts[open.id()].empty()) continue;
+      *open.mutable_grammar() = settings.grammar();
+      open.mutable_grammar()->set_json_schema(texts[open.id()]);
+      if (std::exchange(first, false)) *open.mutable_vocabulary() = settings.vocabulary();
+    }
+  }
+
+  v1::Open settings;
+  std::vector<std::string> texts;
+  int64_t errors = 0;  // Requests that went on without theirs.
+};
 
 void FillStep(const ReplayCommand& command, const v1::Open& settings, const Trace& trace,
               const trace::ReplayStep& next, client::Step& step) {
@@ -33,14 +63,21 @@ absl::Status CheckRows(const ReplayCommand& command, const Trace& trace,
                        const client::Reply& reply) {
   const absl::Status error = reply.FirstError();
   if (error.ok()) return absl::OkStatus();
+  const trace::Place& place = trace.at(reply.message().errors(0).id()).place;
   return {error.code(),
-          absl::StrFormat("%s, line %d: %s", absl::Utf8SafeCHexEscape(command.trace),
-                          trace.at(reply.message().errors(0).id()).line, error.message())};
+          absl::StrFormat("%s: %s", trace::Describe(command.trace, place), error.message())};
+}
+
+// A corpus that holds an earlier replay of the trace makes the next one look far too good.
+absl::StatusOr<uint64_t> TokensInCorpus(const GlobalFlags& global, const std::string& name) {
+  DRAFTD_ASSIGN_OR_RETURN(const v1::ListReply reply, Connect(global).ListCorpora(global.tenant));
+  const auto found = std::ranges::find(reply.corpora(), name, &v1::CorpusInfo::name);
+  return found == reply.corpora().end() ? 0 : found->tokens();
 }
 
 absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const ReplayCommand& command,
                                          const v1::Open& settings, const Trace& trace,
-                                         trace::DraftLog& log) {
+                                         Schemas& schemas, trace::DraftLog& log) {
   const client::Connection connection = Connect(global);
   client::Session session(connection, "replay");
   trace::Replay replay(trace, command.concurrency);
@@ -49,8 +86,14 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
   client::Reply reply;
   while (const trace::ReplayStep* next = replay.Next()) {
     FillStep(command, settings, trace, *next, step);
+    schemas.AddTo(step);
     DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
     DRAFTD_RETURN_IF_ERROR(CheckRows(command, trace, reply));
+    for (const v1::RowError& row : reply.message().grammar_errors()) {
+      ++schemas.errors;
+      std::cerr << "draftctl: " << trace::Describe(command.trace, trace.at(row.id()).place) << ": "
+                << row.error().message() << "; it goes on without its schema\n";
+    }
     for (size_t row = 0; row < next->drafts.size(); ++row) {
       const client::Draft& draft = reply.drafts()[row];
       log.Add(draft.tokens, draft.parents, draft.probabilities,
@@ -83,10 +126,15 @@ Report CalibrationReport(const trace::DraftLog& log) {
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
+  DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(global, command));
+  uint64_t held = 0;
+  if (!settings.corpus().empty()) {
+    DRAFTD_ASSIGN_OR_RETURN(held, TokensInCorpus(global, settings.corpus()));
+  }
   trace::DraftLog log;
   const Stopwatch watch;
   DRAFTD_ASSIGN_OR_RETURN(const trace::ReplayCounts counts,
-                          Play(global, command, settings, trace, log));
+                          Play(global, command, settings, trace, schemas, log));
   const std::chrono::duration<double> elapsed = watch.elapsed();
   Report report = {{"requests", counts.requests},
                    {"tokens", counts.tokens},
@@ -94,6 +142,8 @@ absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
                    {"drafted", counts.drafted},
                    {"tokens_per_step", counts.tokens_per_step()},
                    {"seconds", elapsed.count()}};
+  if (!settings.corpus().empty()) report["corpus_tokens_at_start"] = held;
+  if (!schemas.texts.empty()) report["grammar_errors"] = schemas.errors;
   if (command.draft.draft_cost) report["speed_up"] = counts.SpeedUp(*command.draft.draft_cost);
   if (global.json) {
     report["digest"] = absl::StrFormat("%016x", log.digest());

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "base/escape.h"
 
 namespace draftd::ctl {
 namespace {
@@ -15,7 +15,7 @@ namespace {
 using Table = std::vector<std::vector<std::string>>;
 
 std::string ScalarText(const Report& value) {
-  if (value.is_string()) return absl::Utf8SafeCHexEscape(value.get<std::string>());
+  if (value.is_string()) return Escaped(value.get<std::string>());
   return value.is_number_float() ? absl::StrFormat("%.3f", value.get<double>()) : value.dump();
 }
 
@@ -76,7 +76,8 @@ std::string WithoutPrefix(const std::string& name) {
 
 void Print(const Report& report, bool as_json) {
   if (as_json) {
-    std::cout << report.dump(-1, ' ', false, Report::error_handler_t::replace) << '\n';
+    std::cout << report.dump(-1, ' ', /*ensure_ascii=*/true, Report::error_handler_t::replace)
+              << '\n';
     return;
   }
   PrintTable(Pairs(report), "");
@@ -89,5 +90,8 @@ void Print(const Report& report, bool as_json) {
 
 std::string Name(v1::Policy policy) { return WithoutPrefix(v1::Policy_Name(policy)); }
 std::string Name(v1::Source source) { return WithoutPrefix(v1::Source_Name(source)); }
+std::string Name(v1::BrokerOutcome outcome) {
+  return WithoutPrefix(v1::BrokerOutcome_Name(outcome));
+}
 
 }  // namespace draftd::ctl

@@ -17,5 +17,6 @@ void Print(const Report& report, bool as_json);
 // "ngram" for POLICY_NGRAM, and so on.
 std::string Name(v1::Policy policy);
 std::string Name(v1::Source source);
+std::string Name(v1::BrokerOutcome outcome);
 
 }  // namespace draftd::ctl

@@ -35,6 +35,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
       arguments);
 }
 
+absl::string_view Variable(const char* name) { return absl::NullSafeStringView(std::getenv(name)); }
+
 // gRPC aborts the process over a header that is not printable.
 void AddHeader(const char* name, std::string value, grpc::ClientContext& context) {
   std::ranges::replace_if(value, std::not_fn(absl::ascii_isprint), '?');
@@ -44,16 +46,13 @@ void AddHeader(const char* name, std::string value, grpc::ClientContext& context
 }  // namespace
 
 absl::StatusOr<Credentials> Credentials::FromEnvironment() {
-  const auto variable = [](const char* name) {
-    return absl::NullSafeStringView(std::getenv(name));
-  };
   Credentials credentials = {.token =
-                                 std::string(absl::StripAsciiWhitespace(variable("DRAFTD_TOKEN")))};
+                                 std::string(absl::StripAsciiWhitespace(Variable("DRAFTD_TOKEN")))};
   for (const auto& [name, pem] : {std::pair{"DRAFTD_TLS_CA", &credentials.authority},
                                   {"DRAFTD_TLS_CERT", &credentials.certificate},
                                   {"DRAFTD_TLS_KEY", &credentials.key}}) {
-    if (variable(name).empty()) continue;
-    DRAFTD_ASSIGN_OR_RETURN(*pem, ReadFile(std::string(variable(name))));
+    if (Variable(name).empty()) continue;
+    DRAFTD_ASSIGN_OR_RETURN(*pem, ReadFile(std::string(Variable(name))));
     if (pem->empty()) return absl::InvalidArgumentError(absl::StrCat(name, " names an empty file"));
   }
   if (credentials.certificate.empty() != credentials.key.empty()) {
@@ -68,12 +67,16 @@ struct Connection::Shared {
 };
 
 Connection::Connection(const std::string& address, std::chrono::milliseconds timeout,
-                       Credentials credentials, std::string routing_key)
+                       Credentials credentials, std::string routing_key, std::string transport)
     : address_(address),
       credentials_(std::move(credentials)),
       routing_key_(std::move(routing_key)),
+      transport_(std::move(transport)),
       shared_(std::make_shared<Shared>()),
-      timeout_(timeout) {}
+      timeout_(timeout) {
+  if (transport_.empty())
+    transport_ = std::string(absl::StripAsciiWhitespace(Variable("DRAFTD_TRANSPORT")));
+}
 
 std::shared_ptr<grpc::Channel> Connection::Prepare(grpc::ClientContext& context) const {
   if (!credentials_.token.empty()) {
@@ -113,11 +116,14 @@ absl::StatusOr<v1::ListReply> Connection::ListCorpora(const std::string& tenant)
   return UnaryCall(*this, &v1::Corpora::Stub::List, request);
 }
 
-absl::Status Connection::DropCorpus(const std::string& name, const std::string& tenant) const {
+absl::Status Connection::DropCorpus(const std::string& name, const std::string& tenant,
+                                    v1::DropReply* reply) const {
   v1::DropRequest request;
   request.set_tenant(tenant);
   request.set_name(name);
-  return UnaryCall(*this, &v1::Corpora::Stub::Drop, request).status();
+  DRAFTD_ASSIGN_OR_RETURN(const auto dropped, UnaryCall(*this, &v1::Corpora::Stub::Drop, request));
+  if (reply != nullptr) *reply = dropped;
+  return absl::OkStatus();
 }
 
 absl::Status Connection::ExportCorpus(

@@ -1,166 +1,161 @@
 #include "draftd/drafter.h"
 
-#include <atomic>
-#include <future>
+#include <algorithm>
+#include <cstdio>
 #include <utility>
 
-#include "client/src/breaker.h"
-#include "client/src/from_wire.h"
-#include "client/src/requests.h"
-#include "draftd/session.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "base/process_owned.h"
+#include "client/core/client.h"
+#include "client/src/draft_rows.h"
+#include "client/transport/failing_transport.h"
+#include "client/transport/grpc_transport.h"
 
 namespace draftd::client {
+namespace {
 
-// The caller's own thread waits for a reply, with no hand-off. A reply that it will not wait for is
-// left to a background thread, which has the session and the reply to itself until it is done.
+core::Recovery RecoveryOf(const DrafterOptions& options) {
+  return {options.misses,    options.reopens_per_step, options.jitter, options.open_tokens_per_step,
+          options.reconnect, options.patience};
+}
+
+// The columns of a message that Step has written.
+core::DraftSettings SettingsIn(const v1::Drafts& drafts) {
+  return {.max_draft = Column(drafts.max_draft()),
+          .tokens_left = Column(drafts.tokens_left()),
+          .provisional_counts = Column(drafts.provisional_counts()),
+          .provisional_tokens = Column(drafts.provisional_tokens()),
+          .mask_counts = Column(drafts.mask_counts()),
+          .mask_words = Column(drafts.mask_words()),
+          .masks = Column(drafts.masks())};
+}
+
+// For each of a draft's rows of logits, the tokens between it and the history.
+std::vector<std::vector<int32_t>> PathsOf(std::span<const int32_t> provisional,
+                                          const Draft& draft) {
+  std::vector<std::vector<int32_t>> paths(1);
+  const auto add = [&](size_t parent, int32_t token) {
+    paths.push_back(paths[std::min(parent, paths.size() - 1)]);
+    paths.back().push_back(token);
+  };
+  for (const int32_t token : provisional) add(paths.size() - 1, token);
+  for (size_t i = 0; i < draft.tokens.size(); ++i) {
+    add(provisional.size() + (draft.parents.empty() ? i : draft.parents[i] + 1), draft.tokens[i]);
+  }
+  return paths;
+}
+
+}  // namespace
+
+void LogToStandardError(bool is_warning, const std::string& line) {
+  if (is_warning) std::fprintf(stderr, "draftd: %s\n", line.c_str());
+}
+
 class Drafter::Impl {
  public:
   Impl(Connection connection, DrafterOptions options)
-      : options_(std::move(options)), session_(std::move(connection), options_.name) {
-    Ready({});
-  }
+      : options_(std::move(options)),
+        transport_(MakeTransport(std::move(connection), LateReplies::kWatched).release()),
+        core_(*transport_, options_.name, RecoveryOf(options_)) {}
 
-  ~Impl() {
-    const Deadline deadline = Clock::now() + std::chrono::milliseconds(200);
-    if (connected_ && Ready(deadline)) {
-      Submit({}, {});
-      if (Ready(deadline)) return;
+  ~Impl() { core().Shutdown(Clock::now() + std::chrono::milliseconds(200)); }
+
+  // For any call that may use the transport.
+  core::Client& core() {
+    if (transport_.get_deleter().forked()) {
+      transport_ = ProcessOwned<core::Transport>(new FailingTransport(
+          {core::Code::kFailedPrecondition, "gRPC does not work in a forked process"}));
+      core_.StartOver(*transport_);
     }
-    stopping_ = true;
-    if (background_.valid()) background_.wait();
-    session_.Reset();
+    return core_;
   }
+  core::Requests& requests() { return core_.requests(); }
+  core::Journal& journal() { return core_.journal(); }
 
-  bool Ready(Deadline deadline) {
-    if (!connected_ && Clock::now() >= connect_after_) {
-      // Nothing that matters is sent until this empty step has been answered.
-      connected_ = true;
-      step_.Clear();
-      Launch(Clock::now());
+  void Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows, StepOptions options) {
+    const Deadline start = Clock::now();
+    asked_.Clear();
+    std::vector<int32_t> nothing;
+    core::DraftSettings settings;
+    if (rows.size() == ids.size()) {
+      for (const DraftRow& row : rows) asked_.Draft(0, row);
+      settings = SettingsIn(asked_.message().drafts());
+    } else if (!rows.empty()) {
+      // Drafts that took no notice of their masks would be worse than none.
+      journal().RowError(
+          {core::Code::kInvalidArgument,
+           absl::StrCat("there are ", rows.size(), " rows for ", ids.size(), " ids")});
+      nothing.resize(ids.size());
+      settings.max_draft = nothing;
     }
-    Settle(deadline);
-    return connected_ && !in_flight_;
-  }
-
-  void Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows) {
-    ++stats_.steps;
-    const Deadline deadline = Clock::now() + options_.deadline;
+    settings.want_masks = options.want_masks;
+    settings.wait_for_index = options.wait;
     ids_.assign(ids.begin(), ids.end());
-    // A step that nobody collected has until its own deadline.
-    collectable_ = Ready(breaker_.tripped() ? Deadline() : deadline_);
-    if (!collectable_) return;
-    step_.Clear();
-    requests_.Write(ids, rows, step_);
-    Launch(deadline);
+    step_ = core().Submit(ids, settings, start, start + options_.deadline);
   }
 
   const std::vector<Draft>& Collect() {
-    const bool sent = std::exchange(collectable_, false);
-    const bool waits = sent && !breaker_.tripped();
-    if (sent) Settle(waits ? deadline_ : Deadline());
-    if (!sent || in_flight_ || !answered_) {
-      stats_.skipped += waits ? 0 : 1;
-      stats_.timeouts += waits && in_flight_ ? 1 : 0;
-      no_drafts_.resize(ids_.size());
-      return no_drafts_;
-    }
-    for (size_t row = 0; row < ids_.size(); ++row) {
-      requests_.NoteDraft(ids_[row], reply_.drafts()[row].tokens.size());
-    }
-    return reply_.drafts();
+    drafts_.clear();
+    if (!step_) return drafts_;
+    const core::DraftColumns& all = core().Collect(*step_);
+    SplitIntoRows({all.counts, all.match_lengths, all.sources, all.tokens, all.parents,
+                   all.probabilities, all.dead_ends, all.mask_counts, all.mask_words, all.masks},
+                  drafts_);
+    return drafts_;
   }
 
-  Requests& requests() { return requests_; }
+  v1::MaskPositions Positions() {
+    Collect();
+    v1::MaskPositions positions;
+    positions.set_client_id(core_.id());
+    positions.set_sequence(core_.sequence());
+    const core::DraftSettings asked = SettingsIn(asked_.message().drafts());
+    std::span<const int32_t> provisional = asked.provisional_tokens;
+    for (size_t row = 0; row < drafts_.size(); ++row) {
+      const size_t count = asked.provisional_counts.empty() ? 0 : asked.provisional_counts[row];
+      for (const auto& path : PathsOf(provisional.first(count), drafts_[row])) {
+        positions.add_ids(requests().WireId(ids_[row]));
+        positions.add_lengths(requests().Length(ids_[row]));
+        positions.add_path_counts(static_cast<int32_t>(path.size()));
+        positions.mutable_path_tokens()->Add(path.begin(), path.end());
+      }
+      provisional = provisional.subspan(count);
+    }
+    return positions;
+  }
+
+  // Passes on what the core has to tell.
+  void Report() {
+    const core::Counts& counts = journal().counts;
+    const bool failed = counts.faults != stats_.faults || counts.row_errors != stats_.row_errors;
+    stats_ = {.steps = counts.steps,
+              .timeouts = counts.timeouts,
+              .skipped = counts.skipped,
+              .faults = counts.faults,
+              .row_errors = counts.row_errors,
+              .reopens = counts.reopens,
+              .drafted_tokens = counts.drafted_tokens,
+              .accepted_tokens = counts.accepted_tokens,
+              .last_error = failed ? ToStatus(journal().last_error) : stats_.last_error,
+              .late_drafts = counts.late_drafts};
+    for (const core::LogLine& line : journal().TakeLines()) {
+      if (!options_.log) continue;
+      options_.log(line.is_warning(),
+                   absl::StrCat(line.headline(), ": ", absl::CHexEscape(line.detail.message)));
+    }
+  }
   const DrafterStats& stats() const { return stats_; }
 
  private:
-  struct Arrival {
-    absl::Status status;
-    bool on_time;
-  };
-
-  void Launch(Deadline deadline) {
-    session_.Start(step_);
-    in_flight_ = true;
-    answered_ = false;
-    deadline_ = deadline;
-  }
-
-  // Takes in the reply that is owed, if it comes by the deadline.
-  void Settle(Deadline deadline) {
-    if (!in_flight_) return;
-    if (!background_.valid()) {
-      absl::Status status = session_.Await(reply_, deadline);
-      if (!absl::IsDeadlineExceeded(status)) return Land({std::move(status), true});
-      background_ = std::async(std::launch::async, [this] { return AwaitInBackground(); });
-    } else if (background_.wait_until(deadline) == std::future_status::ready) {
-      Land(background_.get());
-    }
-  }
-
-  Arrival AwaitInBackground() {
-    constexpr std::chrono::milliseconds kUntilLookingUp(20);
-    absl::Status status;
-    do {
-      status = session_.Await(reply_, Clock::now() + kUntilLookingUp);
-    } while (absl::IsDeadlineExceeded(status) && !stopping_ &&
-             Clock::now() < deadline_ + options_.patience);
-    return {status, Clock::now() <= deadline_};
-  }
-
-  void Land(const Arrival& arrival) {
-    in_flight_ = false;
-    answered_ = arrival.status.ok();
-    if (!answered_) return Fail(arrival.status);
-    if (!reply_.drafts().empty()) breaker_.Note(arrival.on_time);
-    for (const v1::RowError& row : reply_.message().errors()) {
-      if (row.section() == v1::RowError::SECTION_CLOSES) continue;
-      ++stats_.row_errors;
-      stats_.last_error = FromWire(row.error());
-      if (row.section() == v1::RowError::SECTION_OPENS) {
-        requests_.RefuseOpen(row.id(), stats_.last_error.code());
-      } else if (row.section() != v1::RowError::SECTION_DRAFTS ||
-                 absl::IsNotFound(stats_.last_error)) {
-        requests_.Lose(row.id());
-      }
-    }
-  }
-
-  void Fail(const absl::Status& cause) {
-    ++stats_.faults;
-    stats_.last_error = cause;
-    for (const v1::Open& open : step_.message().opens()) {
-      // They may be what made the step too large.
-      if (absl::IsResourceExhausted(cause)) requests_.RefuseOpen(open.id(), cause.code());
-    }
-    requests_.LoseAll(step_.message());
-    session_.Reset();
-    connected_ = false;
-    connect_after_ = Clock::now() + options_.reconnect + requests_.Jitter(options_.reconnect);
-  }
-
   const DrafterOptions options_;
+  ProcessOwned<core::Transport> transport_;
+  core::Client core_;
   DrafterStats stats_;
-  Requests requests_{options_, stats_};
-  Breaker breaker_{options_.misses};
-  Session session_;
-  bool connected_ = false;
-  Deadline connect_after_;
-
-  // Of the last step that was sent.
-  Step step_;
-  Reply reply_;
-  Deadline deadline_;
-  bool in_flight_ = false;
-  bool answered_ = false;
-
-  // Of the last Submit.
+  Step asked_;
   std::vector<uint64_t> ids_;
-  bool collectable_ = false;
-  std::vector<Draft> no_drafts_;
-
-  std::atomic<bool> stopping_ = false;
-  std::future<Arrival> background_;
+  std::shared_ptr<core::PendingStep> step_;  // The last that was submitted.
+  std::vector<Draft> drafts_;
 };
 
 Drafter::Drafter(Connection connection, DrafterOptions options)
@@ -168,22 +163,52 @@ Drafter::Drafter(Connection connection, DrafterOptions options)
 Drafter::~Drafter() = default;
 
 bool Drafter::WaitReady(std::chrono::microseconds timeout) {
-  return impl_->Ready(Clock::now() + timeout);
+  const bool ready = impl_->core().WaitReady(Clock::now() + timeout);
+  impl_->Report();
+  return ready;
 }
 
 void Drafter::Open(uint64_t id, std::span<const int32_t> tokens, const v1::Open& settings) {
-  impl_->requests().Open(id, tokens, settings);
+  v1::Open rest = settings;
+  rest.clear_id();
+  rest.clear_tokens();
+  rest.clear_output_length();
+  impl_->requests().Open(id, rest.SerializeAsString(), tokens, settings.output_length());
 }
-void Drafter::Truncate(uint64_t id, int32_t length) { impl_->requests().Truncate(id, length); }
+
+void Drafter::Truncate(uint64_t id, int32_t length) {
+  if (impl_->requests().Truncate(id, length)) return;
+  impl_->journal().RowError(
+      {core::Code::kInvalidArgument,
+       absl::StrCat("request ", id, " is not open, or cannot be cut to ", length, " tokens")});
+  impl_->Report();
+}
+
 void Drafter::Append(uint64_t id, std::span<const int32_t> tokens) {
   impl_->requests().Append(id, tokens);
+  impl_->Report();
 }
+
 void Drafter::Close(uint64_t id) { impl_->requests().Close(id); }
 
-void Drafter::Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows) {
-  impl_->Submit(ids, rows);
+void Drafter::ExpectStep() { impl_->core().ExpectStep(); }
+
+void Drafter::Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows,
+                     StepOptions options) {
+  impl_->Submit(ids, rows, options);
+  impl_->Report();
 }
-const std::vector<Draft>& Drafter::Collect() { return impl_->Collect(); }
+
+const std::vector<Draft>& Drafter::Collect() {
+  const std::vector<Draft>& drafts = impl_->Collect();
+  impl_->Report();
+  return drafts;
+}
+
+v1::MaskPositions Drafter::Positions() { return impl_->Positions(); }
+
+absl::Status Drafter::error(uint64_t id) const { return ToStatus(impl_->requests().ErrorOf(id)); }
+bool Drafter::on_lane() const { return impl_->core().on_lane(); }
 const DrafterStats& Drafter::stats() const { return impl_->stats(); }
 
 }  // namespace draftd::client

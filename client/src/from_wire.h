@@ -1,3 +1,4 @@
+// Turns the protocol's errors into statuses.
 #pragma once
 
 #include "absl/status/status.h"

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "client/src/async_stream.h"
 #include "client/src/daemon_process.h"
+#include "client/transport/async_stream.h"
 #include "draftd/v1/mask.pb.h"
 
 namespace draftd::client {

@@ -5,8 +5,8 @@
 #include "absl/strings/match.h"
 #include "client/src/in_place_link.h"
 #include "client/src/mask_job.h"
-#include "kernels/device/cuda_handles.cuh"
-#include "kernels/device/cuda_ipc.h"
+#include "kernels/matrix/cuda_ipc.h"
+#include "kernels/runtime/cuda_handles.cuh"
 
 namespace draftd::client {
 namespace {
@@ -33,7 +33,24 @@ class IpcMasker final : public InPlaceMasker {
 
   absl::StatusOr<MaskedInPlace> Mask(const DLTensor& logits, const DLTensor& masks,
                                      cudaStream_t stream, const MaskOptions& options) override {
-    DRAFTD_ASSIGN_OR_RETURN(mask::Job job, MakeJob(logits, masks, options));
+    DRAFTD_ASSIGN_OR_RETURN(const MaskingJob job, MakeJob(logits, masks, options));
+    return Run(job, logits, stream, options);
+  }
+
+  absl::StatusOr<MaskedInPlace> Mask(const DLTensor& logits, const v1::MaskPositions& positions,
+                                     cudaStream_t stream, const MaskOptions& options) override {
+    DRAFTD_ASSIGN_OR_RETURN(const MaskingJob job, MakeJob(logits, positions, options));
+    return Run(job, logits, stream, options);
+  }
+
+  bool IsFree(const void* address) override {
+    const std::optional<uint32_t> buffer = BufferOf(static_cast<const std::byte*>(address), {0, 1});
+    return !buffer || !link_.MayBeWritten(*buffer);
+  }
+
+ private:
+  absl::StatusOr<MaskedInPlace> Run(MaskingJob job, const DLTensor& logits, cudaStream_t stream,
+                                    const MaskOptions& options) {
     DRAFTD_ASSIGN_OR_RETURN(const Extent extent, ExtentOf(job.logits, "logits"));
     const std::optional<uint32_t> buffer = BufferOf(job.logits.data, extent);
     if (!buffer || job.logits.on_host()) {
@@ -49,7 +66,7 @@ class IpcMasker final : public InPlaceMasker {
       result.empty_rows.assign(reply_.empty_rows().begin(), reply_.empty_rows().end());
       return result;
     }
-    if (options.fall_back && link_.MayBeWritten(*buffer)) {
+    if (job.can_fall_back(options) && link_.MayBeWritten(*buffer)) {
       // The daemon writes only what masking writes, so a copy made at any moment masks alike.
       DRAFTD_ASSIGN_OR_RETURN(job.logits.data, CopyAside(job.logits.data, extent, stream));
       result.logits.data = job.logits.data;
@@ -61,12 +78,6 @@ class IpcMasker final : public InPlaceMasker {
     return result;
   }
 
-  bool IsFree(const void* address) override {
-    const std::optional<uint32_t> buffer = BufferOf(static_cast<const std::byte*>(address), {0, 1});
-    return !buffer || !link_.MayBeWritten(*buffer);
-  }
-
- private:
   std::optional<uint32_t> BufferOf(const std::byte* data, Extent extent) const {
     const auto found = std::ranges::find_if(buffers_, [&](const Peer::Buffer& buffer) {
       const int64_t offset = data - buffer.data;
@@ -76,7 +87,7 @@ class IpcMasker final : public InPlaceMasker {
     return found - buffers_.begin();
   }
 
-  absl::Status Call(const mask::Job& job, uint32_t buffer, Deadline deadline) {
+  absl::Status Call(const MaskingJob& job, uint32_t buffer, Deadline deadline) {
     v1::InPlaceRequest::Call& call = *request_.mutable_call();
     client::ToWire(job, *call.mutable_job());
     call.set_buffer(buffer);

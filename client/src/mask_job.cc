@@ -1,5 +1,7 @@
 #include "client/src/mask_job.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -7,9 +9,27 @@
 
 namespace draftd::client {
 
-absl::StatusOr<mask::Job> MakeJob(const DLTensor& logits, const DLTensor& masks,
-                                  const MaskOptions& options) {
-  mask::Job job = {.vocab_size = options.vocab_size};
+namespace {
+
+void AddRows(const v1::MaskPositions& all, int64_t first, int64_t rows, v1::MaskPositions& part) {
+  const auto add = [](const auto& from, int64_t begin, int64_t count, auto* to) {
+    to->Add(from.begin() + begin, from.begin() + begin + count);
+  };
+  part.set_client_id(all.client_id());
+  part.set_sequence(all.sequence());
+  add(all.ids(), first, rows, part.mutable_ids());
+  add(all.lengths(), first, rows, part.mutable_lengths());
+  add(all.path_counts(), first, rows, part.mutable_path_counts());
+  const auto counts = all.path_counts().begin();
+  add(all.path_tokens(), std::reduce(counts, counts + first),
+      std::reduce(counts + first, counts + first + rows), part.mutable_path_tokens());
+}
+
+}  // namespace
+
+absl::StatusOr<MaskingJob> MakeJob(const DLTensor& logits, const DLTensor& masks,
+                                   const MaskOptions& options) {
+  MaskingJob job = {{.vocab_size = options.vocab_size}};
   DRAFTD_ASSIGN_OR_RETURN(job.logits, FromDlpack(logits));
   DRAFTD_ASSIGN_OR_RETURN(job.masks, FromDlpack(masks));
   if (!job.masks.on_host()) return absl::InvalidArgumentError("the masks must be on the host");
@@ -18,7 +38,26 @@ absl::StatusOr<mask::Job> MakeJob(const DLTensor& logits, const DLTensor& masks,
   return job;
 }
 
-void ToWire(const mask::Job& job, v1::MaskJob& wire) {
+absl::StatusOr<MaskingJob> MakeJob(const DLTensor& logits, const v1::MaskPositions& positions,
+                                   const MaskOptions& options) {
+  MaskingJob job = {{.vocab_size = options.vocab_size}, &positions};
+  DRAFTD_ASSIGN_OR_RETURN(job.logits, FromDlpack(logits));
+  DRAFTD_RETURN_IF_ERROR(job.SetArrays({}, options.d2t));
+  const int64_t rows = job.logits.rows;
+  const auto& counts = positions.path_counts();
+  if (!options.mask_of_row.empty() || job.logits.columns == 0 || positions.ids_size() != rows ||
+      positions.lengths_size() != rows || counts.size() != rows ||
+      std::ranges::any_of(counts, [](int32_t count) { return count < 0; }) ||
+      std::reduce(counts.begin(), counts.end(), int64_t{0}) != positions.path_tokens_size()) {
+    return absl::InvalidArgumentError("the positions are not one for each row of logits");
+  }
+  return job;
+}
+
+void ToWire(const MaskingJob& whole, v1::MaskJob& wire, int64_t first, int64_t rows) {
+  mask::Job job = whole;
+  job.logits = whole.logits.Rows(first, rows);
+  if (whole.positions == nullptr) job = whole.Rows(first, rows);
   wire.Clear();
   wire.set_dtype(static_cast<v1::Dtype>(job.logits.dtype));
   wire.set_rows(static_cast<int32_t>(job.logits.rows));
@@ -26,6 +65,9 @@ void ToWire(const mask::Job& job, v1::MaskJob& wire) {
   wire.set_vocab_size(static_cast<int32_t>(job.vocab_size));
   wire.set_mask_words(static_cast<int32_t>(job.masks.columns));
   if (job.d2t != nullptr) wire.mutable_d2t()->Assign(job.d2t, job.d2t + job.logits.columns);
+  if (whole.positions != nullptr) {
+    return AddRows(*whole.positions, first, job.logits.rows, *wire.mutable_positions());
+  }
   absl::flat_hash_map<int32_t, int32_t> places = {{mask::kSkipRow, mask::kSkipRow}};
   for (int32_t row = 0; row < job.logits.rows; ++row) {
     const int32_t index = job.mask_of_row == nullptr ? row : job.mask_of_row[row];
@@ -37,8 +79,9 @@ void ToWire(const mask::Job& job, v1::MaskJob& wire) {
   }
 }
 
-absl::StatusOr<Masked> FallBack(mask::Masker& masker, mask::Job job, const MaskOptions& options,
+absl::StatusOr<Masked> FallBack(mask::Masker& masker, MaskingJob job, const MaskOptions& options,
                                 absl::Status cause) {
+  if (job.positions != nullptr) return cause;
   if (!options.fall_back) {
     // The job is sound, and that code promises logits that are as they were.
     return absl::IsInvalidArgument(cause) ? absl::InternalError(cause.message()) : cause;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "client/src/async_stream.h"
 #include "client/src/from_wire.h"
 #include "client/src/mask_job.h"
+#include "client/transport/async_stream.h"
 #include "draftd/v1/mask.grpc.pb.h"
 
 namespace draftd::client {
@@ -15,12 +15,12 @@ class Masker::Transfer {
   explicit Transfer(const Connection& connection)
       : stream_(connection, &v1::Masker::Stub::PrepareAsyncMask) {}
 
-  absl::StatusOr<Masked> Run(const mask::Job& job, Deadline deadline) {
+  absl::StatusOr<Masked> Run(const MaskingJob& job, Deadline deadline) {
     const int64_t rows = std::max<int64_t>(1, kMaskChunkBytes / job.logits.row_bytes());
     Masked masked;
     for (int64_t sent = 0, received = 0; received < job.logits.rows;) {
       if (sent < job.logits.rows && stream_.can_write()) {
-        Send(job.Rows(sent, rows));
+        Send(job, sent, rows);
         sent += rows;
       }
       DRAFTD_RETURN_IF_ERROR(stream_.Progress(deadline));
@@ -39,10 +39,11 @@ class Masker::Transfer {
     return MatrixView::Dense(bytes.data(), like.dtype, like.rows, like.columns);
   }
 
-  void Send(const mask::Job& chunk) {
-    ToWire(chunk, *request_.mutable_job());
-    request_.mutable_logits()->resize(chunk.logits.bytes());
-    CopyOnHost(chunk.logits, Packed(request_.logits(), chunk.logits));
+  void Send(const MaskingJob& job, int64_t first, int64_t rows) {
+    ToWire(job, *request_.mutable_job(), first, rows);
+    const MatrixView chunk = job.logits.Rows(first, rows);
+    request_.mutable_logits()->resize(chunk.bytes());
+    CopyOnHost(chunk, Packed(request_.logits(), chunk));
     stream_.Write(request_);
   }
 
@@ -65,7 +66,17 @@ Masker::~Masker() = default;
 
 absl::StatusOr<Masked> Masker::Mask(const DLTensor& logits, const DLTensor& masks,
                                     const MaskOptions& options) {
-  DRAFTD_ASSIGN_OR_RETURN(const mask::Job job, MakeJob(logits, masks, options));
+  DRAFTD_ASSIGN_OR_RETURN(const MaskingJob job, MakeJob(logits, masks, options));
+  return Run(job, options);
+}
+
+absl::StatusOr<Masked> Masker::Mask(const DLTensor& logits, const v1::MaskPositions& positions,
+                                    const MaskOptions& options) {
+  DRAFTD_ASSIGN_OR_RETURN(const MaskingJob job, MakeJob(logits, positions, options));
+  return Run(job, options);
+}
+
+absl::StatusOr<Masked> Masker::Run(const MaskingJob& job, const MaskOptions& options) {
   if (!job.logits.on_host()) {
     return absl::InvalidArgumentError("the logits are on a GPU, and need an InPlaceMasker");
   }

@@ -4,17 +4,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/random_id.h"
-#include "client/src/async_stream.h"
-#include "draftd/v1/draftd.grpc.pb.h"
+#include "client/transport/grpc_transport.h"
 
 namespace draftd::client {
 
 Session::Session(Connection connection, const std::string& name)
-    : connection_(std::move(connection)),
-      client_id_(absl::StrCat(name, "-", absl::Hex(RandomId(), absl::kZeroPad16))) {}
+    : client_id_(absl::StrCat(name, "-", absl::Hex(RandomId(), absl::kZeroPad16))),
+      transport_(MakeTransport(std::move(connection), LateReplies::kLeftToCaller)) {}
 
 Session::~Session() {
-  if (!stream_) return;
+  if (!connected_) return;
   Step step;
   step.message().set_last(true);
   Reply reply;
@@ -35,28 +34,29 @@ void Session::Start(Step& step) {
   request.set_client_id(client_id_);
   request.set_sequence(++sequence_);
   draft_rows_ = request.drafts().ids_size();
-  if (!stream_) {
-    stream_ = std::make_unique<AsyncStream<v1::StepRequest, v1::StepReply>>(
-        connection_, &v1::Drafter::Stub::PrepareAsyncStepStream);
-  }
-  stream_->Write(request);
-  awaited_ = true;
+  request.SerializeToString(&bytes_);
+  transport_->Send(bytes_);
+  connected_ = awaited_ = true;
 }
 
 absl::Status Session::Await(Reply& reply, Deadline deadline) {
   if (!awaited_) return absl::FailedPreconditionError("no step has been started");
   reply.drafts_.clear();
-  absl::Status status = stream_->Await(reply.message_, deadline);
-  awaited_ = absl::IsDeadlineExceeded(status);
-  if (status.ok()) return reply.Unpack(draft_rows_);
-  if (!awaited_) Reset();
+  const core::Arrival arrival = transport_->Receive(bytes_, deadline);
+  awaited_ = arrival.timed_out();
+  if (arrival.replied && reply.message_.ParseFromString(bytes_)) return reply.Unpack(draft_rows_);
   reply.message_.Clear();
-  return status;
+  if (awaited_) return absl::DeadlineExceededError("the daemon did not answer in time");
+  Reset();
+  return arrival.replied ? absl::InternalError("the daemon's reply is not a StepReply")
+                         : ToStatus(arrival.error);
 }
 
 void Session::Reset() {
-  stream_ = nullptr;
-  awaited_ = false;
+  transport_->Close();
+  connected_ = awaited_ = false;
 }
+
+bool Session::on_lane() const { return transport_->on_lane(); }
 
 }  // namespace draftd::client

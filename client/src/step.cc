@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "client/core/reply.h"
+#include "client/src/draft_rows.h"
 #include "client/src/from_wire.h"
 
 namespace draftd::client {
 namespace {
-
-template <typename T>
-std::span<const T> Slice(const google::protobuf::RepeatedField<T>& column, size_t begin,
-                         size_t count) {
-  return column.empty() ? std::span<const T>() : std::span(column.data() + begin, count);
-}
 
 bool ColumnsFit(const v1::DraftResults& results, int rows) {
   const auto& counts = results.counts();
@@ -22,6 +18,8 @@ bool ColumnsFit(const v1::DraftResults& results, int rows) {
          std::all_of(counts.begin(), counts.end(), [](int32_t count) { return count >= 0; }) &&
          std::all_of(results.dead_ends().begin(), results.dead_ends().end(),
                      [&](int32_t row) { return row >= 0 && row < rows; }) &&
+         core::MasksFit(Column(results.mask_counts()), Column(results.mask_words()),
+                        results.masks_size(), rows) &&
          std::accumulate(counts.begin(), counts.end(), int64_t{0}) == results.tokens_size();
 }
 
@@ -82,17 +80,12 @@ absl::Status Reply::Unpack(int rows) {
   if (!ColumnsFit(results, rows)) {
     return absl::InternalError("the columns of the daemon's reply do not fit the step");
   }
-  size_t begin = 0;
-  for (int row = 0; row < rows; ++row) {
-    const auto count = static_cast<size_t>(results.counts(row));
-    drafts_.push_back({.tokens = Slice(results.tokens(), begin, count),
-                       .parents = Slice(results.parents(), begin, count),
-                       .probabilities = Slice(results.probabilities(), begin, count),
-                       .match_length = results.match_lengths(row),
-                       .source = static_cast<v1::Source>(results.sources(row))});
-    begin += count;
-  }
-  for (const int32_t row : results.dead_ends()) drafts_[row].dead_end = true;
+  SplitIntoRows(
+      {Column(results.counts()), Column(results.match_lengths()), Column(results.sources()),
+       Column(results.tokens()), Column(results.parents()), Column(results.probabilities()),
+       Column(results.dead_ends()), Column(results.mask_counts()), Column(results.mask_words()),
+       Column(results.masks())},
+      drafts_);
   return absl::OkStatus();
 }
 

@@ -1,3 +1,4 @@
+// Makes a call of one message each way, with a connection's credentials and timeout.
 #pragma once
 
 #include <grpcpp/channel.h>

@@ -36,6 +36,19 @@ def test_corpus_is_added_listed_drafted_from_and_dropped(daemon, tmp_path):
     assert daemon.json("inspect")["used_bytes"] == 0
 
 
+@pytest.mark.parametrize("character", ["\x1b", "\x85", "\x9b", "\u202e", "\u2028", "\u2066"])
+def test_a_name_cannot_steer_a_terminal_or_a_log(daemon, tmp_path, character):
+    name = f"é{character}"
+    daemon.json("corpus", "add", name, write_lines(tmp_path / "c.jsonl", {"tokens": [1]}))
+    shown = daemon.ctl("corpus", "list").stdout + daemon.ctl("corpus", "list", "--json").stdout
+    shown += daemon.error("corpus", "drop", name + "x")
+    shown += daemon.error("corpus", "add", "c", tmp_path / name)
+    daemon.process.terminate()
+    shown += daemon.process.stderr.read()
+    assert character not in shown
+    assert shown.count("é") == 4
+
+
 @pytest.mark.parametrize(
     ("last", "cause"),
     [

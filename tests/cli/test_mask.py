@@ -48,7 +48,14 @@ def test_a_row_map_and_d2t(mask, tmp_path):
 @pytest.mark.parametrize(
     ("logits", "masks", "flags", "cause"),
     [
-        (np.ones((1, 64)), np.int32([[1, 1]]), [], "l.npy: unsupported type <f8"),
+        (
+            np.ones((1, 64)),
+            np.int32([[1, 1]]),
+            [],
+            "l.npy: unsupported type <f8: it must be float32",
+        ),
+        (np.ones((1, 64), "f4"), np.ones((1, 64), "i4"), [], "one bit for each token"),
+        (np.ones((1, 1024), "f4"), np.ones((1, 1000), "i4"), [], "one bit for each token"),
         (np.ones((2, 64), "f4"), np.int32([[1, 1]]), [], "1 rows of masks for 2"),
         (np.ones((1, 64), "f4"), np.int32([[1]]), ["--vocab-size=64"], "1 words do not cover"),
         (np.ones((1, 64), "f4"), np.ones((1, 2), "f4"), [], "masks must be int32"),

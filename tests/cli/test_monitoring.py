@@ -62,6 +62,17 @@ def test_memory_evictions_and_refusals_are_counted_under_no_name_of_a_caller(dae
     assert "secret" not in str(scrape(daemon))
 
 
+def test_every_token_that_a_corpus_loses_is_logged(daemon, sample):
+    for _ in range(2):
+        daemon.json("replay", sample, "--corpus", "c")
+    counted = total(daemon, "evicted_tokens_total")
+    daemon.process.terminate()
+    lines = re.findall(
+        r'corpus "c" lost (\d+) tokens: .*-corpus-bytes', daemon.process.stderr.read()
+    )
+    assert sum(map(int, lines)) == counted > 0
+
+
 def test_requests_that_wait_for_their_turn_to_open_are_no_refusals(daemon):
     with Drafter(daemon.address, deadline=60, recovery=Recovery(open_tokens_per_step=1)) as drafter:
         assert drafter.wait_ready(60)

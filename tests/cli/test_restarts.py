@@ -8,7 +8,9 @@ import shutil
 import stat
 import subprocess
 import time
+from contextlib import suppress
 
+import numpy as np
 import pytest
 from conftest import BUILD, ROOT, eventually, run, started
 
@@ -60,7 +62,7 @@ def test_published_text_outlives_a_sigterm_with_streams_open(daemon, state):
 def test_published_text_is_saved_now_and_then(state):
     with started("--state-dir", state, "--snapshot-seconds", "1") as daemon:
         publish(daemon)
-        eventually(lambda: any(path.stat().st_size > 60 for path in state.glob("*.corpus")))
+        eventually(lambda: any(path.stat().st_size > 200 for path in state.glob("*.corpus")))
         daemon.start()
         assert first_tokens(daemon, "81,82") == [83, 84]
 
@@ -94,32 +96,47 @@ def test_killed_at_any_point_of_a_snapshot_it_has_the_old_corpus_or_the_new(
     daemon, state, tmp_path
 ):
     connection, rng = Connection(daemon.address), random.Random(1)
-    connection.load_corpus("c", [range(1, 1_000_000)])
-    (tmp_path / "more").write_text(json.dumps({"tokens": [1, 2, 3]}))
-    command = [
-        BUILD / "bin/draftctl",
-        "--server",
-        daemon.address,
-        "corpus",
-        "add",
-        "c",
-        tmp_path / "more",
-    ]
-    daemon.start()
-    size, caught_writing = connection.corpora()[0].tokens, 0
+    (tmp_path / "more").write_text(json.dumps({"tokens": list(range(319_999))}))
+    command = [BUILD / "bin/draftctl", "--server", daemon.address, "corpus", "add", "c"]
+
+    def on_disk():
+        with suppress(FileNotFoundError):
+            return sum(path.stat().st_size for path in state.glob("*.corpus*"))
+
+    size = caught_writing = 0
     for _ in range(15):
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as add:
-            while add.poll() is None and not any(state.glob("*.tmp")):
+        before = on_disk()
+        with subprocess.Popen(
+            [*command, tmp_path / "more"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as add:
+            while add.poll() is None and on_disk() == before:
                 pass
-            time.sleep(rng.choice([0, 0, 0.002, 0.02]))
+            time.sleep(rng.choice([0, 0, 0.002, 0.05]))
             daemon.kill()
-        caught_writing += any(state.glob("*.tmp"))
         daemon.start()
-        grown = connection.corpora()[0].tokens - size
-        assert grown in ((32,) if add.returncode == 0 else (0, 32))
-        assert [path.suffix for path in state.glob("*.*")] == [".corpus"]
+        grown = sum(corpus.tokens for corpus in connection.corpora()) - size
+        assert grown in ((320_000,) if add.returncode == 0 else (0, 320_000))
+        assert {path.suffix for path in state.glob("*.*")} <= {".corpus"}
+        caught_writing += grown == 0
         size += grown
     assert caught_writing > 0
+
+
+def test_a_clean_stop_saves_a_corpus_for_each_of_many_prompts(daemon):
+    with Drafter(daemon.address, deadline=60) as drafter:
+        assert drafter.wait_ready(60)
+        for ids in np.arange(20_000).reshape(-1, 500):
+            for id in ids.tolist():
+                drafter.open(id, [7], Options(corpus=str(id), publish="close"))
+            drafter.submit(ids).result()
+            drafter.append(ids, np.ones_like(ids), ids)
+            for id in ids.tolist():
+                drafter.close(id)
+            drafter.submit().result()
+    daemon.process.terminate()
+    assert daemon.process.wait(timeout=60) == 0
+    daemon.start()
+    assert [corpus.tokens for corpus in Connection(daemon.address).corpora()] == [64] * 20_000
 
 
 def test_a_disk_that_takes_no_more_is_reported_and_serving_goes_on(daemon, tmp_path):
@@ -164,6 +181,26 @@ def test_a_state_folder_of_version_1_opens(state):
     with started("--state-dir", state) as daemon:
         assert first_tokens(daemon, "81,82", "--tenant", "a", "--tokenizer-id", "t") == [83, 84]
         assert first_tokens(daemon, "5,6", "--tenant", "a", "--tokenizer-id", "t")[0] == 2**31 - 1
+
+
+@pytest.mark.parametrize("name", ["state-v1", "state-3146e36", "state-v2"])
+def test_a_state_folder_of_any_version_is_imported_and_added_to_whole(state, tmp_path, name):
+    shutil.copytree(ROOT / "tests/data" / name, state)
+    (path,) = state.glob("*.corpus")
+    tenant = "a" if name == "state-v1" else ""
+    with started("--state-dir", state) as daemon:
+        connection = Connection(daemon.address)
+        (corpus,) = connection.corpora(tenant=tenant)
+        assert daemon.json("corpus", "import", "copy", path)["tokens"] == corpus.tokens > 0
+        daemon.json("corpus", "drop", "copy")
+        daemon.json("corpus", "export", corpus.name, tmp_path / "before", "--tenant", tenant)
+        connection.load_corpus(corpus.name, [[1]], tenant=tenant, tokenizer_id=corpus.tokenizer_id)
+        daemon.start()
+        assert path.read_bytes()[8] == 2
+        daemon.json("corpus", "export", corpus.name, tmp_path / "after", "--tenant", tenant)
+    # Each is one message, after a preamble and a frame's header, and ends with a few flags.
+    assert (tmp_path / "before").read_bytes()[32:-8] in (tmp_path / "after").read_bytes()
+    assert (tmp_path / "after").stat().st_size == (tmp_path / "before").stat().st_size + 8
 
 
 def test_a_disk_that_hangs_does_not_keep_it_from_exiting_by_the_deadline(state):

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
+import shutil
 import stat
-import subprocess
 
 import numpy as np
 import pytest
@@ -121,7 +121,11 @@ def test_a_tenant_that_fills_its_memory_leaves_the_others_theirs(daemon):
     ("text", "cause"),
     [
         ("[]", "not empty"),
-        ("{", "JSON array"),
+        ("{}", "JSON array"),
+        ('[\n{"token_sha256": secret}]', "not valid JSON, at line 2"),
+        ('["secret"]', "credential 1: it is not a JSON object"),
+        ('[{"common_name": "x", "tenants": "a"}]', "must be an array of names"),
+        ('[{"common_name": 7, "tenants": ["a"]}]', "common_name must be a string"),
         ('[{"common_name": "x"}]', "tenants"),
         ('[{"common_name": "x", "tenants": []}]', "no tenants"),
         ('[{"tenants": ["a"]}]', "needs one of"),
@@ -147,29 +151,6 @@ def test_a_socket_has_the_mode_asked_for(tmp_path):
         assert stat.S_IMODE((tmp_path / "socket").stat().st_mode) == 0o600
 
 
-@pytest.fixture
-def pem(tmp_path):
-    """A certificate and its key. Each is its own authority."""
-
-    def make(file, common_name):
-        paths = tmp_path / f"{file}.crt", tmp_path / f"{file}.key"
-        flags = "req -x509 -nodes -newkey rsa:2048 -addext subjectAltName=IP:127.0.0.1"
-        command = [
-            "openssl",
-            *flags.split(),
-            "-subj",
-            f"/CN={common_name}",
-            "-out",
-            paths[0],
-            "-keyout",
-            paths[1],
-        ]
-        subprocess.run(command, check=True, capture_output=True)
-        return paths
-
-    return make
-
-
 def test_tls_with_a_token(credentials, pem, monkeypatch):
     certificate, key = pem("daemon", "daemon")
     monkeypatch.setenv("DRAFTD_TOKEN", "engine")
@@ -188,6 +169,26 @@ def test_tls_with_a_token(credentials, pem, monkeypatch):
         monkeypatch.setenv("DRAFTD_TLS_CA", str(certificate))
         assert daemon.json("draft", "--tokens", "1,2,1")["tokens"][0] == 2
         assert first_tokens(drafter_for(daemon.address), ["b"], LOOP) == [[13]]
+
+
+def test_a_renewed_certificate_is_used_and_a_half_renewed_one_is_not(pem, monkeypatch):
+    (certificate, key), old, new = pem("live", "daemon"), pem("old", "daemon"), pem("new", "daemon")
+
+    def trusted_by(authority):
+        monkeypatch.setenv("DRAFTD_TLS_CA", str(authority))
+        return daemon.ctl("health", "--probe").returncode == 0
+
+    shutil.copy(certificate, old[0])
+    with started("--tls-cert", certificate, "--tls-key", key, listen="127.0.0.1:0") as daemon:
+        certificate.unlink()
+        assert trusted_by(old[0])
+        shutil.copy(new[0], certificate)
+        assert trusted_by(old[0])
+        shutil.copy(new[1], key)
+        assert trusted_by(new[0])
+        assert not trusted_by(old[0])
+    refused = run("draftd", "--listen=127.0.0.1:0", "--tls-cert", certificate, "--tls-key", old[1])
+    assert "cannot use the TLS certificate" in refused.stderr
 
 
 def test_mutual_tls_maps_a_certificate_to_its_tenants(credentials, pem, monkeypatch):

@@ -8,14 +8,15 @@
 
 #include "base/file_descriptor.h"
 #include "client/draftctl/npy.h"
-#include "kernels/device/cpu_backend.h"
-#include "server/engine/engine.h"
-#include "server/engine/step_builder.h"
-#include "server/ops/corpus_messages.h"
-#include "server/rpc/address.h"
-#include "server/rpc/credentials.h"
+#include "client/trace/token_files.h"
+#include "kernels/backend/cpu_backend.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/step_builder.h"
+#include "server/service/credentials.h"
+#include "server/snapshot/file.h"
+#include "server/snapshot/messages.h"
+#include "server/transport/grpc/address.h"
 #include "tests/fuzz/targets.h"
-#include "tools/trace/token_files.h"
 
 namespace draftd::fuzz {
 namespace {
@@ -32,7 +33,14 @@ std::string AsFile(absl::string_view contents) {
 // A fuzzer cannot guess checksums, and would never get past them.
 void MendChecksums(std::string& file) {
   uint64_t frame[2] = {};
-  for (size_t at = 16; at + sizeof(frame) <= file.size(); at += sizeof(frame) + frame[0]) {
+  size_t at = sizeof(CorpusPreamble);
+  if (SnapshotHeader header = {}; file.size() >= at + sizeof(header) && file[8] == 2) {
+    std::memcpy(&header, &file[at], sizeof(header));
+    header = SnapshotHeader::Make(header.frame_bytes, header.evicted_lines, header.may_expire != 0);
+    std::memcpy(&file[at], &header, sizeof(header));
+    at += sizeof(header);
+  }
+  for (; at + sizeof(frame) <= file.size(); at += sizeof(frame) + frame[0]) {
     std::memcpy(frame, &file[at], sizeof(frame[0]));
     frame[0] = std::min(frame[0], file.size() - at - sizeof(frame));
     frame[1] = XXH64(&file[at + sizeof(frame)], frame[0], frame[1]);
@@ -45,20 +53,23 @@ void MendChecksums(std::string& file) {
 void CorpusFile(Input input) {
   std::string bytes(input.rest());
   if (bytes.size() % 8 != 0) MendChecksums(bytes);
-  static const auto engine =
-      Engine::Create(MakeCpuBackend(), {.limits = {.corpus_bytes = 32 << 10}}).value();
-  CorpusStore& store = engine->corpora();
-  ops::CorpusLoader loader(store, kAnyone);
+  static const auto coordinator =
+      Coordinator::Create(MakeCpuBackend(), {.limits = {.corpus_bytes = 32 << 10}}).value();
+  CorpusStore& store = coordinator->corpora();
+  const auto restored = RestoreFile(AsFile(bytes), store, [](const CorpusName&) { return true; });
+  Require(store.size() == (restored.ok() ? 1 : 0), "a file is restored whole or not at all");
   std::istringstream file(bytes);
-  const absl::Status status = ReadCorpus(file, std::bind_front(&ops::CorpusLoader::Take, &loader));
-  Require(store.size() == (status.ok() ? 1 : 0), "a file is restored whole or not at all");
-  if (!status.ok()) return;
-  const CorpusImage image = store.Image(loader.name()).value();
-  Require(store.Drop(image.key.name, image.key.tenant).ok(), "it can be dropped");
-  ops::CorpusLoader again(store, kAnyone);
-  Require(ops::WriteMessages(image, std::bind_front(&ops::CorpusLoader::Take, &again)).ok(),
-          "what is saved can be restored");
-  store.Drop(image.key.name, image.key.tenant).IgnoreError();
+  const absl::Status imported =
+      ReadCorpus(file, [](const v1::LoadRequest&) { return absl::OkStatus(); });
+  if (!restored.ok()) return;
+  Require(imported.ok(), "what is restored can be imported");
+  store.FinishRestoring();
+  const CorpusCopy corpus = store.Copy(restored->first).value();
+  Require(store.Drop(corpus.key.name, corpus.key.tenant).ok(), "it can be dropped");
+  LoadAssembler again(store, kAnyone);
+  const absl::Status loaded = WriteMessages(corpus, std::bind_front(&LoadAssembler::Take, &again));
+  // Lines that no daemon wrote may take more room as documents.
+  Require(loaded.ok() || restored->second.end.has_value(), "what is exported can be loaded");
 }
 
 // Any weights that are accepted must be safe to compute with.
@@ -71,13 +82,15 @@ void WeightsFile(Input input) {
   std::memcpy(&bytes[12], &checksum, sizeof(checksum));
   const auto weights = blend::ParseWeights(bytes);
   if (!weights.ok()) return;
-  const auto engine = Engine::Create(MakeCpuBackend(*weights), {.index_threads = 1}).value();
+  const auto coordinator =
+      Coordinator::Create(MakeCpuBackend(*weights), {.index_threads = 1}).value();
   const std::vector<Token> tokens = {1, 2, 3, 1, 2, 4, 1, 2, 3, 1, 5, 1, 2};
   StepOutput output;
-  Require(engine->Step(StepBuilder().Open({.tokens = tokens}).Draft(0, {3}).Build("fuzz"), output)
-                  .ok() &&
-              output.tokens.size() == 3,
-          "they draft");
+  Require(
+      coordinator->Step(StepBuilder().Open({.tokens = tokens}).Draft(0, {3}).Build("fuzz"), output)
+              .ok() &&
+          output.tokens.size() == 3,
+      "they draft");
 }
 
 void MaskJob(Input input) {
@@ -129,9 +142,9 @@ void TokenFiles(Input input) {
 
 void Settings(Input input) {
   const std::string text(input.rest());
-  const auto credentials = rpc::Credentials::Parse(text);
+  const auto credentials = service::Credentials::Parse(text);
   Require(!credentials.ok() || credentials->required(), "a file of credentials turns them on");
-  const auto address = rpc::Address::Parse(text);
+  const auto address = transport::Address::Parse(text);
   Require(!address.ok() || !address->is_local() || !text.starts_with("0.0.0.0"),
           "every interface is not loopback");
 }

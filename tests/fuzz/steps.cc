@@ -1,13 +1,13 @@
-// Steps from the wire, through validation, into a small engine. Random bytes would rarely make
+// Steps from the wire, through validation, into a small coordinator. Random bytes would rarely make
 // columns that fit, so most of a step is built row by row, and raw bytes are then merged into it.
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <numeric>
 
 #include "draftd/step.h"
-#include "kernels/device/cpu_backend.h"
+#include "kernels/backend/cpu_backend.h"
 #include "proto/part_limit.h"
-#include "server/rpc/wire.h"
+#include "server/service/wire.h"
 #include "tests/fuzz/targets.h"
 
 namespace draftd::fuzz {
@@ -68,13 +68,13 @@ void MergeRawBytes(absl::string_view bytes, v1::StepRequest& message) {
   if (extra.ParseFromString(std::string(bytes))) message.MergeFrom(extra);
 }
 
-client::Step SomeStep(Input& input, Engine& engine) {
+client::Step SomeStep(Input& input, Coordinator& coordinator) {
   client::Step step;
   v1::StepRequest& message = step.message();
   while (const int kind = input.Below(11)) {
     const uint64_t id = input.Below(kIds);
-    const auto length =
-        static_cast<int32_t>(engine.ReadHistory(kClient, id).value_or(std::vector<Token>()).size());
+    const auto length = static_cast<int32_t>(
+        coordinator.ReadHistory(kClient, id).value_or(std::vector<Token>()).size());
     if (kind == 1) AddOpen(input, id, step);
     if (kind == 2) step.Fork(id, input.Below(kIds));
     if (kind == 3) step.Truncate(id, input.Mostly(length + 1));
@@ -96,10 +96,10 @@ client::Step SomeStep(Input& input, Engine& engine) {
   return step;
 }
 
-std::vector<absl::StatusOr<std::vector<Token>>> Histories(Engine& engine) {
+std::vector<absl::StatusOr<std::vector<Token>>> Histories(Coordinator& coordinator) {
   std::vector<absl::StatusOr<std::vector<Token>>> histories(kIds);
   for (int id = 0; id < kIds; ++id) {
-    if (auto history = engine.ReadHistory(kClient, id); history.ok()) histories[id] = history;
+    if (auto history = coordinator.ReadHistory(kClient, id); history.ok()) histories[id] = history;
   }
   return histories;
 }
@@ -112,19 +112,19 @@ void Steps(Input input) {
                          .step_rows = 16,
                          .client_requests = 8,
                          .corpus_bytes = 32 << 10};
-  const auto engine =
-      Engine::Create(MakeCpuBackend(), {.limits = limits, .index_threads = 1}).value();
+  const auto coordinator =
+      Coordinator::Create(MakeCpuBackend(), {.limits = limits, .index_threads = 1}).value();
   std::vector<Open> opens;
   StepOutput output;
   v1::StepReply reply;
   while (!input.empty()) {
-    client::Step wire = SomeStep(input, *engine);
-    const StepInput step = rpc::FromWire(wire.message(), {}, opens);
-    const auto before = Histories(*engine);
-    const absl::Status status = engine->Step(step, output);
-    rpc::ToWire(step, status, output, reply);
+    client::Step wire = SomeStep(input, *coordinator);
+    const StepInput step = service::FromWire(wire.message(), {}, opens);
+    const auto before = Histories(*coordinator);
+    const absl::Status status = coordinator->Step(step, output);
+    service::ToWire(step, status, output, reply);
     if (!status.ok()) {
-      Require(Histories(*engine) == before, "a refused step changes nothing");
+      Require(Histories(*coordinator) == before, "a refused step changes nothing");
       continue;
     }
     Require(output.counts.size() == step.drafts.ids.size(), "each row has a draft");
@@ -132,9 +132,9 @@ void Steps(Input input) {
             "the counts fit the tokens");
     Require(std::ranges::all_of(output.tokens, [](Token token) { return token >= 0; }),
             "only tokens are drafted");
-    Require(engine->Load().used_bytes <= limits.memory_bytes, "the budget holds");
+    Require(coordinator->GetUsage().used_bytes <= limits.memory_bytes, "the budget holds");
   }
-  Require(engine->fatal_error().ok(), "no batch fails");
+  Require(coordinator->fatal_error().ok(), "no batch fails");
 }
 
 }  // namespace draftd::fuzz

@@ -43,6 +43,7 @@ inline void Require(bool holds, const char* what) {
 }
 
 void Steps(Input input);
+void Lane(Input input);
 void MaskJob(Input input);
 void CorpusFile(Input input);
 void WeightsFile(Input input);

@@ -180,10 +180,10 @@ TEST_F(DaemonTest, EndOfASessionClosesItsRequests) {
     client::Session session(connection_, "test");
     step_.Open(1, kLoop);
     ASSERT_OK(session.Send(step_, reply_, kPatience));
-    EXPECT_GT(engine_->Totals().used_bytes, 0);
+    EXPECT_GT(coordinator_->GetTotals().used_bytes, 0);
   }
   server_ = nullptr;
-  EXPECT_EQ(engine_->Totals().used_bytes, 0);
+  EXPECT_EQ(coordinator_->GetTotals().used_bytes, 0);
 }
 
 TEST_F(DaemonTest, ReflectionListsTheServices) {

@@ -4,9 +4,9 @@
 #include <map>
 #include <random>
 
-#include "client/src/breaker.h"
 #include "tests/support/child.h"
-#include "tests/support/engine_test.h"
+#include "tests/support/coordinator_test.h"
+#include "tests/support/mask_client.h"
 #include "tests/support/reference.h"
 
 namespace draftd::test {
@@ -14,6 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 v1::Open Exact() {
@@ -24,12 +25,14 @@ v1::Open Exact() {
   return open;
 }
 
-class DrafterTest : public ::testing::Test {
+class DrafterTest : public ::testing::TestWithParam<std::string> {
  protected:
   void Connect(const client::DrafterOptions& options, const std::vector<std::string>& flags = {}) {
     daemon_.Start("cpu", flags);
-    drafter_.emplace(daemon_.connection, options);
+    drafter_.emplace(client::Connection(daemon_.connection.address(), 1min, {}, "", GetParam()),
+                     options);
     ASSERT_TRUE(drafter_->WaitReady(1min));
+    ASSERT_EQ(drafter_->on_lane(), GetParam() == "lane");
   }
 
   std::vector<Tokens> Step(const std::vector<uint64_t>& ids) {
@@ -47,7 +50,49 @@ class DrafterTest : public ::testing::Test {
   std::optional<client::Drafter> drafter_;
 };
 
-TEST_F(DrafterTest, AfterARestartDraftsAreEmptyAndThenRequestsReturnAFewAtATime) {
+TEST_P(DrafterTest, AGrammarGivesDraftsMasksAndMaskedLogitsEvenAfterARestart) {
+  Connect({.deadline = 1min, .jitter = 0ms});
+  v1::Open open;
+  open.mutable_grammar()->set_regex("abc+");
+  open.mutable_grammar()->set_vocabulary_id("letters");
+  v1::Vocabulary& vocabulary = *open.mutable_vocabulary();
+  vocabulary.set_id("letters");
+  vocabulary.set_size(4);
+  vocabulary.set_text("abc");
+  vocabulary.mutable_lengths()->Resize(3, 1);
+  vocabulary.add_end_tokens(3);
+  drafter_->Open(1, Tokens{2}, open);
+  drafter_->Close(1);
+  open.clear_vocabulary();
+  drafter_->Open(2, Tokens{2}, open);
+  const std::vector<uint64_t> ids = {2};
+  const std::vector<client::DraftRow> rows = {{.max_draft = 2}};
+  for (const bool restarted : {false, true}) {
+    if (restarted) {
+      daemon_.Start("cpu");
+      Step(ids);
+      ASSERT_TRUE(drafter_->WaitReady(1min));
+    }
+    drafter_->Submit(ids, rows, {.want_masks = true, .wait = true});
+    const client::Draft draft = drafter_->Collect()[0];
+    EXPECT_THAT(Tokens(draft.tokens.begin(), draft.tokens.end()), ElementsAre(0, 1));
+    EXPECT_EQ(draft.source, v1::SOURCE_GRAMMAR);
+    EXPECT_THAT(std::vector(draft.masks.begin(), draft.masks.end()), ElementsAre(1, 2, 4));
+
+    std::vector<float> logits(3 * 4);
+    const BorrowedTensor tensor(MatrixView::Dense(logits.data(), Dtype::kFloat32, 3, 4));
+    client::Masker masker(daemon_.connection);
+    v1::MaskPositions positions = drafter_->Positions();
+    ASSERT_OK(masker.Mask(*tensor, positions, {.timeout = 1min}).status());
+    for (int i = 0; i < 3 * 4; ++i) EXPECT_EQ(logits[i] == 0, i / 4 == i % 4) << i;
+    positions.set_lengths(0, 2);
+    EXPECT_THAT(masker.Mask(*tensor, positions, {.timeout = 1min}).status(),
+                StatusIs(absl::StatusCode::kAborted, "has 1 tokens, not 2"));
+  }
+  EXPECT_OK(drafter_->error(2));
+}
+
+TEST_P(DrafterTest, AfterARestartDraftsAreEmptyAndThenRequestsReturnAFewAtATime) {
   Connect({.deadline = 1min, .reopens_per_step = 2, .jitter = 0ms});
   const std::vector<uint64_t> ids = {1, 2, 3, 4, 5};
   for (const uint64_t id : ids) drafter_->Open(id, kLoop, Exact());
@@ -55,7 +100,7 @@ TEST_F(DrafterTest, AfterARestartDraftsAreEmptyAndThenRequestsReturnAFewAtATime)
   daemon_.Start("cpu");
   for (const uint64_t id : ids) drafter_->Append(id, Tokens{13, 14});
   EXPECT_THAT(Step(ids), ::testing::Each(IsEmpty()));
-  ASSERT_TRUE(Eventually([&] { return drafter_->WaitReady(1min); }));
+  ASSERT_TRUE(drafter_->WaitReady(1min));
   for (const int back : {2, 4, 5}) {
     EXPECT_EQ(std::ranges::count(Step(ids), Tokens{15, 16, 11}), back);
   }
@@ -63,7 +108,7 @@ TEST_F(DrafterTest, AfterARestartDraftsAreEmptyAndThenRequestsReturnAFewAtATime)
   EXPECT_EQ(stats().accepted_tokens, 5);
 }
 
-TEST_F(DrafterTest, AStoppedDaemonCostsOneDeadlineAndLosesNoTokens) {
+TEST_P(DrafterTest, AStoppedDaemonCostsOneDeadlineAndLosesNoTokens) {
   Connect({.deadline = 100ms, .patience = 1min});
   drafter_->Open(1, kLoop, Exact());
   ASSERT_TRUE(Eventually([&] { return !Step({1})[0].empty(); }));
@@ -85,7 +130,7 @@ TEST_F(DrafterTest, AStoppedDaemonCostsOneDeadlineAndLosesNoTokens) {
   drafter_.reset();
 }
 
-TEST_F(DrafterTest, AnExpiredLeaseAndABadRequestCostOnlyTheirOwnDrafts) {
+TEST_P(DrafterTest, AnExpiredLeaseAndABadRequestCostOnlyTheirOwnDrafts) {
   Connect({.deadline = 1min, .jitter = 0ms}, {"--lease-seconds", "1"});
   drafter_->Open(1, kLoop, Exact());
   drafter_->Open(2, Tokens{5, 100, 5}, Exact());
@@ -97,7 +142,7 @@ TEST_F(DrafterTest, AnExpiredLeaseAndABadRequestCostOnlyTheirOwnDrafts) {
   EXPECT_EQ(stats().faults, 0);
 }
 
-TEST_F(DrafterTest, UnderRandomChangesAndFaultsEachDraftIsRightOrEmpty) {
+TEST_P(DrafterTest, UnderRandomChangesAndFaultsEachDraftIsRightOrEmpty) {
   Connect({.deadline = 5ms, .jitter = 5ms, .reconnect = 2ms});
   std::mt19937 random(1);
   std::map<uint64_t, Tokens> texts;
@@ -147,15 +192,51 @@ TEST_F(DrafterTest, UnderRandomChangesAndFaultsEachDraftIsRightOrEmpty) {
   EXPECT_THAT(daemon_.connection.Inspect({}).value().clients(), IsEmpty());
 }
 
-TEST(BreakerTest, TripsAndResetsOnlyOnARun) {
-  client::Breaker breaker(3);
-  std::string states;
-  for (const char on_time : std::string("001000110111")) {
-    breaker.Note(on_time == '1');
-    states += breaker.tripped() ? 'x' : '.';
-  }
-  EXPECT_EQ(states, ".....xxxxxx.");
+TEST_P(DrafterTest, AStepFromBeforeARestartIsCollectedEmpty) {
+  Connect({.deadline = 1min});
+  for (const uint64_t id : {1, 2}) drafter_->Open(id, kLoop, Exact());
+  daemon_.process->Stop();
+  drafter_->Submit(std::vector<uint64_t>{1, 2});
+  daemon_.Start("cpu");
+  ASSERT_TRUE(drafter_->WaitReady(1min));
+  const std::vector<client::Draft>& drafts = drafter_->Collect();
+  ASSERT_EQ(drafts.size(), 2);
+  EXPECT_THAT(drafts[1].tokens, IsEmpty());
 }
+
+TEST_P(DrafterTest, RowsThatDoNotMatchTheIdsAreReportedAndNotDropped) {
+  std::string log;
+  Connect({.deadline = 1min, .log = [&](bool, const std::string& line) { log += line; }});
+  for (const uint64_t id : {1, 2}) drafter_->Open(id, kLoop, Exact());
+  drafter_->Submit(std::vector<uint64_t>{1, 2}, std::vector<client::DraftRow>(1));
+  EXPECT_THAT(drafter_->Collect()[0].tokens, IsEmpty());
+  EXPECT_THAT(stats().last_error.ToString(), HasSubstr("1 rows for 2 ids"));
+  EXPECT_THAT(log, ::testing::AllOf(HasSubstr("connected"), HasSubstr("1 rows for 2 ids")));
+  drafter_->Append(1, Tokens{13, -1});
+  EXPECT_TRUE(absl::IsInvalidArgument(drafter_->error(1)));
+  EXPECT_THAT(Step({1, 2}), ::testing::Each(ElementsAre(13, 14, 15)));
+}
+
+TEST_P(DrafterTest, AForkedChildGetsEmptyDraftsAndLeavesItsParentsRequestsAlone) {
+  Connect({.deadline = 1min});
+  drafter_->Open(1, kLoop, Exact());
+  Step({1});
+  const pid_t child = fork();
+  if (child == 0) {
+    drafter_->Append(1, Tokens{13});
+    const bool empty = Step({1})[0].empty() && absl::IsFailedPrecondition(stats().last_error);
+    drafter_.reset();
+    _exit(empty ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_THAT(Step({1})[0], ElementsAre(13, 14, 15));
+  EXPECT_EQ(stats().reopens, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Over, DrafterTest, ::testing::Values("lane", "grpc"),
+                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace draftd::test

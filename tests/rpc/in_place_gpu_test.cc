@@ -4,8 +4,8 @@
 #include "client/src/in_place_link.h"
 #include "client/src/mask_job.h"
 #include "draftd/in_place_masker.h"
-#include "kernels/device/cuda_handles.cuh"
-#include "kernels/device/cuda_ipc.h"
+#include "kernels/matrix/cuda_ipc.h"
+#include "kernels/runtime/cuda_handles.cuh"
 #include "tests/support/child.h"
 #include "tests/support/mask_client.h"
 #include "tests/support/mask_runner.h"
@@ -182,7 +182,8 @@ TEST_P(InPlaceTest, WrongHandlesAndOffsetsAreRefused) {
   ASSERT_OK(link.Prepare(deadline));
   v1::InPlaceRequest request;
   v1::MaskReply reply;
-  client::ToWire(MaskCase(Dtype::kFloat32, 1, 32, 1).job(), *request.mutable_call()->mutable_job());
+  client::ToWire({MaskCase(Dtype::kFloat32, 1, 32, 1).job()},
+                 *request.mutable_call()->mutable_job());
   request.mutable_call()->set_offset(kBufferBytes - 124);
   EXPECT_THAT(link.Call(request, reply, deadline), StatusIs(StatusCode::kInvalidArgument, "reach"));
   request.mutable_call()->set_offset(kBufferBytes - 128);

@@ -5,7 +5,7 @@
 
 #include "client/src/mask_job.h"
 #include "draftd/v1/mask.grpc.pb.h"
-#include "kernels/device/forwarding_backend.h"
+#include "kernels/backend/forwarding_backend.h"
 #include "tests/support/child.h"
 #include "tests/support/daemon_test.h"
 #include "tests/support/mask_case.h"
@@ -59,7 +59,7 @@ class InPlaceLinkTest : public Shared, public DaemonTest {
     ASSERT_OK(link_->Prepare(client::Clock::now() + kPatience));
     test.Allow(0, {7});
     test.Allow(1, {});
-    client::ToWire(test.job(), *call().mutable_job());
+    client::ToWire({test.job()}, *call().mutable_job());
     call().set_offset(test.offset);
     call().set_row_stride(40);
   }

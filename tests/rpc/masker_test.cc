@@ -1,5 +1,5 @@
 // Logits streamed through a daemon, and what happens when it fails.
-#include "client/src/async_stream.h"
+#include "client/transport/async_stream.h"
 #include "draftd/v1/mask.grpc.pb.h"
 #include "tests/support/child.h"
 #include "tests/support/daemon_test.h"

@@ -127,10 +127,10 @@ struct StepWriter {
 
 }  // namespace
 
-void RunSessionClient(const std::stop_token& stop, const std::string& address, uint32_t seed,
-                      SoakCounts& counts) {
+void RunSessionClient(const std::stop_token& stop, const client::Connection& connection,
+                      uint32_t seed, SoakCounts& counts) {
   Model model(seed, counts);
-  client::Session session(client::Connection(address), "session");
+  client::Session session(connection, "session");
   StepWriter writer;
   client::Reply reply;
   const auto give_up = [&](uint64_t id) {
@@ -157,6 +157,7 @@ void RunSessionClient(const std::stop_token& stop, const std::string& address, u
       continue;
     }
     writer.closes.clear();
+    counts.lane_steps += session.on_lane() ? 1 : 0;
     for (const v1::RowError& row : reply.message().errors()) {
       counts.refused_rows +=
           row.error().code() == static_cast<int>(absl::StatusCode::kResourceExhausted) ? 1 : 0;
@@ -168,11 +169,10 @@ void RunSessionClient(const std::stop_token& stop, const std::string& address, u
   }
 }
 
-void RunDrafterClient(const std::stop_token& stop, const std::string& address, uint32_t seed,
-                      SoakCounts& counts) {
+void RunDrafterClient(const std::stop_token& stop, const client::Connection& connection,
+                      uint32_t seed, SoakCounts& counts) {
   Model model(seed, counts);
-  client::Drafter drafter(client::Connection(address),
-                          {.name = "drafter", .deadline = kSoakDeadline});
+  client::Drafter drafter(connection, {.name = "drafter", .deadline = kSoakDeadline, .log = {}});
   while (!stop.stop_requested()) {
     const std::vector<uint64_t> ids = model.Change(drafter);
     const std::vector<client::Draft>* drafts = nullptr;
@@ -180,6 +180,7 @@ void RunDrafterClient(const std::stop_token& stop, const std::string& address, u
       drafter.Submit(ids);
       drafts = &drafter.Collect();
     });
+    counts.lane_steps += drafter.on_lane() ? 1 : 0;
     for (size_t row = 0; row < ids.size(); ++row) {
       model.Check(ids[row], drafts->at(row), /*may_be_empty=*/true);
     }

@@ -5,7 +5,8 @@
 #include <chrono>
 #include <cstdint>
 #include <stop_token>
-#include <string>
+
+#include "draftd/connection.h"
 
 namespace draftd::test {
 
@@ -14,6 +15,7 @@ inline constexpr std::chrono::milliseconds kSoakDeadline(100);
 struct SoakCounts {
   std::atomic<int64_t> steps = 0;
   std::atomic<int64_t> checked_drafts = 0;  // That were not empty.
+  std::atomic<int64_t> lane_steps = 0;
   std::atomic<int64_t> failed_steps = 0;
   std::atomic<int64_t> refused_rows = 0;  // For lack of memory.
   std::atomic<int64_t> dropped_streams = 0;
@@ -21,10 +23,10 @@ struct SoakCounts {
 };
 
 // Speaks the protocol itself, sees every error, and now and then drops its stream in mid-step.
-void RunSessionClient(const std::stop_token& stop, const std::string& address, uint32_t seed,
-                      SoakCounts& counts);
+void RunSessionClient(const std::stop_token& stop, const client::Connection& connection,
+                      uint32_t seed, SoakCounts& counts);
 // Leaves recovery to the library.
-void RunDrafterClient(const std::stop_token& stop, const std::string& address, uint32_t seed,
-                      SoakCounts& counts);
+void RunDrafterClient(const std::stop_token& stop, const client::Connection& connection,
+                      uint32_t seed, SoakCounts& counts);
 
 }  // namespace draftd::test

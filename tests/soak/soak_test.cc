@@ -56,7 +56,7 @@ class SoakTest : public BackendTest {
   }
 
   void Start() {
-    daemon_.Start(GetParam(), {"--memory", "32MiB", "--lease-seconds", "2", "--state-dir", state_,
+    daemon_.Start(GetParam(), {"--memory", "64MiB", "--lease-seconds", "2", "--state-dir", state_,
                                "--snapshot-seconds", "1"});
   }
 
@@ -124,8 +124,11 @@ TEST_P(SoakTest, RepliesAreRightOrExplicitErrorsAndOnTimeAndMemoryStaysFlat) {
   Start();
   std::vector<std::jthread> clients;
   for (uint32_t i = 0; i < 32; ++i) {
-    clients.emplace_back(i % 4 == 0 ? RunDrafterClient : RunSessionClient,
-                         daemon_.connection.address(), seed_ * 32 + i, std::ref(counts_));
+    // A third of them ask for lanes, and the budget holds seven.
+    const client::Connection connection(daemon_.connection.address(), std::chrono::seconds(10), {},
+                                        "", i % 3 == 0 ? "auto" : "grpc");
+    clients.emplace_back(i % 4 == 0 ? RunDrafterClient : RunSessionClient, connection,
+                         seed_ * 32 + i, std::ref(counts_));
   }
   Run(2 * quarter, kFaults);
   // One daemon lives through the second half, so that a leak would show.
@@ -138,11 +141,14 @@ TEST_P(SoakTest, RepliesAreRightOrExplicitErrorsAndOnTimeAndMemoryStaysFlat) {
 
   absl::PrintF(
       "%d kills, %d restarts, %d stops, %d famines, %d dropped streams\n"
-      "%d steps, %d failed; %d drafts checked; %d rows refused; at most %d us past a deadline\n"
+      "%d steps, %d on lanes, %d failed; %d drafts checked; %d rows refused; at most %d us past a "
+      "deadline\n"
       "peak MiB in the last two quarters: daemon %d, %d; clients %d, %d\n",
       faults_[kKill], faults_[kRestart], faults_[kStop], faults_[kStarve], +counts_.dropped_streams,
-      +counts_.steps, +counts_.failed_steps, +counts_.checked_drafts, +counts_.refused_rows,
-      +counts_.latest_micros, before.daemon, after.daemon, before.clients, after.clients);
+      +counts_.steps, +counts_.lane_steps, +counts_.failed_steps, +counts_.checked_drafts,
+      +counts_.refused_rows, +counts_.latest_micros, before.daemon, after.daemon, before.clients,
+      after.clients);
+  EXPECT_GT(counts_.lane_steps, 0);
   EXPECT_GT(counts_.failed_steps, 0);
   EXPECT_GT(counts_.refused_rows, 0);
   EXPECT_LT(std::chrono::microseconds(counts_.latest_micros), kSchedulingSlack);

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <random>
 
+#include "client/trace/replay.h"
+#include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/query.h"
-#include "kernels/device/cpu_backend.h"
-#include "server/engine/engine.h"
-#include "server/engine/step_builder.h"
-#include "tools/trace/replay.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/step_builder.h"
 #include "tools/train/quoting.h"
 
 namespace draftd::train {
@@ -32,7 +32,7 @@ StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
   for (const size_t id : next.opens) {
     step.Open({.id = id,
                .tokens = trace[id].prompt,
-               .options = {.policy = Policy::kBlend},
+               .options = {.policy = PolicyId::kBlend},
                .corpus = {pass.corpus},
                .publish = *pass.corpus == '\0' ? Publish::kNever : Publish::kRunning});
   }
@@ -59,7 +59,7 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
         rows[row].inputs = query.inputs;
         rows[row].candidates.assign(query.candidates, query.candidates + query.candidate_count());
       });
-  DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(backend), {}));
+  DRAFTD_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(backend), {}));
   size_t tokens = 0;
   for (const trace::Recording& recording : trace) tokens += recording.response.size();
 
@@ -69,7 +69,7 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
     const StepBuilder builder = ToStep(trace, pass, *next);
     StepInput step = builder.Build("trainer");
     step.wait = true;
-    DRAFTD_RETURN_IF_ERROR(engine->Step(step, output));
+    DRAFTD_RETURN_IF_ERROR(coordinator->Step(step, output));
     if (!output.errors.empty()) return output.errors.front().status;
     for (size_t row = 0; row < next->drafts.size(); ++row) {
       const size_t id = next->drafts[row];

@@ -1,12 +1,12 @@
-// Training examples, from the queries that the real engine makes as it replays a trace.
+// Training examples, from the queries that the daemon's own code makes as it replays a trace.
 #pragma once
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
+#include "client/trace/token_files.h"
 #include "kernels/blend/inputs.h"
-#include "tools/trace/token_files.h"
 
 namespace draftd::train {
 

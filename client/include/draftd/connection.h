@@ -44,24 +44,31 @@ struct Credentials {
 class Connection {
  public:
   // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`. Behind a
-  // proxy, all calls with one `routing_key`, of printable ASCII, reach one daemon.
+  // proxy, all calls with one `routing_key`, of printable ASCII, reach one daemon. `transport` is
+  // how steps travel: "grpc", "lane" (shared memory, or else an error) or "auto" (a lane if there
+  // can be one). The default is $DRAFTD_TRANSPORT, or else "auto".
   explicit Connection(const std::string& address,
                       std::chrono::milliseconds timeout = std::chrono::seconds(10),
-                      Credentials credentials = {}, std::string routing_key = "");
+                      Credentials credentials = {}, std::string routing_key = "",
+                      std::string transport = "");
 
   // The same daemon and settings, over a channel of its own.
-  Connection Separate() const { return Connection(address_, timeout_, credentials_, routing_key_); }
+  Connection Separate() const {
+    return Connection(address_, timeout_, credentials_, routing_key_, transport_);
+  }
 
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
   absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
   absl::StatusOr<v1::ListReply> ListCorpora(const std::string& tenant = "") const;
-  absl::Status DropCorpus(const std::string& name, const std::string& tenant = "") const;
+  absl::Status DropCorpus(const std::string& name, const std::string& tenant = "",
+                          v1::DropReply* reply = nullptr) const;
   // Gives `sink` the messages that would load the corpus. `timeout` is for all of them.
   absl::Status ExportCorpus(const v1::ExportRequest& request, std::chrono::seconds timeout,
                             const std::function<absl::Status(const v1::LoadRequest&)>& sink) const;
 
   const std::string& address() const { return address_; }
+  const std::string& transport() const { return transport_; }
   // Adds the metadata to a call, and returns the channel to make it on.
   std::shared_ptr<grpc::Channel> Prepare(grpc::ClientContext& context) const;
   std::chrono::milliseconds timeout() const { return timeout_; }
@@ -72,6 +79,7 @@ class Connection {
   std::string address_;
   Credentials credentials_;
   std::string routing_key_;
+  std::string transport_;
   std::shared_ptr<Shared> shared_;
   std::chrono::milliseconds timeout_;
 };

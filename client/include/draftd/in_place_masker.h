@@ -34,6 +34,12 @@ class InPlaceMasker {
   virtual absl::StatusOr<MaskedInPlace> Mask(const DLTensor& logits, const DLTensor& masks,
                                              CUstream_st* stream,
                                              const MaskOptions& options = {}) = 0;
+  // The same, with masks that the daemon makes from its requests' grammars. This process has none
+  // to fall back on.
+  virtual absl::StatusOr<MaskedInPlace> Mask(const DLTensor& logits,
+                                             const v1::MaskPositions& positions,
+                                             CUstream_st* stream,
+                                             const MaskOptions& options = {}) = 0;
 
   // False for a buffer whose call went unanswered, until the answer comes or the daemon's process
   // has ended. Until then do not write to it, read it or free it, even if the masker is destroyed.

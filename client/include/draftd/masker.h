@@ -15,6 +15,8 @@
 
 namespace draftd::client {
 
+struct MaskingJob;
+
 // Logits travel in messages of as many whole rows as fit in this, and at least one.
 inline constexpr int64_t kMaskChunkBytes = 1 << 20;
 
@@ -48,9 +50,15 @@ class Masker {
   // In place. Logits are float32, float16 or bfloat16, and masks int32.
   absl::StatusOr<Masked> Mask(const DLTensor& logits, const DLTensor& masks,
                               const MaskOptions& options = {});
+  // The same, with masks that the daemon makes from its requests' grammars. This process has none
+  // to fall back on, and any error may leave some rows masked.
+  absl::StatusOr<Masked> Mask(const DLTensor& logits, const v1::MaskPositions& positions,
+                              const MaskOptions& options = {});
 
  private:
   class Transfer;
+
+  absl::StatusOr<Masked> Run(const MaskingJob& job, const MaskOptions& options);
 
   Connection connection_;
   std::unique_ptr<Transfer> transfer_;  // Null before the first call and after a failure.

@@ -12,6 +12,10 @@
 
 namespace draftd::client {
 
+namespace core {
+class Transport;
+}  // namespace core
+
 // Not thread-safe. It starts no thread: each step is sent and awaited by the caller.
 class Session {
  public:
@@ -37,15 +41,17 @@ class Session {
   void Reset();
 
   const std::string& client_id() const { return client_id_; }
+  // Whether steps go through shared memory at present. The first two of a stream never do.
+  bool on_lane() const;
 
  private:
-  Connection connection_;
   std::string client_id_;
   uint64_t sequence_ = 0;
   bool awaited_ = false;  // Whether a reply is owed.
   int draft_rows_ = 0;    // In the step that was started.
-  // Null before the first step and after a failure.
-  std::unique_ptr<AsyncStream<v1::StepRequest, v1::StepReply>> stream_;
+  std::unique_ptr<core::Transport> transport_;
+  bool connected_ = false;  // Not before the first step, nor after a failure.
+  std::string bytes_;       // Of a message.
 };
 
 }  // namespace draftd::client

@@ -52,6 +52,9 @@ struct Draft {
   int32_t match_length = 0;
   v1::Source source = v1::SOURCE_NONE;
   bool dead_end = false;  // The mask after it allows nothing.
+  // If they were asked for and its grammar is in use: a mask for each of its rows of logits.
+  int32_t mask_words = 0;
+  std::span<const uint32_t> masks;
 };
 
 class Reply {

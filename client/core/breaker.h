@@ -1,7 +1,7 @@
 // Decides whether the daemon is worth waiting for.
 #pragma once
 
-namespace draftd::client {
+namespace draftd::client::core {
 
 // Trips after `limit` late steps in a row, and resets after as many on time.
 class Breaker {
@@ -23,4 +23,4 @@ class Breaker {
   bool tripped_ = false;
 };
 
-}  // namespace draftd::client
+}  // namespace draftd::client::core

@@ -1,28 +1,50 @@
-#include "tools/trace/text.h"
+#include "client/trace/text.h"
 
 #include <algorithm>
 #include <cmath>
 #include <random>
+#include <set>
 
+#include "absl/container/flat_hash_map.h"
 #include "base/status_macros.h"
 
 namespace draftd::trace {
+namespace {
+
+// A turn takes the place of the first conversation that its prompt continues.
+std::vector<Tokens> JoinTurns(const std::vector<Recording>& trace) {
+  std::vector<Tokens> conversations;
+  absl::flat_hash_map<size_t, std::set<size_t>> by_hash;  // Of all their tokens.
+  for (const Recording& recording : trace) {
+    size_t place = conversations.size();
+    std::set<size_t>* places = nullptr;
+    size_t hash = 0;
+    for (const int32_t token : recording.prompt) {
+      hash = absl::HashOf(hash, token);
+      const auto found = by_hash.find(hash);
+      if (found == by_hash.end() || found->second.empty()) continue;
+      if (const size_t first = *found->second.begin(); first < place) {
+        place = first;
+        places = &found->second;
+      }
+    }
+    if (places != nullptr) places->erase(place);
+    Tokens& tokens = places == nullptr ? conversations.emplace_back() : conversations[place];
+    tokens = recording.prompt;
+    tokens.insert(tokens.end(), recording.response.begin(), recording.response.end());
+    for (const int32_t token : recording.response) hash = absl::HashOf(hash, token);
+    by_hash[hash].insert(place);
+  }
+  return conversations;
+}
+
+}  // namespace
 
 absl::StatusOr<Text> Text::Read(const std::vector<std::string>& paths) {
   Text text;
   for (const std::string& path : paths) {
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, ReadTrace(path));
-    // A turn takes the place of the turn that it continues.
-    std::vector<Tokens> conversations;
-    for (const Recording& recording : trace) {
-      auto found = std::ranges::find_if(conversations, [&](const Tokens& earlier) {
-        return std::ranges::mismatch(earlier, recording.prompt).in1 == earlier.end();
-      });
-      Tokens& tokens = found == conversations.end() ? conversations.emplace_back() : *found;
-      tokens = recording.prompt;
-      tokens.insert(tokens.end(), recording.response.begin(), recording.response.end());
-    }
-    for (const Tokens& tokens : conversations) {
+    for (const Tokens& tokens : JoinTurns(trace)) {
       text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
     }
   }

@@ -1,4 +1,4 @@
-#include "tools/trace/draft_log.h"
+#include "client/trace/draft_log.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/trace/token_files.h"
+#include "client/trace/token_files.h"
 
 namespace draftd::trace {
 

@@ -1,7 +1,7 @@
 #include <fstream>
 
+#include "client/trace/replay.h"
 #include "tests/support/backend_test.h"
-#include "tools/trace/replay.h"
 
 namespace draftd::trace {
 namespace {
@@ -24,7 +24,7 @@ TEST(TokenFilesTest, TraceReadsAsPeopleSaveIt) {
   ASSERT_EQ(trace->size(), 2);
   EXPECT_EQ(trace->at(0).response, Tokens{2147483647});
   EXPECT_EQ(trace->at(1).prompt, (Tokens{1, 2}));
-  EXPECT_EQ(trace->at(1).line, 4);
+  EXPECT_EQ(trace->at(1).place.number, 4);
 }
 
 TEST(TokenFilesTest, MalformedTraceNamesTheLineAndTheCause) {

@@ -1,4 +1,4 @@
-#include "tools/trace/replay.h"
+#include "client/trace/replay.h"
 
 #include <algorithm>
 

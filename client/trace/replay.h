@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "tools/trace/token_files.h"
+#include "client/trace/token_files.h"
 
 namespace draftd::trace {
 

@@ -1,7 +1,8 @@
 // The text formats that hold tokens. docs/draftctl.md describes them.
 //
-// All take a byte-order mark, CRLF, blank lines and, in JSON, keys that they do not know. An error
-// is INVALID_ARGUMENT, and names the file and line.
+// All take gzip and xz, a byte-order mark, CRLF, blank lines and, in JSON, keys that they do not
+// know. One JSON array may stand for the lines of a file. An error is INVALID_ARGUMENT, and names
+// the file and the place in it.
 #pragma once
 
 #include <cstdint>
@@ -16,20 +17,33 @@ namespace draftd::trace {
 
 using Tokens = std::vector<int32_t>;
 
+// A line of a file, or an item of the array that it holds. Both count from 1.
+struct Place {
+  int64_t number = 0;
+  bool in_array = false;
+};
+
+// For an error, as in "trace.jsonl, line 3".
+std::string Describe(const std::string& path, const Place& place);
+
 // One recorded generation.
 struct Recording {
-  int64_t line = 0;   // In its file.
+  Place place;
   std::string group;  // Empty if it belongs to none.
   Tokens prompt;
   Tokens response;  // Never empty.
 };
 
-// Ids apart by commas or white space.
+// Ids apart by commas or white space, with or without square brackets.
 absl::StatusOr<Tokens> ParseTokens(absl::string_view text);
 absl::StatusOr<Tokens> ReadTokensFile(const std::string& path);
 
 // One JSON object a line, with "prompt", "response" and optionally "group". There must be one.
 absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path);
+
+// For each recording of a trace, the text of its "schema", or nothing. A schema is JSON, or a
+// string that holds it. Its keys keep their order.
+absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path);
 
 // Calls `handle(context, tokens)` for each line, until it fails. A line is a recording, whose
 // prompt is the context, or {"tokens": [...]}. There must be one.

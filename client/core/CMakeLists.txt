@@ -1,0 +1,13 @@
+# All of the client that needs no library. The Python extension is built from this list too.
+cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
+add_library(draftd_client_core STATIC
+  client.cc
+  journal.cc
+  reply.cc
+  requests.cc
+  step_message.cc
+  vocabularies.cc
+  ../relay/relay.cc
+  ../transport/lane_transport.cc
+  ${root}/proto/lane.cc)
+target_include_directories(draftd_client_core PUBLIC $<BUILD_INTERFACE:${root}>)

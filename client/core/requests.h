@@ -1,0 +1,113 @@
+// The engine's requests, and what the daemon must be told to catch up with them.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <random>
+#include <unordered_map>
+#include <vector>
+
+#include "client/core/journal.h"
+#include "client/core/recovery.h"
+#include "client/core/reply.h"
+#include "client/core/step_message.h"
+#include "client/core/vocabularies.h"
+
+namespace draftd::client::core {
+
+// A step is taken to have been applied once it is written. Whatever proves otherwise has one cure:
+// the request is opened again under a new id on the wire, and its old id is closed.
+//
+// All that is queued belongs to a request that the daemon was sent, and none is sent while the
+// daemon is away. So nothing grows without bound.
+class Requests {
+ public:
+  // All three must outlive this.
+  Requests(const Recovery& recovery, const Timer& timer, Journal& journal)
+      : recovery_(recovery), timer_(timer), journal_(journal) {}
+
+  // Takes the place of any request with that id. `settings` is as for StepMessage::Open. A
+  // vocabulary among them is kept for all later requests too.
+  void Open(uint64_t id, std::string settings, std::span<const int32_t> tokens,
+            int32_t output_length);
+  // False, and nothing changes, if it is not open or is shorter than that.
+  bool Truncate(uint64_t id, int64_t length);
+  // A row error, and nothing changes, if it is not open or a token is outside its vocabulary.
+  bool Append(uint64_t id, std::span<const int32_t> tokens);
+  void Close(uint64_t id);
+
+  // 0 if it is not open.
+  int32_t Length(uint64_t id) const;
+  // The last thing that went wrong for it, since it was opened or truncated.
+  Error ErrorOf(uint64_t id) const;
+  // What the daemon calls it, or kBlankId unless the daemon has been sent all its tokens.
+  uint64_t WireId(uint64_t id) const;
+
+  // The rest is for the Client.
+
+  // Writes the changes that fit within `limits`, and opens those of `wanted` that are not open.
+  void WriteChanges(std::span<const uint64_t> wanted, StepLimits limits, StepMessage& step);
+  bool has_unsent_changes() const { return !behind_.empty() || !closes_.empty(); }
+  void NoteDraft(uint64_t id, int32_t tokens);
+
+  // Takes in a row that the daemon refused.
+  void Repair(const RowError& row);
+  // The request goes on, without its grammar.
+  void NoteGrammarError(const RowError& row);
+  // For when there is no telling whether `step` was applied.
+  void LoseAll(const StepMessage& step);
+  // For a daemon that has never seen this client. It has nothing to close, and it may take what the
+  // last one refused.
+  void StartOver();
+
+  // A random part of `span`.
+  Duration Jitter(Duration span);
+
+ private:
+  struct Request {
+    bool caught_up() const { return !truncated && sent == std::ssize(tokens); }
+
+    uint64_t id;
+    std::string settings;
+    Vocabularies::Entry* vocabulary;  // Null unless its grammar names one that is kept.
+    uint32_t vocab_size;
+    std::vector<int32_t> tokens;
+    int32_t prompt_length;
+    int32_t drafted = 0;  // In the last draft, until the next append.
+    bool closed = false;  // It is kept until its last tokens have gone.
+    Error error;
+
+    uint64_t wire_id = kBlankId;
+    int32_t sent = 0;
+    bool truncated = false;  // To `sent`, which the daemon has yet to be told.
+    bool queued = false;     // In behind_.
+    bool opened_before = false;
+    int refusals = 0;
+    Deadline open_after;
+  };
+  using Shared = std::shared_ptr<Request>;
+
+  // Null if it is not open.
+  const Shared& Find(uint64_t id) const;
+  void Queue(const Shared& request);
+  // These two take what they write from `room`. CatchUp returns whether all of it fitted.
+  bool CatchUp(Request& request, int64_t& room, StepMessage& step);
+  void WriteOpens(std::span<const uint64_t> wanted, int64_t most_room, int64_t room,
+                  StepMessage& step);
+  void Blame(Request& request, Error error, Topic topic = Topic::kRequest);
+  void Lose(Request& request);
+  void PutOff(Request& request, Code refusal);
+
+  const Recovery& recovery_;
+  const Timer& timer_;
+  Journal& journal_;
+  Vocabularies vocabularies_;
+  std::unordered_map<uint64_t, Shared> by_id_;
+  std::unordered_map<uint64_t, Shared> by_wire_id_;
+  std::deque<Shared> behind_;    // Those with changes to send, oldest first.
+  std::deque<uint64_t> closes_;  // Wire ids.
+  uint64_t last_wire_id_ = kBlankId;
+  std::minstd_rand random_{std::random_device()()};
+};
+
+}  // namespace draftd::client::core

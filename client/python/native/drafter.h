@@ -1,0 +1,75 @@
+// The client core as Python uses it. draftd.Drafter converts the arguments, and documents the
+// calls.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/process_owned.h"
+#include "client/core/client.h"
+#include "client/python/native/interpreter.h"
+#include "client/python/native/mailbox.h"
+#include "client/relay/relay.h"
+
+namespace draftd::python {
+
+core::Duration FromSeconds(double seconds);
+
+// Python code runs only between calls into the core, so no exception or signal handler can find a
+// step half done. All methods need the interpreter's lock.
+class Drafter {
+ public:
+  struct Hooks {
+    nb::object start_carrier;  // Starts the thread that serves a Mailbox.
+    nb::object stats;          // Counts are added to its attributes.
+    nb::object log;            // Takes whether it is a warning, a headline, a code and a message.
+  };
+
+  Drafter(std::string name, const core::Recovery& recovery, std::string transport,
+          std::string address, Hooks hooks);
+
+  // Calls work(client), which must not wait, and returns its result.
+  template <typename Work>
+  auto Use(Work work) {
+    std::decay_t<decltype(work(client_))> result{};
+    Run(/*may_wait=*/false, [&] { result = work(client_); });
+    return result;
+  }
+
+  bool WaitReady(double timeout);
+  std::shared_ptr<core::PendingStep> Submit(std::span<const uint64_t> ids,
+                                            const core::DraftSettings& settings, double deadline);
+  const core::DraftColumns& Collect(core::PendingStep& step);
+  void Shutdown(double timeout);
+
+  // Passes the core's counts and lines on to the hooks. It does nothing while a relay is in a step.
+  void Report();
+
+  // It must be destroyed before this.
+  ProcessOwned<client::Relay> StartRelay(const client::RelayBoard& board, bool stay_awake);
+
+ private:
+  // What a forked child makes anew.
+  struct Link {
+    std::mutex lock;  // Of the client, which a relay's thread may be using.
+    std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
+    std::unique_ptr<core::Transport> transport;
+  };
+
+  ProcessOwned<Link> NewLink() const;
+  Link& link();
+  void Run(bool may_wait, const std::function<void()>& work);
+  // Waits for the reply that is owed, in spells between which Python's signal handlers run. It
+  // leaves the last spell to the caller.
+  void AwaitInSpells(core::Deadline until);
+
+  const std::string transport_;
+  const std::string address_;
+  const Hooks hooks_;
+  ProcessOwned<Link> link_;
+  core::Client client_;
+};
+
+}  // namespace draftd::python

@@ -1,0 +1,57 @@
+// What the extension needs of the interpreter, beyond nanobind.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <unistd.h>
+
+#include <exception>
+#include <span>
+
+namespace draftd::python {
+
+namespace nb = nanobind;
+
+// Calls `work`, which returns nothing, and lets other Python threads run meanwhile.
+template <typename Work>
+void WithoutInterpreter(Work work) {
+  PyThreadState* const state = PyEval_SaveThread();
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    // An interpreter that is exiting ends its daemon threads here, by unwinding their stacks. That
+    // would abort the process in nanobind's frames, so this thread waits for the exit instead.
+    while (true) pause();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+// Borrows the memory of a contiguous array of T. None is an empty one.
+template <typename T>
+class Borrowed {
+ public:
+  explicit Borrowed(nb::handle array, int flags = PyBUF_SIMPLE) {
+    if (array.is_none()) return;
+    if (PyObject_GetBuffer(array.ptr(), &buffer_, flags) != 0) throw nb::python_error();
+  }
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() { PyBuffer_Release(&buffer_); }
+
+  std::span<T> operator*() const { return {static_cast<T*>(buffer_.buf), buffer_.len / sizeof(T)}; }
+
+ private:
+  Py_buffer buffer_ = {};
+};
+
+template <typename Values>
+nb::bytes BytesOf(const Values& values) {
+  return nb::bytes(values.data(), values.size() * sizeof(*values.data()));
+}
+
+}  // namespace draftd::python

@@ -1,0 +1,208 @@
+#include "client/relay/relay.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/poll.h"
+
+namespace draftd::client {
+namespace {
+
+using core::Clock;
+
+// How long the thread polls for an engine's next step. It is what the daemon does for one notice.
+constexpr std::chrono::milliseconds kAwakeTime(100);
+// While it waits for tokens, it sees to the daemon this often.
+constexpr std::chrono::microseconds kChoreInterval(500);
+// The daemon's threads are woken this long before the earliest that a step can come. Polling for
+// the whole forward pass would take cores from the engine's own threads, and slow it down.
+constexpr std::chrono::microseconds kNotice(1500);
+// Counted against each deadline, for the trips to and from the GPU and for waking up at its end.
+constexpr std::chrono::microseconds kTransitTime(500);
+// Past this, a forward pass is so long that a short sleep adds nothing to it.
+constexpr std::chrono::seconds kLongestPoll(1);
+
+// Step numbers wrap round.
+bool Reached(uint32_t& word, uint32_t number) {
+  return static_cast<int32_t>(std::atomic_ref(word).load() - number) >= 0;
+}
+
+}  // namespace
+
+Relay::Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& board,
+             bool stay_awake)
+    : client_(client),
+      client_lock_(client_lock),
+      board_(board),
+      stay_awake_(stay_awake),
+      last_number_(*board.answered),
+      thread_([this] { Serve(); }) {}
+
+Relay::~Relay() {
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+}
+
+void Relay::Queue(std::function<void(core::Client&)> job) {
+  Enqueue([this, job = std::move(job)] {
+    const std::lock_guard lock(client_lock_);
+    job(client_);
+  });
+}
+
+void Relay::QueueOpen(uint64_t id, std::function<void(core::Client&)> job) {
+  Queue([this, id, job = std::move(job)](core::Client& client) {
+    job(client);
+    unsent_opens_.push_back(id);
+    if (unfinished_ > 1) return;  // The next task takes it along.
+    client.Await(client.SubmitWaitsUntil(Clock::now() + kChoreInterval));
+    client.SendAhead(std::exchange(unsent_opens_, {}));
+  });
+}
+
+uint32_t Relay::Queue(Step step) {
+  const uint32_t number = ++last_number_;
+  Enqueue([this, step = std::move(step), number] { RunStep(step, number); });
+  return number;
+}
+
+void Relay::PostAndAwait(uint32_t number) {
+  std::atomic_ref<uint32_t>(*board_.posted).store(number);
+  if (PollUntil(Clock::now() + kChoreInterval, [&] { return Reached(*board_.answered, number); }))
+    return;
+  AwaitIdle();
+}
+
+void Relay::AwaitIdle() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return unfinished_ == 0; });
+}
+
+void Relay::Enqueue(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  tasks_.push_back(std::move(task));
+  ++unfinished_;
+  changed_.notify_all();
+}
+
+std::function<void()> Relay::Dequeue() {
+  const auto called = [this] { return unfinished_ > 0 || stopping_; };
+  PollUntil(awake_until_, called);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, called);
+  if (tasks_.empty()) return nullptr;
+  std::function<void()> task = std::move(tasks_.front());
+  tasks_.pop_front();
+  return task;
+}
+
+void Relay::Serve() {
+  while (const std::function<void()> task = Dequeue()) {
+    try {
+      task();
+    } catch (const std::exception&) {
+      // It can only be a lack of memory or of threads, which must not end the engine.
+      const std::lock_guard lock(client_lock_);
+      ++client_.journal().counts.faults;
+    }
+    const std::lock_guard lock(mutex_);
+    if (--unfinished_ == 0) changed_.notify_all();
+  }
+}
+
+void Relay::RunStep(const Step& step, uint32_t number) {
+  // The GPU must go on, however this ends. Whatever is on the board then is made of real tokens.
+  struct Answer {
+    ~Answer() { std::atomic_ref<uint32_t>(word).store(number); }
+    uint32_t& word;
+    uint32_t number;
+  };
+  const Answer answer = {*board_.answered, number};
+  unsent_opens_.clear();
+  if (!AwaitTokens(step, number)) return;
+  const Clock::time_point now = Clock::now();
+  rhythm_.Note(now);
+  if (stay_awake_) awake_until_ = now + kAwakeTime;
+  Exchange(step, now - std::min<core::Duration>(kTransitTime, step.deadline / 10));
+}
+
+bool Relay::AwaitTokens(const Step& step, uint32_t number) {
+  const Clock::time_point start = Clock::now();
+  const auto posted = [&] { return Reached(*board_.posted, number); };
+  bool sent_ahead = false;
+  for (Clock::time_point next_notice = rhythm_.EarliestNext() - kNotice; !posted();) {
+    if (stopping_) return false;
+    const Clock::time_point now = Clock::now();
+    const bool polling = now < start + kLongestPoll;
+    {
+      // New prompts are indexed, and lost requests opened again, while the forward pass runs.
+      const std::lock_guard lock(client_lock_);
+      sent_ahead = sent_ahead || client_.SendAhead(step.ids);
+      if (stay_awake_ && polling && now >= next_notice) {
+        client_.ExpectStep();
+        next_notice = now + kAwakeTime / 2;
+      }
+    }
+    if (polling) {
+      PollUntil(now + kChoreInterval, posted);
+    } else {
+      std::this_thread::sleep_for(kChoreInterval);
+    }
+  }
+  // A later number means that the engine queued this step here, and failed to queue it on the GPU.
+  return std::atomic_ref(*board_.posted) == number;
+}
+
+void Relay::Exchange(const Step& step, Clock::time_point start) {
+  const std::lock_guard lock(client_lock_);
+  core::Requests& requests = client_.requests();
+  room_.clear();
+  costs_.assign(step.draft_cost ? step.ids.size() : 0, step.draft_cost.value_or(0));
+  Totals now = totals();
+  for (size_t row = 0; row < step.ids.size(); ++row) {
+    const int64_t length = board_.tails[row * (board_.width + 2)];
+    const std::span<const int32_t> tail = Tail(row);
+    const int64_t added =
+        std::clamp<int64_t>(length - requests.Length(step.ids[row]), 0, std::ssize(tail));
+    requests.Append(step.ids[row], tail.last(added));
+    now.request_steps += added > 0 ? 1 : 0;
+    now.tokens += added;
+    // A request with no new token is still in its prefill.
+    const int64_t left = added == 0 ? 0 : step.max_lengths[row] - length - 1;
+    room_.push_back(static_cast<int32_t>(std::clamp<int64_t>(left, 0, step.max_draft)));
+  }
+  request_steps_ = now.request_steps;
+  tokens_ = now.tokens;
+  const auto pending = client_.Submit(step.ids, {.max_draft = room_, .draft_cost = costs_}, start,
+                                      start + step.deadline);
+  const core::DraftColumns& drafts = client_.Collect(*pending);
+  size_t begin = 0;
+  for (size_t row = 0; row < step.ids.size(); begin += drafts.counts[row++]) {
+    const size_t count = std::min<size_t>(drafts.counts[row], board_.width);
+    const std::span<const float> probabilities = drafts.probabilities;
+    WriteRow(row, std::span(drafts.tokens).subspan(begin, count),
+             probabilities.empty() ? probabilities : probabilities.subspan(begin, count));
+  }
+}
+
+std::span<const int32_t> Relay::Tail(size_t row) const {
+  return {board_.tails + row * (board_.width + 2) + 1, board_.width + 1};
+}
+
+void Relay::WriteRow(size_t row, std::span<const int32_t> draft,
+                     std::span<const float> probabilities) {
+  int32_t* const tokens = board_.drafts + row * board_.width;
+  float* const chances = board_.chances + row * board_.width;
+  std::fill(std::ranges::copy(draft, tokens).out, tokens + board_.width, Tail(row).back());
+  // The exact policies give no probabilities, and their drafts are to be verified whole.
+  const bool scored = !probabilities.empty() && probabilities.front() > 0;
+  float path = 1;
+  for (size_t i = 0; i < draft.size(); ++i) {
+    chances[i] = scored ? probabilities[i] / std::max(path, 1e-9F) : 1;
+    if (scored) path = probabilities[i];
+  }
+  std::fill(chances + draft.size(), chances + board_.width, 0.0F);
+}
+
+}  // namespace draftd::client

@@ -1,0 +1,117 @@
+// The round trip between two forward passes, for an engine whose tokens are on the GPU.
+//
+// The engine's own thread runs ahead of the GPU, and only queues work: write the batch's newest
+// tokens to pinned memory, set a word, wait for another word, read the drafts. The relay's thread
+// sees the first word, asks the daemon, writes the drafts and sets the second. It makes no CUDA
+// call and runs no Python, so nothing that the engine does can hold it up.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "client/core/client.h"
+#include "client/relay/step_rhythm.h"
+
+namespace draftd::client {
+
+// Memory that both the GPU and the relay's thread can reach. One is enough for any number of queued
+// steps, since the GPU's stream takes them strictly in turn.
+struct RelayBoard {
+  size_t rows;
+  size_t width;  // Of a draft.
+  // Each holds the number of a step. The GPU sets the first, and the relay the second.
+  uint32_t* posted;
+  uint32_t* answered;
+  // For each row: its history's length, and then its last width + 1 tokens.
+  const int32_t* tails;
+  // For each row, `width` of each. Engines verify every place, so a short draft is filled up with
+  // the history's last token, at a chance of 0. A chance is that of a token, given those before it.
+  int32_t* drafts;
+  float* chances;
+};
+
+// One thread at a time may call it. Jobs and steps run in the order in which they were queued.
+class Relay {
+ public:
+  struct Step {
+    std::vector<uint64_t> ids;
+    std::vector<int32_t> max_lengths;  // That each request may reach.
+    int32_t max_draft;
+    core::Duration deadline;          // From when its tokens are posted.
+    std::optional<float> draft_cost;  // In place of the one that each request was opened with.
+  };
+
+  // What the engine has generated, whoever drafted it.
+  struct Totals {
+    int64_t request_steps;  // Rows of steps that brought new tokens.
+    int64_t tokens;
+  };
+
+  // The client, its lock and the board's memory must outlive this. With `stay_awake`, the thread
+  // polls between steps, and wakes the daemon's threads shortly before each. That suits an engine
+  // on a GPU.
+  Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& board, bool stay_awake);
+  // Runs the jobs that are queued. A step whose tokens have not been posted gets no drafts.
+  ~Relay();
+
+  // The job is called with the client's lock held.
+  void Queue(std::function<void(core::Client&)> job);
+  // The same for a job that opens request `id`. The daemon gets it at once, and can index the
+  // prompt during its prefill.
+  void QueueOpen(uint64_t id, std::function<void(core::Client&)> job);
+  // Returns the step's number. It must be queued before the GPU is told to wait for it. It is
+  // answered by its deadline, whatever the daemon does.
+  uint32_t Queue(Step step);
+
+  // For an engine that posts the tokens itself, and waits on its own thread.
+  void PostAndAwait(uint32_t number);
+  // Returns when all that is queued has run. Each step's tokens must be on their way.
+  void AwaitIdle();
+
+  Totals totals() const { return {request_steps_, tokens_}; }
+
+ private:
+  void Enqueue(std::function<void()> task);
+  // Waits for a task. Returns an empty one when it is time to stop.
+  std::function<void()> Dequeue();
+  void Serve();
+
+  void RunStep(const Step& step, uint32_t number);
+  // False if the step's tokens will never come.
+  bool AwaitTokens(const Step& step, uint32_t number);
+  void Exchange(const Step& step, core::Clock::time_point start);
+  std::span<const int32_t> Tail(size_t row) const;
+  void WriteRow(size_t row, std::span<const int32_t> draft, std::span<const float> probabilities);
+
+  core::Client& client_;
+  std::mutex& client_lock_;
+  const RelayBoard board_;
+  const bool stay_awake_;
+  uint32_t last_number_;
+  // Only the thread uses these.
+  std::vector<uint64_t> unsent_opens_;
+  StepRhythm rhythm_;
+  std::vector<int32_t> room_;
+  std::vector<float> costs_;
+  core::Deadline awake_until_;
+
+  std::atomic<int64_t> request_steps_ = 0;
+  std::atomic<int64_t> tokens_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> tasks_;
+  std::atomic<size_t> unfinished_ = 0;  // Tasks. It is changed only under the lock.
+  std::atomic<bool> stopping_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace draftd::client
