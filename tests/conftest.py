@@ -99,9 +99,38 @@ def daemon():
         yield running
 
 
+@pytest.fixture(params=["lane", "grpc"])
+def transport(request, monkeypatch):
+    monkeypatch.setenv("DRAFTD_TRANSPORT", request.param)
+    return request.param
+
+
 @pytest.fixture
 def sample():
     return ROOT / "tools/sample/sample.jsonl"
+
+
+@pytest.fixture
+def pem(tmp_path):
+    """A certificate and its key. Each is its own authority."""
+
+    def make(file, common_name):
+        paths = tmp_path / f"{file}.crt", tmp_path / f"{file}.key"
+        flags = "req -x509 -nodes -newkey rsa:2048 -addext subjectAltName=IP:127.0.0.1"
+        command = [
+            "openssl",
+            *flags.split(),
+            "-subj",
+            f"/CN={common_name}",
+            "-out",
+            paths[0],
+            "-keyout",
+            paths[1],
+        ]
+        subprocess.run(command, check=True, capture_output=True)
+        return paths
+
+    return make
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def validate(path):
 
 def start_with(arguments):
     """A daemon must take a manifest's flags. Those that name its surroundings are left out."""
-    local = ("--listen", "--metrics-listen", "--credentials", "--device=cuda")
+    local = ("--listen", "--metrics-listen", "--credentials", "--device=cuda", "--broker")
     with started(*(flag for flag in arguments if not flag.startswith(local))) as daemon:
         assert daemon.json("health", "--probe")["status"] == "SERVING"
 
@@ -64,7 +64,39 @@ def test_the_sidecar_is_valid():
 
 def test_the_compose_file_is_valid():
     config = tool("docker-compose", "-f", DEPLOY / "compose/compose.yaml", "config")
-    start_with(yaml.safe_load(config)["services"]["draftd"]["command"])
+    services = yaml.safe_load(config)["services"]
+    start_with(services["draftd"]["command"])
+    # The package's extension is built from sources outside its own folder.
+    assert services["engine"]["build"]["context"] == str(ROOT)
+    assert (
+        services["engine"]["environment"]["PROMETHEUS_MULTIPROC_DIR"] in services["engine"]["tmpfs"]
+    )
+    for service in services.values():
+        assert ("shm", "/dev/shm") in [(v["source"], v["target"]) for v in service["volumes"]]
+
+
+def test_the_fleets_compose_file_is_valid():
+    files = [f"--file={DEPLOY}/compose/{name}.yaml" for name in ("compose", "fleet")]
+    services = yaml.safe_load(tool("docker-compose", *files, "config"))["services"]
+    assert services["draftd"]["environment"]["DRAFTD_BROKER"] == "nats://broker:4222"
+    assert "--jetstream" in services["broker"]["command"]
+
+
+def test_an_alert_fires_when_no_metrics_come(tmp_path):
+    def case(series, value):
+        query = 'count(ALERTS{alertname="DraftdMetricsAbsent", alertstate="firing"}) or vector(0)'
+        return {
+            "interval": "1m",
+            "input_series": [{"series": series, "values": "1x30"}],
+            "promql_expr_test": [
+                {"expr": query, "eval_time": "20m", "exp_samples": [{"value": value}]}
+            ],
+        }
+
+    rules = [str(DEPLOY / "monitoring/alerts.yaml")]
+    cases = {"rule_files": rules, "tests": [case("other", 1), case("draftd_serving", 0)]}
+    (tmp_path / "cases").write_text(json.dumps(cases))
+    assert "SUCCESS" in tool("promtool", "test", "rules", tmp_path / "cases")
 
 
 def test_the_alerts_and_the_dashboards_queries_are_valid(tmp_path):

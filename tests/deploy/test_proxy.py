@@ -2,8 +2,11 @@
 
 import os
 import subprocess
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from unittest import mock
 
+import grpc
 import pytest
 from conftest import LOOP, ROOT, Daemon, eventually, started
 
@@ -12,23 +15,33 @@ from draftd import Connection, Drafter, Options
 KEYS = [f"pool-{number}" for number in range(24)]
 
 
+@contextmanager
+def proxy_for(addresses, folder):
+    """The proxy, as if it were a daemon."""
+    config = (ROOT / "deploy/helm/draftd/files/haproxy.cfg").read_text()
+    config += "".join(
+        f"  server d{i} {address} id {i + 1}\n" for i, address in enumerate(addresses)
+    )
+    (folder / "haproxy.cfg").write_text(config)
+    with subprocess.Popen(
+        ["/usr/sbin/haproxy", "-db", "-n", "100", "-f", folder / "haproxy.cfg"],
+        env={**os.environ, "DRAFTD_PROXY_LISTEN": f"unix@{folder}/proxy"},
+    ) as haproxy:
+        try:
+            proxy = Daemon(None)
+            proxy.address = f"unix:{folder}/proxy"
+            eventually(lambda: proxy.ctl("health", "--probe").returncode == 0)
+            yield proxy
+        finally:
+            haproxy.kill()
+
+
 @pytest.fixture
 def fleet(tmp_path):
-    """The proxy, as if it were a daemon, and the daemons by their instance ids."""
+    """The proxy, and the daemons by their instance ids."""
     with ExitStack() as stack:
         daemons = [stack.enter_context(started(listen="127.0.0.1:0")) for _ in range(3)]
-        config = (ROOT / "deploy/helm/draftd/files/haproxy.cfg").read_text()
-        config += "".join(f"  server d{i} {d.address} id {i + 1}\n" for i, d in enumerate(daemons))
-        (tmp_path / "haproxy.cfg").write_text(config)
-        haproxy = subprocess.Popen(
-            ["/usr/sbin/haproxy", "-db", "-n", "100", "-f", tmp_path / "haproxy.cfg"],
-            env={**os.environ, "DRAFTD_PROXY_LISTEN": f"unix@{tmp_path}/proxy"},
-        )
-        stack.enter_context(haproxy)
-        stack.callback(haproxy.kill)
-        proxy = Daemon(None)
-        proxy.address = f"unix:{tmp_path}/proxy"
-        eventually(lambda: proxy.ctl("health").returncode == 0)
+        proxy = stack.enter_context(proxy_for([daemon.address for daemon in daemons], tmp_path))
         yield proxy, {daemon.json("health")["instance_id"]: daemon for daemon in daemons}
 
 
@@ -75,3 +88,27 @@ def test_when_a_daemon_is_killed_its_clients_draft_again_and_the_others_stay(fle
             assert (drafter.stats.reopens > 0) == (homes[key] == victim)
             assert (home(proxy, key) == homes[key]) == (homes[key] != victim)
         assert sum(daemon.requests() for daemon in daemons.values()) == len(KEYS)
+
+
+def test_a_daemon_that_listens_but_is_not_serving_gets_no_calls(tmp_path):
+    """Only a faulty device brings that about, so a stand-in gives the health service's answers."""
+    serving, not_serving = b"\x08\x01", b"\x08\x02"
+    answer = mock.Mock(return_value=serving)
+    check = grpc.unary_unary_rpc_method_handler(lambda *_: answer())
+    health = grpc.method_handlers_generic_handler("grpc.health.v1.Health", {"Check": check})
+    stand_in = grpc.server(ThreadPoolExecutor(2), [health])
+    address = f"127.0.0.1:{stand_in.add_insecure_port('127.0.0.1:0')}"
+    stand_in.start()
+
+    def reaches_the_real_one():
+        return [proxy.ctl("corpus", "list", "--routing-key", key).returncode == 0 for key in KEYS]
+
+    with (
+        started(listen="127.0.0.1:0") as real,
+        proxy_for([real.address, address], tmp_path) as proxy,
+    ):
+        eventually(lambda: answer.call_count > 5)
+        assert set(reaches_the_real_one()) == {True, False}
+        answer.return_value = not_serving
+        eventually(lambda: all(reaches_the_real_one()))
+    stand_in.stop(None)

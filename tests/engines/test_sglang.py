@@ -1,104 +1,111 @@
-import numpy as np
+"""SGLang's own server generates with a real model on the CPU, through a real daemon."""
+
+import sys
+from pathlib import Path
+
 import pytest
 from conftest import eventually
-from ranks import on_two_ranks
-from sglang_engine import NODES, Engine, join
+from engine_server import model_folder, serving
+from whole_engine import WholeEngine, remembering, steps_for_schemas
 
-from draftd import Connection
+ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "DRAFTD_DEADLINE_MS": "5000",
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "TRITON_INTERPRET": "1",
+}
 
 
-def cycle(base, length):
-    return [base + i % 10 for i in range(length)]
+def sglang(daemon, *flags, **environment):
+    command = [
+        sys.executable,
+        Path(__file__).with_name("sglang_cpu.py"),
+        f"--model-path={model_folder()}",
+        "--device=cpu",
+        "--dtype=float32",
+        "--attention-backend=torch_native",
+        "--constrained-json-disable-any-whitespace",
+        "--enable-metrics",
+        "--skip-server-warmup",
+        "--context-length=256",
+        "--max-running-requests=4",
+        "--chunked-prefill-size=64",
+        "--max-total-tokens=300",
+        "--schedule-conservativeness=0.01",
+        *flags,
+    ]
+    if daemon:
+        command.append("--speculative-algorithm=DRAFTD")
+        environment["DRAFTD_SERVER"] = daemon.address
+    return serving(command, ENVIRONMENT | environment)
 
 
 @pytest.fixture(scope="module")
-def arguments(tmp_path_factory):
-    return join(f"file://{tmp_path_factory.mktemp('sglang')}/ranks")
+def plain():
+    with sglang(None) as server:
+        yield remembering(server)
 
 
-@pytest.fixture(autouse=True)
-def _settings(daemon, monkeypatch):
-    monkeypatch.setenv("DRAFTD_SERVER", daemon.address)
-    monkeypatch.setenv("DRAFTD_DEADLINE_MS", "60000")
+class TestInSglang(WholeEngine):
+    preemptions = "sglang:num_retracted_requests_total"
+    cached_tokens = "sglang:cached_tokens_total"
+
+    def settings(self, **settings):
+        return {"custom_params": settings}
+
+    @pytest.fixture(
+        scope="class",
+        params=[[], ["--speculative-ngram-max-bfs-breadth=1", "--disable-overlap-schedule"]],
+        ids=["whole_engine_trees_and_overlap", "whole_engine_chains"],
+    )
+    @staticmethod
+    def server(request, shared_daemon):
+        shared_daemon.start()
+        with sglang(shared_daemon, *request.param) as server:
+            yield server
 
 
-def history(engine, daemon, rid):
-    drafter = engine.worker.bridge.drafter
-    requests = drafter._requests
-    wire_id = int(requests.wire_ids[requests._slots[engine.worker._running[rid].id]])
-    return Connection(daemon.address).read_history(drafter.client_id, wire_id).tolist()
+@pytest.mark.parametrize("mode", ["off", "shadow"])
+def test_whole_engine_gets_no_drafts_unless_the_mode_is_on(plain, daemon, mode):
+    with sglang(daemon, DRAFTD_MODE=mode) as server:
+        assert server.chat(max_tokens=20) == plain(max_tokens=20)
+        assert server.metric("sglang:spec_verify_calls_total") == 19
+        if mode == "shadow":
+            eventually(lambda: server.metric("draftd_client_shadow_steps_total") > 0)
+        else:
+            assert daemon.json("inspect")["steps"] == 0
 
 
-@pytest.mark.parametrize("overlap", [False, True])
-def test_the_plug_in_drafts_and_feeds_a_requests_corpus(arguments, daemon, overlap):
-    engine = Engine(arguments, overlap)
-    engine.add("a", cycle(100, 45), 60, draftd_corpus="mine")
-    while engine.running():
-        engine.decode(["a"])
-    assert engine.text("a")[:105] == cycle(100, 105)
-    assert len(engine.trees) <= 60 // (NODES - 1) + 2
-    eventually(lambda: daemon.requests() == 0)
-    assert [corpus.name for corpus in Connection(daemon.address).corpora()] == ["mine"]
+def test_whole_engine_takes_fewer_steps_when_the_daemon_has_the_schema(plain, daemon):
+    steps = {}
+    for grammar in "on", "off":
+        with sglang(daemon, DRAFTD_GRAMMAR=grammar) as server:
+            steps[grammar] = steps_for_schemas(server, plain, "sglang:spec_verify_calls_total")
+    print("steps with and without the schema:", steps)
+    assert 0 < steps["on"] < 0.8 * steps["off"]
 
 
-def test_a_tree_branches_and_its_mask_marks_ancestors(arguments):
-    engine = Engine(arguments)
-    engine.add("a", [1, 2, 30, 31, 1, 2, 40, 41, 1], 9)
-    engine.decode(["a"])
-    tokens, mask = engine.trees[0]
-    mask = np.reshape(mask, (NODES, NODES))
-    paths = [[tokens[node] for node in np.flatnonzero(row)] for row in mask]
-    assert all(path in paths for path in ([2], [2, 30], [2, 40]))
-    assert len(set(map(tuple, paths))) == NODES
+def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):
+    with sglang(daemon, "--tp-size=3", SGLANG_CPU_OMP_THREADS_BIND="0|0|0") as server:
+        assert server.chats(range(2)) == [plain(0), plain(1)]
+        eventually(lambda: server.metric("draftd_client_accepted_tokens_total") > 20)
+        assert len(daemon.json("inspect")["clients"]) == 1
 
 
-@pytest.mark.parametrize("overlap", [False, True])
-def test_histories_stay_right_through_retraction_absence_and_aborts(arguments, daemon, overlap):
-    engine = Engine(arguments, overlap)
-    for index, rid in enumerate("abc"):
-        engine.add(rid, cycle(100 * (index + 1), 20), 10_000)
+def test_lora_and_a_watermark_are_allowed_as_they_are_with_ngram():
+    """Only SGLang's checks of its flags, since both need a GPU."""
+    import sglang_cpu  # noqa: F401  It must come before SGLang.
+    from sglang.srt.arg_groups import lora_hook, validation_hook
+    from sglang.srt.plugins import load_plugins
+    from sglang.srt.server_args import ServerArgs
 
-    def decode(rids):
-        before = {rid: engine.text(rid) for rid in rids}
-        engine.decode(list(rids))
-        assert {rid: history(engine, daemon, rid) for rid in rids} == before
-
-    for rids in "abc", "ac", "ac", "cba", "abc":
-        decode(rids)
-    engine.late.pop("b", None)  # Retracted, and its last step is thrown away.
-    decode("a")
-    engine.prefill("b")
-    decode("ab")
-    assert daemon.requests() == 3
-    engine.abort_while_waiting("c")
-    eventually(lambda: decode("ab") or daemon.requests() == 2)
-    assert engine.worker.bridge.totals()["row_errors"] == 0
-
-
-@pytest.mark.parametrize("mode", ["on", "shadow", "off"])
-def test_with_no_drafts_the_tree_is_still_whole(arguments, daemon, monkeypatch, mode):
-    monkeypatch.setenv("DRAFTD_MODE", mode)
-    engine = Engine(arguments)
-    if mode == "on":
-        daemon.kill()
-    engine.add("a", cycle(100, 20), 8)
-    while engine.running():
-        engine.decode(["a"])
-    assert len(engine.trees) == 7
-    assert engine.trees[0] == ([100] + [0] * (NODES - 1), np.tri(NODES).ravel().tolist())
-
-
-def run_rank(rank, init_method):
-    engine = Engine(join(init_method, rank, 2))
-    engine.add("a", cycle(100, 20), 30)
-    engine.add("b", cycle(200, 3), 30)
-    while engine.running():
-        engine.decode(engine.running())
-    return engine.trees
-
-
-def test_two_ranks_get_the_same_trees_from_one_client(daemon, tmp_path):
-    first, second = on_two_ranks(run_rank, tmp_path)
-    assert first == second
-    assert first[0][0][:3] == [100, 101, 102]
-    assert len(daemon.json("inspect")["clients"]) == 1
+    load_plugins()
+    flags = {
+        "model_path": model_folder(),
+        "speculative_algorithm": "DRAFTD",
+        "enable_watermark": True,
+    }
+    validation_hook.check_watermark_server_args(ServerArgs(device="cuda", **flags))
+    lora_hook.check_lora_speculative_compatibility(ServerArgs(device="cuda", **flags))
+    with pytest.raises(ValueError, match="requires --device cuda"):
+        validation_hook.check_watermark_server_args(ServerArgs(device="cpu", **flags))

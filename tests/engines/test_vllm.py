@@ -1,115 +1,203 @@
+"""vLLM's own server generates with a real model on the CPU, through a real daemon."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
 import pytest
-from conftest import eventually
-from ranks import on_two_ranks
-from vllm_engine import WIDTH, Engine, configure, join
+import torch
+from conftest import MODEL, eventually
+from engine_server import model_folder, serving
+from safetensors.torch import save_file
+from transformers import AutoConfig, LlamaModel
+from whole_engine import WholeEngine, remembering, steps_for_schemas
 
-from draftd import Connection
+ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
+ENVIRONMENT = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "DRAFTD_DEADLINE_MS": "5000",
+    "TRITON_INTERPRET": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+}
 
 
-def cycle(base, length):
-    return [base + i % 10 for i in range(length)]
+def vllm(speculation, daemon=None, worker="Worker", *flags, model=None, ranks=1, **environment):
+    command = [
+        Path(sys.executable).with_name("vllm"),
+        "serve",
+        model or model_folder(),
+        "--dtype=float32",
+        "--enforce-eager",
+        '--compilation-config={"custom_ops": ["none"]}',
+        '--kernel-config={"enable_jit_warmup": false}',
+        '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}',
+        f"--worker-cls=vllm_cpu_worker.{worker}",
+        f"--tensor-parallel-size={ranks}",
+        f"--distributed-executor-backend={'uni' if ranks == 1 else 'mp'}",
+        "--max-model-len=224",
+        "--max-num-seqs=4",
+        "--max-num-batched-tokens=80",
+        "--block-size=32",
+        "--num-gpu-blocks-override=10",
+        "--no-scheduler-reserve-full-isl",
+        f"--kv-cache-memory-bytes={1 << 26}",
+        *flags,
+    ]
+    if speculation:
+        command.append(f"--speculative-config={json.dumps(speculation)}")
+    server = {"DRAFTD_SERVER": daemon.address} if daemon else {}
+    return serving(command, ENVIRONMENT | server | environment)
 
 
 @pytest.fixture(scope="module")
-def _one_rank(tmp_path_factory):
-    join(configure(""), f"file://{tmp_path_factory.mktemp('vllm')}/ranks")
+def plain():
+    with vllm(None) as server:
+        yield remembering(server)
 
 
-@pytest.fixture
-def start(_one_rank, daemon):
-    return lambda blocks=100, **options: Engine(configure(daemon.address, **options), blocks)
+class TestInVllm(WholeEngine):
+    preemptions = "vllm:num_preemptions_total"
+    cached_tokens = "vllm:prefix_cache_hits_total"
+
+    def settings(self, **settings):
+        return {"vllm_xargs": settings}
+
+    @pytest.fixture(
+        scope="class",
+        params=[
+            ("Worker", "auto", "a length of its own"),
+            ("AsyncWorker", "auto", "get one length"),
+            ("AdaptiveWorker", "auto", "share a step's tokens"),
+            ("AsyncWorker", "fixed", ""),
+        ],
+        ids=["whole_engine", "whole_engine_async", "whole_engine_adaptive", "whole_engine_fixed"],
+    )
+    @staticmethod
+    def server(request, shared_daemon):
+        worker, lengths, manner = request.param
+        shared_daemon.start()
+        with vllm({"method": "draftd"}, shared_daemon, worker, DRAFTD_LENGTHS=lengths) as server:
+            assert manner in server.log
+            yield server
+
+    def test_a_prediction_becomes_a_hint(self, server, plain):
+        question = {"messages": [{"role": "user", "content": "Why is the sea salty?"}]}
+        expected, gains = plain(max_tokens=24, **question), []
+        for text in "", expected[0][0]:
+            before = server.metric(ACCEPTED)
+            prediction = {"type": "content", "content": [{"type": "text", "text": text}]}
+            assert server.chat(max_tokens=24, prediction=prediction, **question) == expected
+            gains.append(server.metric(ACCEPTED) - before)
+        assert gains[1] > gains[0] + 10
+
+    def test_the_log_says_what_draftd_gives(self, server):
+        eventually(lambda: server.chat(max_tokens=8) and " ms per step, over " in server.log)
 
 
-def histories(engine, daemon):
-    """What the daemon holds, by vLLM's names."""
-    drafter = engine.speculator.bridge.drafter
-    assert drafter.wait_ready(60)
-    requests, read = drafter._requests, Connection(daemon.address).read_history
-    return {
-        name: read(drafter.client_id, int(requests.wire_ids[requests._slots[id]])).tolist()
-        for name, id in engine.speculator._ids.items()
-        if requests.wire_ids[requests._slots[id]]
-    }
+def test_whole_engine_takes_fewer_steps_when_the_daemon_has_the_schema(plain, daemon):
+    steps = {}
+    for grammar in "on", "off":
+        with vllm({"method": "draftd"}, daemon, DRAFTD_GRAMMAR=grammar) as server:
+            steps[grammar] = steps_for_schemas(server, plain, "vllm:iteration_tokens_total_count")
+    print("steps with and without the schema:", steps)
+    assert 0 < steps["on"] < 0.8 * steps["off"]
 
 
-def test_the_plug_in_drafts_and_feeds_a_requests_corpus(start, daemon):
-    engine = start()
-    engine.add("a", cycle(100, 45), 51, draftd_corpus="mine")
-    engine.run()
-    assert list(engine.requests["a"].all_token_ids) == cycle(100, 96)
-    assert engine.speculator.bridge.totals()["accepted_tokens"] == 50 // (WIDTH + 1) * WIDTH
-    eventually(lambda: daemon.requests() == 0)
-    (corpus,) = Connection(daemon.address).corpora()
-    assert (corpus.name, len(corpus.tokenizer_id)) == ("mine", 32)
-    assert corpus.tokens > 50
+def verified_tokens(server):
+    """Of those that the model ran on, since vLLM's own counts take a cut place for a draft."""
+    return server.metric("test_forward_tokens_total")
 
 
-def test_histories_stay_right_through_preemption_absence_and_aborts(start, daemon):
-    engine = start(blocks=11)
-    for index, name in enumerate("abcd"):
-        engine.add(name, cycle(100 * (index + 1), 20), 70)
-    aborted = absences = 0
-    while engine.scheduler.has_requests():
-        engine.step()
-        held = histories(engine, daemon)
-        absences += len(held.keys() - engine.drafts[-1].keys())
-        for name, history in held.items():
-            known = list(engine.requests[name].all_token_ids)
-            assert history[: len(known)] == known
-        waiting = [
-            name for name, request in engine.requests.items() if request.status.name == "PREEMPTED"
-        ]
-        if waiting and not aborted:
-            engine.abort(aborted := waiting[0])
-    assert aborted
-    assert engine.preemptions > 1
-    assert absences > 0
-    assert [len(request.output_token_ids) for request in engine.requests.values()].count(70) == 3
-    assert engine.speculator.bridge.totals()["row_errors"] == 0
-    eventually(lambda: daemon.requests() == 0)
+@pytest.mark.parametrize("mode", ["off", "shadow", "dead"])
+def test_whole_engine_verifies_nothing_when_it_has_no_drafts(plain, daemon, mode):
+    settings = {"DRAFTD_MODE": "on" if mode == "dead" else mode}
+    with vllm({"method": "draftd"}, daemon, "AsyncWorker", **settings) as server:
+        if mode == "dead":
+            daemon.kill()
+        server.chat(max_tokens=1)
+        before = verified_tokens(server), server.metric("vllm:prompt_tokens_total")
+        assert server.chat(max_tokens=20, cache_salt="anew") == plain(max_tokens=20)
+        prompt = server.metric("vllm:prompt_tokens_total") - before[1]
+        assert verified_tokens(server) - before[0] <= prompt + 20
+        assert (server.metric("draftd_client_shadow_steps_total") > 0) == (mode == "shadow")
 
 
-@pytest.mark.parametrize("mode", ["on", "shadow", "off"])
-def test_with_no_drafts_every_place_holds_a_real_token(start, daemon, mode):
-    engine = start(mode=mode)
-    if mode == "on":
+def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):
+    with vllm({"method": "draftd"}, daemon, ranks=3) as server:
+        assert server.chats(range(2)) == [plain(0), plain(1)]
+        assert server.metric(ACCEPTED) > 20
+        assert len(daemon.json("inspect")["clients"]) == 1
+
+
+@pytest.fixture(scope="module")
+def random_head(tmp_path_factory):
+    """An EAGLE head. Its drafts are hardly ever right, so it shows the plumbing and no more."""
+    folder = tmp_path_factory.mktemp("head")
+    config = AutoConfig.from_pretrained(MODEL, num_hidden_layers=1, dtype="float32")
+    config.save_pretrained(folder)
+    torch.manual_seed(0)
+    weights = {"fc.weight": torch.randn(config.hidden_size, 2 * config.hidden_size) / 50}
+    weights |= LlamaModel(config).layers.state_dict(prefix="layers.")
+    del weights["layers.0.input_layernorm.weight"]
+    save_file(weights, folder / "model.safetensors")
+    return {"model": str(folder), "num_speculative_tokens": 2}
+
+
+def tokens_per_step(server, plain):
+    assert server.chats(range(2)) == [plain(0), plain(1)]
+    return 1 + server.metric(ACCEPTED) / server.metric("vllm:spec_decode_num_drafts_total")
+
+
+@pytest.fixture(scope="module")
+def head_alone(plain, random_head):
+    with vllm({"method": "eagle", **random_head}) as server:
+        return tokens_per_step(server, plain)
+
+
+@pytest.mark.parametrize(("worker", "lengths"), [("Worker", "auto"), ("AsyncWorker", "fixed")])
+def test_whole_engine_beside_a_head_gains_on_the_head_alone(
+    plain, daemon, random_head, head_alone, worker, lengths
+):
+    speculation = {"method": "draftd_eagle", **random_head}
+    with vllm(speculation, daemon, worker, DRAFTD_LENGTHS=lengths) as server:
+        assert tokens_per_step(server, plain) > head_alone + 1
         daemon.kill()
-    engine.add("a", cycle(100, 20), 12)
-    engine.run()
-    assert [step["a"] for step in engine.drafts[:11]] == [
-        [token] * WIDTH for token in cycle(100, 11)
-    ]
-    if mode == "shadow":
-        assert engine.speculator.bridge.totals()["accepted_tokens"] > 5
+        assert server.chat(max_tokens=20) == plain(max_tokens=20)
 
 
-def test_adaptive_verification_gets_each_places_chance(start):
-    engine = start()
-    engine.speculator.enable_adaptive_verification = True
-    engine.add("a", cycle(100, 25), 3)
-    engine.step()
-    chances = engine.speculator.draft_token_confidence_probs[0]
-    assert 0.5 < chances[0] < 1
-    assert not chances[1:].any()
+@pytest.mark.parametrize("method", ["eagle3", "mtp"])
+def test_whole_engine_beside_each_other_kind_of_head(daemon, tmp_path, method):
+    """The model's weights are random too, since the real one has no such head."""
+    model, head = tmp_path / "model", tmp_path / "head"
+    shutil.copytree(model_folder(), model, ignore=shutil.ignore_patterns("*.safetensors"))
+    config = json.loads((model / "config.json").read_text()) | {"num_hidden_layers": 8}
+    speculation = {"num_speculative_tokens": 2}
+    if method == "mtp":
+        config |= {"model_type": "qwen2", "architectures": ["MiMoForCausalLM"]}
+        config |= {"num_nextn_predict_layers": 1, "tie_word_embeddings": False}
+    else:
+        head.mkdir()
+        own = {"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1}
+        (head / "config.json").write_text(json.dumps(config | own))
+        speculation["model"] = str(head)
+    (model / "config.json").write_text(json.dumps(config))
+    runs = []
+    for name, worker in (method, "Worker"), (f"draftd_{method}", "AdaptiveWorker"):
+        chosen = speculation | {"method": name}
+        with vllm(chosen, daemon, worker, "--load-format=dummy", model=model) as server:
+            answers = [server.chat(vllm_xargs={"draftd_corpus": "c"}) for _ in range(2)]
+            runs.append((answers, server.metric("vllm:spec_decode_num_drafts_total")))
+    (alone, steps_alone), (beside, steps_beside) = runs
+    assert beside == alone
+    assert steps_beside < steps_alone
 
 
-def test_a_wrong_setting_stops_the_start():
-    with pytest.raises(ValueError, match="sever"):
-        configure("", sever="x")
-
-
-def run_rank(rank, init_method, address):
-    config = configure(address)
-    join(config, init_method, rank, 2)
-    engine = Engine(config)
-    engine.add("a", cycle(100, 20), 30)
-    engine.add("b", cycle(200, 3), 30)
-    engine.run()
-    return engine.drafts
-
-
-def test_two_ranks_get_the_same_drafts_from_one_client(daemon, tmp_path):
-    first, second = on_two_ranks(run_rank, tmp_path, daemon.address)
-    assert first == second
-    assert first[0]["a"] == [101, 102, 103, 104]
-    assert len(daemon.json("inspect")["clients"]) == 1
+def test_a_wrong_setting_stops_the_start(capsys):
+    speculation = {"method": "draftd", "speculator_options": {"sever": "x"}}
+    with pytest.raises(pytest.fail.Exception, match="did not start"), vllm(speculation):
+        pass
+    assert "draftd has no setting 'sever'" in capsys.readouterr().out

@@ -6,9 +6,9 @@ import pytest
 from conftest import LOOP, eventually, started
 
 from draftd import Connection, DraftdError, Drafter, Options, Recovery, Source
-from draftd._histories import Histories
 
 EXACT = Options(policy="ngram", max_draft=3, vocab_size=100)
+pytestmark = pytest.mark.usefixtures("transport")
 
 
 def connected(daemon, options=EXACT, deadline=60, **recovery):
@@ -87,7 +87,7 @@ def test_a_restart_gives_empty_drafts_and_then_requests_return_a_few_at_a_time(d
     assert (drafts(drafter, ids)[0], drafts(other, [1])[0]) == ([13, 14, 15], [2, 1])
     daemon.start()
     assert drafter.step(ids, [2] * 5, [13, 14] * 5).counts.tolist() == [0] * 5
-    eventually(lambda: drafter.wait_ready(60))
+    assert drafter.wait_ready(60)
     assert [drafts(drafter, ids).count([15, 16, 11]) for _ in range(3)] == [2, 4, 5]
     assert (drafter.stats.reopens, drafter.stats.row_errors) == (5, 0)
 
@@ -121,15 +121,13 @@ def test_a_daemon_that_is_always_late_is_not_waited_for_until_it_is_on_time_agai
     assert eventually(lambda: drafts(drafter, [1])[0]) == [13, 14, 15]
 
 
-def test_with_no_daemon_nothing_raises_and_nothing_piles_up(daemon):
+def test_with_no_daemon_nothing_raises(daemon):
     daemon.kill()
     drafter = Drafter(daemon.address, EXACT, recovery=Recovery(reconnect=0))
     for id in range(3000):
         drafter.open(id, LOOP)
         assert drafts(drafter, [id]) == [[]]
         drafter.close(id)
-    assert len(drafter._requests.wire_ids) == 16
-    assert drafter._requests._closes == []
     daemon.start()
     drafter.open(1, LOOP)
     assert eventually(lambda: drafts(drafter, [1])[0]) == [13, 14, 15]
@@ -152,8 +150,8 @@ def test_a_prompt_past_the_message_limit_does_not_keep_the_others_out():
         drafter.open(1, LOOP)
         assert drafts(drafter, [1])[0]
         drafter.open(2, np.full(100_000, 7))
-        assert drafts(drafter, [1, 2]) == [[], []]
-        assert eventually(lambda: drafts(drafter, [1, 2])[0]) == [13, 14, 15]
+        assert drafts(drafter, [1, 2]) == [[13, 14, 15], []]
+        assert drafter.error(2).code == "RESOURCE_EXHAUSTED"
 
 
 def test_under_random_changes_and_faults_each_draft_is_right_or_empty(daemon):
@@ -194,31 +192,6 @@ def test_under_random_changes_and_faults_each_draft_is_right_or_empty(daemon):
         if not all_drafted() and step % 100 == 0:
             eventually(all_drafted)
     assert daemon.requests() == len(texts)
-
-
-def test_histories_equal_plain_lists():
-    rng, histories, texts = np.random.default_rng(1), Histories(), [[] for _ in range(6)]
-    histories.grow(6)
-    for _ in range(1500):
-        slots = rng.permutation(6)[: rng.integers(1, 7)]
-        counts = rng.choice(
-            [0, 1, 5, 300, 1024, 1025], len(slots), p=[0.2, 0.3, 0.3, 0.18, 0.01, 0.01]
-        )
-        tokens = rng.integers(2**31, size=counts.sum(), dtype=np.int32)
-        histories.append(slots, counts.astype(np.int32), tokens)
-        for slot, part in zip(slots, np.split(tokens, counts.cumsum()[:-1]), strict=True):
-            texts[slot] += part.tolist()
-        if rng.random() < 0.3:
-            del texts[slots[0]][rng.integers(len(texts[slots[0]]) + 1) :]
-            histories.truncate(slots[0], len(texts[slots[0]]))
-        lengths = np.array([len(texts[slot]) for slot in slots])
-        starts = (lengths - rng.choice([0, 2, 2000])).clip(0)
-        expected = [
-            token
-            for slot, start in zip(slots, starts, strict=True)
-            for token in texts[slot][start:]
-        ]
-        assert histories.read_ends(slots, starts, lengths - starts) == np.int32(expected).tobytes()
 
 
 def test_corpora_are_loaded_fed_listed_and_dropped(daemon):

@@ -1,11 +1,13 @@
+import gc
 import json
+import weakref
 
 import numpy as np
 import pytest
 import torch
 from conftest import MODEL, eventually
 
-from draftd import DraftdError, Masker
+from draftd import DraftdError, Masker, _wire
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -85,6 +87,17 @@ def test_a_wrong_call_is_refused_and_changes_nothing(daemon, logits, options, ca
     with pytest.raises(ValueError, match=cause):
         Masker(daemon.address).mask(logits, np.zeros((2, 1), np.int32), **options)
     assert (logits == 1).all()
+
+
+def test_the_garbage_collector_cannot_take_a_message_class_from_under_a_call():
+    classes = [weakref.ref(_wire.message(name)) for name in ("MaskJob", "InPlaceRequest.Call")]
+    gc.collect()
+    assert all(reference() is not None for reference in classes)
+
+
+def test_a_mask_with_an_integer_for_each_token_is_refused(daemon):
+    with pytest.raises(ValueError, match="one bit for each token, so it should have 4"):
+        Masker(daemon.address).mask(np.ones((1, 100), np.float32), np.ones((1, 100), np.int32))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

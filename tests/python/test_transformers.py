@@ -1,22 +1,12 @@
 """A real model generates through a real daemon."""
 
 import pytest
+import tasks
 import torch
 from conftest import MODEL, eventually
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from draftd.engines.transformers import Speculator
-
-EDIT = """Rename the variable `total` to `result`, and change nothing else:
-
-```python
-def {name}(values):
-    total = 0
-    for value in values:
-        if value > {least}:
-            total = total + value
-    return total
-```"""
 
 
 class Engine:
@@ -34,12 +24,13 @@ class Engine:
 
     def edit(self, task, **options):
         """Returns the tokens, and the forward passes that they took."""
-        text = EDIT.format(name=["add_up", "sum_large", "tally"][task], least=task)
         inputs = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": text}], add_generation_prompt=True, return_tensors="pt"
+            tasks.edit(task), add_generation_prompt=True, return_tensors="pt"
         )
         self.passes = 0
-        output = self.model.generate(**inputs, max_new_tokens=70, do_sample=False, **options)
+        output = self.model.generate(
+            **inputs, **{"max_new_tokens": 70, "do_sample": False} | options
+        )
         return output[0].tolist(), self.passes
 
 
@@ -50,7 +41,8 @@ def engine():
 
 def speculator(engine, daemon, **settings):
     return Speculator(
-        engine.tokenizer, **{"server": daemon.address, "deadline_ms": 10_000} | settings
+        engine.tokenizer,
+        **{"server": daemon.address, "deadline_ms": 10_000} | settings,
     )
 
 
@@ -64,35 +56,14 @@ def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, da
     eventually(lambda: daemon.requests() == 0)
 
 
-def test_sampling_agrees_with_a_draft_as_often_as_the_model_says(engine, daemon):
-    """A wrong acceptance rule would show as too many or too few samples that follow the draft."""
-    ours = speculator(engine, daemon, policy="ngram")
-    text = engine.tokenizer(
-        "one red fox ran, one red fox ran, one red fox ran", return_tensors="pt"
-    ).input_ids
-    prompt, draft = text[:, :-3], text[0, -3:]
-    with torch.no_grad():
-        chances = engine.model(text).logits[0, -4:-1].softmax(-1)[range(3), draft]
-    reach = torch.cat([torch.ones(1), chances.cumprod(0), torch.zeros(1)])
-    samples = 160
-    expected = samples * (reach[:-1] - reach[1:])
-    torch.manual_seed(0)
-    seen = torch.zeros(4)
-    for _ in range(samples):
-        options = {
-            "do_sample": True,
-            "temperature": 1.0,
-            "top_k": 0,
-            "top_p": 1.0,
-            "max_new_tokens": 4,
-        }
-        output = engine.model.generate(prompt, custom_generate=ours, **options)[
-            0, prompt.shape[1] :
-        ]
-        seen[(output[:3] == draft[: len(output)]).cumprod(0).sum()] += 1
-    assert expected.min() > 5
-    assert ours.bridge.totals()["accepted_tokens"] > samples / 10
-    assert ((seen - expected) ** 2 / expected).sum() < 16.27  # Chi-squared, 3 degrees, p = 0.001.
+def test_a_seed_gives_the_same_sample_in_fewer_passes(engine, daemon):
+    runs = []
+    for options in {}, {"custom_generate": speculator(engine, daemon)}:
+        torch.manual_seed(0)
+        runs.append(engine.edit(0, do_sample=True, temperature=0.7, **options))
+    (plain, plain_passes), (drafted, drafted_passes) = runs
+    assert drafted == plain
+    assert drafted_passes < plain_passes
 
 
 @pytest.mark.parametrize(
@@ -133,8 +104,7 @@ def test_a_request_chooses_its_corpus_hint_and_streamer(engine, daemon):
     tokens, _ = engine.plain[0]
     options = {"draftd_corpus": "mine", "draftd_hint": tokens, "draftd_streamer": streamer}
     assert engine.edit(0, custom_generate=ours, **options)[1] <= 12
-    streamed = torch.cat(streamer, 1)[0].tolist()
-    assert streamed == tokens[-len(streamed) :]
+    assert torch.cat(streamer, 1)[0].tolist() == tokens
     assert [corpus["name"] for corpus in daemon.json("corpus", "list")["corpora"]] == ["mine"]
 
 

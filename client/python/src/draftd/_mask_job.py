@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from draftd import _dlpack, _wire
+from draftd.positions import Positions
 
 MINUS_INFINITY = {"float32": 0xFF800000, "float16": 0xFC00, "bfloat16": 0xFF80}
 _SKIP = -1
@@ -49,6 +50,12 @@ class MaskJob:
             raise ValueError(
                 f"{self.columns} columns and {words} words do not cover {vocab_size} tokens"
             )
+        for tokens in (vocab_size, self.columns if d2t is None else 0):
+            if tokens >= 8 and (words == tokens or words > max(64, tokens // 2)):
+                raise ValueError(
+                    f"masks of {words} integers for {tokens} tokens are not bitmasks: a mask has "
+                    f"one bit for each token, so it should have {-(-tokens // 32)}"
+                )
 
     def to_wire(self, rows: slice) -> Any:
         """For those rows, with only the masks that they use."""
@@ -85,6 +92,51 @@ class MaskJob:
                 (bits.take(wanted, axis=1, mode="clip") == 0) | (wanted < 0) | (wanted >= tokens)
             )
         return banned
+
+
+class PositionsJob:
+    """As MaskJob, with masks that only the daemon has. It checks what is left to check."""
+
+    def __init__(
+        self,
+        dtype: str,
+        shape: tuple[int, ...],
+        positions: Positions,
+        vocab_size: int,
+        d2t: ArrayLike | None,
+    ) -> None:
+        self.rows, self.columns = shape
+        if dtype not in MINUS_INFINITY or self.columns == 0 or self.rows != len(positions):
+            raise ValueError(f"cannot mask {shape} logits of {dtype} at {len(positions)} positions")
+        self._positions = positions
+        self._fields = {
+            "dtype": f"DTYPE_{dtype}".upper(),
+            "columns": self.columns,
+            "vocab_size": vocab_size,
+            "d2t": b"" if d2t is None else _wire.column(d2t),
+        }
+
+    def to_wire(self, rows: slice) -> Any:
+        count = len(range(self.rows)[rows])
+        return _wire.message("MaskJob")(
+            rows=count, positions=self._positions.to_wire(rows), **self._fields
+        )
+
+
+def make_job(
+    dtype: str,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    masks: _dlpack.Tensor | Positions,
+    vocab_size: int,
+    mask_of_row: ArrayLike | None,
+    d2t: ArrayLike | None,
+) -> MaskJob | PositionsJob:
+    if not isinstance(masks, Positions):
+        return MaskJob(dtype, shape, strides, masks, vocab_size, mask_of_row, d2t)
+    if mask_of_row is not None or _overlaps(shape, strides):
+        raise ValueError("positions take no mask_of_row, and no logits that overlap")
+    return PositionsJob(dtype, shape, masks, vocab_size, d2t)
 
 
 def _overlaps(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

@@ -5,6 +5,7 @@ array, so NumPy can fill and read it with one copy. The classes are made from th
 at import, which also leaves the choice of protobuf's version to the engine.
 """
 
+from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -19,22 +20,33 @@ _Field = descriptor_pb2.FieldDescriptorProto
 _FIXED_WIDTH = {_Field.TYPE_FIXED32, _Field.TYPE_SFIXED32, _Field.TYPE_FIXED64, _Field.TYPE_FLOAT}
 
 
-def _load() -> descriptor_pool.DescriptorPool:
+def _load() -> tuple[descriptor_pool.DescriptorPool, list[Any]]:
     pool = descriptor_pool.DescriptorPool()
+    files = []
     compiled = resources.files("draftd").joinpath("schema.binpb").read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         for field in (field for message in file.message_type for field in message.field):
             if field.label == _Field.LABEL_REPEATED and field.type in _FIXED_WIDTH:
                 field.label, field.type = _Field.LABEL_OPTIONAL, _Field.TYPE_BYTES
         pool.AddSerializedFile(file.SerializeToString())
-    return pool
+        files.append(pool.FindFileByName(file.name))
+    return pool, files
 
 
-_POOL = _load()
+def _classes(types: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    for descriptor in types:
+        yield descriptor.full_name, message_factory.GetMessageClass(descriptor)
+        yield from _classes(descriptor.nested_types)
+
+
+_POOL, _FILES = _load()
+# Protobuf holds these classes only weakly, and can hand out one that the garbage collector is
+# tearing down, which crashes the process. So they are all made once, and kept.
+_CLASSES = dict(_classes(kind for file in _FILES for kind in file.message_types_by_name.values()))
 
 
 def message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"draftd.v1.{name}"))
+    return _CLASSES[f"draftd.v1.{name}"]
 
 
 def integers(values: ArrayLike) -> Int32s:
@@ -47,6 +59,11 @@ def integers(values: ArrayLike) -> Int32s:
     narrow = array.astype(np.int32)
     narrow[narrow != array] = -1
     return narrow
+
+
+def ids(values: ArrayLike) -> Int64s:
+    """As int64, flattened."""
+    return np.asarray(values, np.int64).ravel()
 
 
 def column(values: ArrayLike) -> bytes:

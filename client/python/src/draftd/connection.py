@@ -33,7 +33,11 @@ class DraftdError(Exception):
 
     @classmethod
     def from_wire(cls, error: Any) -> "DraftdError":
-        return cls(_CODES.get(error.code, grpc.StatusCode.UNKNOWN).name, error.message)
+        return cls.from_code(error.code, error.message)
+
+    @classmethod
+    def from_code(cls, code: int, message: str) -> "DraftdError":
+        return cls(_CODES.get(code, grpc.StatusCode.UNKNOWN).name, message)
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Corpus:
     tokenizer_id: str
     tokens: int
     bytes: int
+    # After a load: whether the daemon's broker has it, as BrokerOutcome in draftd.proto.
+    broker: str = "none"
 
 
 @dataclass(frozen=True)
@@ -75,8 +81,12 @@ class Credentials:
         return cls(token, pem("DRAFTD_TLS_CA"), pem("DRAFTD_TLS_CERT"), pem("DRAFTD_TLS_KEY"))
 
 
+def _outcome(number: int) -> str:
+    return dict(enumerate(["none", "stored", "queued"])).get(number, "refused")
+
+
 def _corpus(info: Any) -> Corpus:
-    return Corpus(info.name, info.tokenizer_id, info.tokens, info.bytes)
+    return Corpus(info.name, info.tokenizer_id, info.tokens, info.bytes, _outcome(info.broker))
 
 
 class Connection:
@@ -84,7 +94,9 @@ class Connection:
 
     `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else the daemon's.
     Behind a proxy, all calls with one `routing_key` reach one daemon; the default is
-    $DRAFTD_ROUTING_KEY.
+    $DRAFTD_ROUTING_KEY. `transport` is how a Drafter's steps travel: "grpc", "lane" (shared
+    memory, or else an error) or "auto" (a lane if there can be one). The default is
+    $DRAFTD_TRANSPORT, or else "auto".
     """
 
     def __init__(
@@ -93,7 +105,11 @@ class Connection:
         timeout: float = 10.0,
         credentials: Credentials | None = None,
         routing_key: str | None = None,
+        transport: str | None = None,
     ) -> None:
+        self.transport = transport or os.environ.get("DRAFTD_TRANSPORT", "").strip() or "auto"
+        if self.transport not in ("auto", "grpc", "lane"):
+            raise ValueError(f"DRAFTD_TRANSPORT must be auto, grpc or lane, not {self.transport!r}")
         self.address = address or os.environ.get("DRAFTD_SERVER") or DEFAULT_ADDRESS
         self.timeout = timeout
         self._credentials = credentials or Credentials.from_environment()
@@ -129,8 +145,9 @@ class Connection:
     def corpora(self, tenant: str = "") -> list[Corpus]:
         return [_corpus(info) for info in self._call("Corpora/List", "List", tenant=tenant).corpora]
 
-    def drop_corpus(self, name: str, tenant: str = "") -> None:
-        self._call("Corpora/Drop", "Drop", name=name, tenant=tenant)
+    def drop_corpus(self, name: str, tenant: str = "") -> str:
+        """Returns whether the daemon's broker has the drop, as in `Corpus.broker`."""
+        return _outcome(self._call("Corpora/Drop", "Drop", name=name, tenant=tenant).broker)
 
     def load_corpus(
         self,

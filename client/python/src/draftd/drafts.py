@@ -2,7 +2,7 @@
 
 import enum
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,22 @@ class Source(enum.IntEnum):
     PROMPT = 3
     OUTPUT = 4
     CORPUS = 5
+    GRAMMAR = 6
+
+
+class _Columns(NamedTuple):
+    """Those of a DraftResults, in the order in which the core gives them."""
+
+    counts: bytes
+    match_lengths: bytes
+    sources: bytes
+    tokens: bytes
+    parents: bytes
+    probabilities: bytes
+    dead_ends: bytes
+    mask_counts: bytes
+    mask_words: bytes
+    masks: bytes
 
 
 class Drafts:
@@ -32,11 +48,21 @@ class Drafts:
 
     def __init__(self, wire: Any, rows: int) -> None:
         """From a DraftResults. Raises ValueError if it does not fit the step."""
+        self._read(wire)
+        if len(self.counts) != rows or _wire.total(self.counts) != len(self.tokens):
+            raise ValueError("the columns of the daemon's reply do not fit the step")
+
+    @classmethod
+    def _from_core(cls, columns: tuple[bytes, ...]) -> "Drafts":
+        """The core has checked them."""
+        drafts = cls.__new__(cls)
+        drafts._read(_Columns._make(columns))
+        return drafts
+
+    def _read(self, wire: Any) -> None:
         self._wire = wire
         self.counts: Int32s = np.frombuffer(wire.counts, np.int32)
         self.tokens: Int32s = np.frombuffer(wire.tokens, np.int32)
-        if len(self.counts) != rows or _wire.total(self.counts) != len(self.tokens):
-            raise ValueError("the columns of the daemon's reply do not fit the step")
 
     @classmethod
     def empty(cls, rows: int) -> "Drafts":
@@ -69,6 +95,16 @@ class Drafts:
     def dead_ends(self) -> Int32s:
         """The rows whose draft leads to a mask that allows nothing."""
         return np.frombuffer(self._wire.dead_ends, np.int32)
+
+    def masks(self, row: int) -> Int32s | None:
+        """After `want_masks`: a mask for what may follow the history, each provisional token and
+        each token of the draft. None unless the request's grammar is in use."""
+        counts = np.frombuffer(self._wire.mask_counts, np.int32)
+        if len(counts) == 0 or counts[row] == 0:
+            return None
+        sizes = counts * np.frombuffer(self._wire.mask_words, np.int32)
+        words = np.frombuffer(self._wire.masks, np.int32, sizes[row], 4 * int(sizes[:row].sum()))
+        return words.reshape(counts[row], -1)
 
     def __len__(self) -> int:
         return len(self.counts)

@@ -14,9 +14,10 @@ from torch.utils.dlpack import from_dlpack
 
 from draftd import _dlpack
 from draftd._in_place_link import InPlaceLink
-from draftd._mask_job import MaskJob
+from draftd._mask_job import MaskJob, make_job
 from draftd.connection import Connection, DraftdError, connect
 from draftd.masker import Masked, rows_of
+from draftd.positions import Positions
 
 
 class _Buffer:
@@ -87,7 +88,7 @@ class InPlaceMasker:
     def mask(
         self,
         logits: Any,
-        masks: _dlpack.Tensor,
+        masks: _dlpack.Tensor | Positions,
         *,
         vocab_size: int = 0,
         mask_of_row: ArrayLike | None = None,
@@ -96,12 +97,13 @@ class InPlaceMasker:
         """Masks part of a free buffer, after the work in the current stream, and waits.
 
         The masks are on the host. The timeout must allow for the stream's work. Sample from the
-        result's logits: if the daemon may still write to the caller's, they are a copy.
+        result's logits: if the daemon may still write to the caller's, they are a copy. With
+        positions there are no masks here to fall back on.
         """
         tensor = from_dlpack(logits)
         matrix = tensor[None] if tensor.ndim == 1 else tensor
         dtype = str(tensor.dtype).removeprefix("torch.")
-        job = MaskJob(
+        job = make_job(
             dtype, tuple(matrix.shape), matrix.stride(), masks, vocab_size, mask_of_row, d2t
         )
         index = self._index_of(matrix)
@@ -118,7 +120,7 @@ class InPlaceMasker:
         try:
             reply = self._link.call(call, time.monotonic() + self.timeout)
         except DraftdError as error:
-            if not self.fall_back:
+            if not (self.fall_back and isinstance(job, MaskJob)):
                 raise
             # The daemon writes only what masking writes, so a copy made at any moment masks alike.
             tensor = tensor.clone() if self._link.may_be_written(index) else tensor

@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, NDArray
 
 from draftd import _dlpack, _wire
-from draftd._mask_job import MINUS_INFINITY, MaskJob
+from draftd._mask_job import MINUS_INFINITY, MaskJob, PositionsJob, make_job
 from draftd._stream import Arrival, Stream
 from draftd.connection import Connection, DraftdError, connect
+from draftd.positions import Positions
 
 _T = TypeVar("_T", bound=_dlpack.Tensor)
 _CHUNK_BYTES = 1 << 20
@@ -47,21 +48,24 @@ class Masker:
     def mask(
         self,
         logits: _T,
-        masks: _dlpack.Tensor,
+        masks: _dlpack.Tensor | Positions,
         *,
         vocab_size: int = 0,
         mask_of_row: ArrayLike | None = None,
         d2t: ArrayLike | None = None,
     ) -> Masked[_T]:
-        """In place, on any DLPack tensors. A wrong argument raises ValueError, with no change."""
+        """In place, on any DLPack tensors. A wrong argument raises ValueError, with no change.
+
+        With positions there are no masks here to fall back on.
+        """
         bits, dtype = _dlpack.matrix_of(logits, "logits")
-        job = MaskJob(dtype, bits.shape, bits.strides, masks, vocab_size, mask_of_row, d2t)
+        job = make_job(dtype, bits.shape, bits.strides, masks, vocab_size, mask_of_row, d2t)
         try:
             return Masked(logits, self._transfer(bits, job), None)
         except BaseException as error:
             # Whatever broke the transfer off, its replies must not be taken for the next one's.
             self.close()
-            if not (self.fall_back and isinstance(error, DraftdError)):
+            if not (self.fall_back and isinstance(error, DraftdError) and isinstance(job, MaskJob)):
                 raise
             # Masking twice is masking once, so it does not matter which rows came back.
             banned = job.banned()
@@ -73,7 +77,7 @@ class Masker:
             self._stream.close()
             self._stream = None
 
-    def _transfer(self, bits: NDArray[Any], job: MaskJob) -> _wire.Int32s:
+    def _transfer(self, bits: NDArray[Any], job: MaskJob | PositionsJob) -> _wire.Int32s:
         deadline = time.monotonic() + self.timeout
         if self._stream is None:
             self._stream = Stream(self._connection, "Masker/Mask", owner=self)

@@ -1,12 +1,14 @@
 """Settings for requests, and for what a Drafter does when its daemon fails."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from draftd import _wire
+from draftd.grammar import Grammar
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,10 @@ class Options:
     tokenizer_id: str = ""
     publish: Literal["never", "running", "close"] = "never"
     tenant: str = ""
+    grammar: Grammar | None = None
 
     def to_wire(self) -> Any:
-        """An Open with no id or tokens. A wrong value raises ValueError or TypeError."""
+        """An Open with no id, tokens or vocabulary. Raises ValueError or TypeError if need be."""
         names = ("max_draft", "min_ngram", "max_ngram", "split_prompt", "tree", "draft_cost")
         options = {name: getattr(self, name) for name in names}
         return _wire.message("Open")(
@@ -41,6 +44,7 @@ class Options:
             tenant=self.tenant,
             tokenizer_id=self.tokenizer_id,
             publish=f"PUBLISH_{self.publish}".upper(),
+            grammar=self.grammar and self.grammar.to_wire(),
         )
 
 
@@ -63,10 +67,27 @@ class Recovery:
 
 
 class Tokenizer(Protocol):
-    def get_vocab(self) -> dict[str, int]: ...
+    def get_vocab(self) -> Mapping[Any, int]:
+        """Each token, as text or as bytes, and its id."""
 
 
-def fingerprint(tokenizer: Tokenizer) -> str:
+class Encoding(Protocol):
+    """As tiktoken has it."""
+
+    @property
+    def n_vocab(self) -> int: ...
+
+    def decode_single_token_bytes(self, token: int) -> bytes: ...
+
+
+def fingerprint(tokenizer: Tokenizer | Encoding) -> str:
     """A tokenizer_id that is the same wherever the same ids stand for the same tokens."""
-    vocabulary = json.dumps(tokenizer.get_vocab(), sort_keys=True)
-    return hashlib.sha256(vocabulary.encode()).hexdigest()[:32]
+    if hasattr(tokenizer, "get_vocab"):
+        ids = tokenizer.get_vocab()
+    else:
+        ids = {}
+        for id in range(tokenizer.n_vocab):
+            with contextlib.suppress(KeyError):  # Some ids are not in use.
+                ids[tokenizer.decode_single_token_bytes(id)] = id
+    texts = {key if isinstance(key, str) else f"bytes {key.hex()}": int(ids[key]) for key in ids}
+    return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:32]

@@ -16,3 +16,4 @@ class Stats:
     drafted_tokens: int = 0
     # Taken from the appends: all but the last token that follows a draft came from that draft.
     accepted_tokens: int = 0
+    late_drafts: int = 0  # Drafts that came after their step had gone on without them.

@@ -9,17 +9,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from draftd import _wire
+from draftd import _native, _wire
 from draftd._log import warn
 from draftd.connection import Connection
 from draftd.drafter import Drafter
 from draftd.drafts import Drafts
-from draftd.engines.settings import Settings
+from draftd.engines.settings import Settings, hint_of
 from draftd.engines.shadow import Shadow
-from draftd.options import Options
+from draftd.engines.summary import Tally
+from draftd.options import Encoding, Options, Tokenizer, fingerprint
 
 _CONNECT_SECONDS = 1.0
 _REPORT_SECONDS = 1.0
+
+
+def tokenizer_id(tokenizer: Tokenizer | Encoding | None) -> str:
+    """The fingerprint, if it can be had. An engine must start without it."""
+    try:
+        return "" if tokenizer is None else fingerprint(tokenizer)
+    except Exception as error:
+        warn("the tokenizer has no fingerprint, so corpora cannot tell it from others", repr(error))
+        return ""
 
 
 class Bridge:
@@ -43,6 +53,9 @@ class Bridge:
         self._shadow = Shadow(self.drafter) if settings.mode == "shadow" else None
         self._report = report
         self._next_report = 0.0
+        self._last_step: float | None = None
+        # What the engine has done. A relay and the adapters add to these.
+        self.tally = Tally()
         self.drafter.wait_ready(_CONNECT_SECONDS)
 
     def open(
@@ -55,19 +68,26 @@ class Bridge:
         **options: Any,
     ) -> None:
         """`request` holds the user's choices. `options` replace fields of the bridge's own."""
+        self._open_in(self.drafter._core, id, tokens, request, output_length, options)
+
+    def _open_in(
+        self,
+        target: _native.Drafter | _native.Relay,
+        id: int,
+        tokens: ArrayLike,
+        request: Mapping[str, Any] | None,
+        output_length: int,
+        options: Mapping[str, Any],
+    ) -> None:
         try:
             request = request or {}
             base = dataclasses.replace(self._options, **options)
-            hint = request.get("draftd_hint") or ()
-            self.drafter.open(
-                id,
-                tokens,
-                self.settings.options_for(base, request),
-                output_length=output_length,
-                hint=hint,
-            )
+            tokens = _wire.integers(tokens)
+            chosen = self.settings.options_for(base, request, tokens[: len(tokens) - output_length])
+            target.open(id, *self.drafter._opening(tokens, chosen, output_length, hint_of(request)))
         except Exception as error:
-            warn("a request goes without drafts", type(error).__name__ + " in its draftd settings")
+            warn("a request goes without drafts", error)
+            self.tally.refused_requests += 1
 
     def close(self, id: int, last_tokens: ArrayLike = ()) -> None:
         if np.size(last_tokens) > 0:
@@ -80,10 +100,15 @@ class Bridge:
         """Sends what is queued, and opens those requests, with no wait for a reply."""
         if self._shadow:
             self._shadow.collect()
+        self.note_pause()
         self.drafter.submit(opening, max_draft=0)
+        self.report(at_once=np.size(opening) == 0)
 
     def step(self, ids: ArrayLike, counts: ArrayLike, tokens: ArrayLike, **options: Any) -> Drafts:
         try:
+            self.note_step()
+            self.tally.request_steps += int(np.count_nonzero(counts))
+            self.tally.generated_tokens += int(np.size(tokens))
             if self._shadow is None:
                 return self.drafter.step(ids, counts, tokens, **options)
             self._shadow.step(
@@ -92,14 +117,35 @@ class Bridge:
         except Exception as error:
             warn("a step goes without drafts", error)
         finally:
-            if self._report and time.monotonic() >= self._next_report:
-                self._next_report = time.monotonic() + _REPORT_SECONDS
-                self._report(self.totals())
+            self.report()
         return Drafts.empty(np.size(ids))
 
+    def note_step(self) -> None:
+        """Times the engine's step, from the call before."""
+        now = time.monotonic()
+        if self._last_step is not None:
+            self.tally.timed_steps += 1
+            self.tally.step_microseconds += round(1e6 * (now - self._last_step))
+        self._last_step = now
+
+    def note_pause(self) -> None:
+        """The time until the next step is not a step's."""
+        self._last_step = None
+
+    def report(self, at_once: bool = False) -> None:
+        """Logs what the client has to tell and passes on its counts. That is done once a second,
+        or `at_once` for an engine that may now be idle for long."""
+        if at_once or time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_SECONDS
+            totals = self.totals()
+            if self._report:
+                self._report(totals)
+
     def totals(self) -> dict[str, int]:
-        """The Drafter's stats. In shadow mode, shadow_tokens / shadow_steps is tokens per step."""
-        totals = dataclasses.asdict(self.drafter.stats)
+        """The Drafter's stats and the tally. In shadow mode, shadow_tokens / shadow_steps is the
+        tokens per step that drafts would give."""
+        self.drafter._core.report()  # A relay's thread leaves that to the engine's.
+        totals = dataclasses.asdict(self.drafter.stats) | dataclasses.asdict(self.tally)
         if self._shadow:
             totals |= {"shadow_tokens": self._shadow.tokens, "shadow_steps": self._shadow.steps}
         return totals

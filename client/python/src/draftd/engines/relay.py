@@ -1,4 +1,7 @@
-"""The round trip for an engine whose tokens are on the GPU. It needs PyTorch."""
+"""Runs a Python function of your own between two pieces of GPU work. It needs PyTorch.
+
+That takes milliseconds. For drafts, token_relay.py takes microseconds, and the adapters use that.
+"""
 
 import queue
 import sys

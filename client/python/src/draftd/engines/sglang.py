@@ -3,12 +3,33 @@
 Every SGLang process imports this, so the worker is imported only when it is made.
 """
 
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
+from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.speculative.spec_info import SpeculativeAlgorithm
 from sglang.srt.speculative.spec_registry import CustomSpecAlgo
 
 from draftd.engines.settings import Settings
+from draftd.engines.versions import require_hooks, warn_if_untested
+
+_NAME = "DRAFTD"
+_CHECKS_BY_NAME = (
+    "sglang.srt.arg_groups.lora_hook.check_lora_speculative_compatibility",
+    "sglang.srt.arg_groups.validation_hook.check_watermark_server_args",
+)
+_ON_IDLE = "sglang.srt.managers.scheduler.Scheduler.on_idle"
+_WORKER = "sglang.srt.speculative.ngram_worker:NGRAMWorker"
+_HOOKS = {
+    f"{_WORKER}._prepare_draft_tokens": "batch",
+    f"{_WORKER}._update_ngram_corpus": "batch",
+    f"{_WORKER}.insert_prompt_tails": "batch",
+    f"{_WORKER}.note_request_finished": "rid",
+    "sglang.srt.managers.req:Req": "cache_salt",
+    "sglang.srt.managers.req:Req._plain_cache_salt": "",
+    _ON_IDLE: "",
+}
 
 
 class DraftdAlgorithm(CustomSpecAlgo):  # type: ignore[misc]
@@ -32,12 +53,33 @@ class DraftdAlgorithm(CustomSpecAlgo):  # type: ignore[misc]
 
 
 def _worker_class(server_args: Any) -> type:
+    require_hooks("sglang", _HOOKS)
+    warn_if_untested("sglang")
     from draftd.engines.sglang_worker import DraftdWorker
 
     return DraftdWorker
 
 
+def _check_as_ngram(check: Callable[[Any], None], server_args: Any) -> None:
+    """These checks know by its name what NGRAM's worker can do, which DRAFTD's can do too."""
+    from sglang.srt.arg_groups.model_override_base import ResolvingConfig
+
+    if ResolvingConfig(server_args).speculative_algorithm != _NAME:
+        check(server_args)
+        return
+    with mock.patch.object(ResolvingConfig, "speculative_algorithm", "NGRAM", create=True):
+        check(server_args)
+
+
+def _after_idle(_: None, scheduler: Any) -> None:
+    if close := getattr(scheduler.draft_worker, "close_ended_requests", None):
+        close()
+
+
 def register() -> None:
-    SpeculativeAlgorithm.register("DRAFTD", supports_overlap=True, spec_class=DraftdAlgorithm)(
+    SpeculativeAlgorithm.register(_NAME, supports_overlap=True, spec_class=DraftdAlgorithm)(
         _worker_class
     )
+    for check in _CHECKS_BY_NAME:
+        HookRegistry.register(check, _check_as_ngram, HookType.AROUND)
+    HookRegistry.register(_ON_IDLE, _after_idle, HookType.AFTER)

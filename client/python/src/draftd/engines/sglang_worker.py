@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from sglang.srt.runtime_context import get_parallel
 from sglang.srt.speculative import ngram_worker
 
+from draftd._log import logger
 from draftd.drafts import Drafts
-from draftd.engines.bridge import Bridge
+from draftd.engines.bridge import Bridge, tokenizer_id
 from draftd.engines.metrics import Reporter
 from draftd.engines.settings import Settings
-from draftd.options import Options, fingerprint
+from draftd.engines.sglang_grammars import SglangGrammars
+from draftd.options import Options
 
 # No hook tells of a request that is aborted while it waits. One that does come back is reopened.
 _ABSENT_SECONDS = 60.0
@@ -53,31 +55,41 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         self._running: dict[str, _Running] = {}
         self._next_sweep = 0.0
         self.bridge: Bridge | None = None
+        self._grammars: SglangGrammars | None = None
         if settings.mode == "off" or get_parallel().tp_group.rank_in_group != 0:
             return
-        tokenizer = self.target_worker.tokenizer
         options = Options(
             max_draft=self.draft_token_num - 1,
-            tree=self.topk > 1 and settings.policy in ("", "blend"),
+            tree=self.topk > 1 and settings.policy in ("", "blend") and settings.shape != "chain",
             vocab_size=self.model_runner.model_config.vocab_size,
-            tokenizer_id="" if tokenizer is None else fingerprint(tokenizer),
+            tokenizer_id=tokenizer_id(self.target_worker.tokenizer),
         )
-        self.bridge = Bridge(
-            "sglang", settings, options, Reporter(logging.getLogger("sglang.draftd"))
-        )
+        if settings.grammar == "on":
+            model_config = self.model_runner.model_config
+            self._grammars = SglangGrammars(model_config, self.target_worker.tokenizer)
+        logger.parent = logging.getLogger("sglang")
+        if settings.shape == "tree" and not options.tree:
+            logger.warning("draftd: chains in place of trees, since the breadth of NGRAM is 1")
+        self.bridge = Bridge("sglang", settings, options, Reporter(logger))
 
     def insert_prompt_tails(self, batch: Any) -> None:
         """Called as a prefill is launched, a retracted request's too. Indexing overlaps it."""
         if self.bridge is None:
             return
+        self._sweep(self.bridge)
         whole = (req for req in batch.reqs if req is not batch.chunked_req)
         self.bridge.flush([self._open(self.bridge, req).id for req in whole])
 
     def note_request_finished(self, *, rid: str, **_: Any) -> None:
-        if self.bridge is None or (running := self._running.pop(rid, None)) is None:
+        if self.bridge is None or rid not in self._running:
             return
-        self.bridge.close(running.id, running.req.output_ids[running.sent :])
+        self._close(self.bridge, rid)
         if not self._running:  # No step is coming to take it along.
+            self.bridge.flush()
+
+    def close_ended_requests(self) -> None:
+        """Called while the scheduler is idle."""
+        if self.bridge is not None and self._sweep(self.bridge):
             self.bridge.flush()
 
     def _update_ngram_corpus(self, batch: Any) -> None:
@@ -92,6 +104,8 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         # Spare nodes hang in a chain from the last real one. As siblings, equal tokens would be
         # counted twice when sampling.
         parents[:] = np.arange(-1, nodes - 1)
+        if self.bridge is not None:
+            self.bridge.drafter.expect_step()  # The next line may wait for the GPU.
         outputs = self._outputs(batch)
         tokens[:, 0] = [
             (late or req.output_ids or req.origin_input_ids_unpadded)[-1] for req, late in outputs
@@ -138,14 +152,29 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             tokens += added
             limit = req.sampling_params.max_new_tokens
             left.append(1 << 30 if limit is None else min(max(0, limit - length), 1 << 30))
-        if now >= self._next_sweep:
-            self._next_sweep = now + 1
-            for rid, absent in list(self._running.items()):
-                if absent.seen < now and (
-                    absent.req.finished() or absent.seen < now - _ABSENT_SECONDS
-                ):
-                    bridge.close(self._running.pop(rid).id)
+        self._sweep(bridge, spared=now)
         return bridge.step(ids, counts, tokens, tokens_left=left)
+
+    def _sweep(self, bridge: Bridge, spared: float | None = None) -> bool:
+        """Closes the requests whose end no hook told of, such as those that end at their prefill.
+        Those that were seen at the time `spared` are in this step. Returns whether it found any."""
+        now = time.monotonic()
+        if now < self._next_sweep:
+            return False
+        self._next_sweep = now + 1
+        ended = [
+            rid
+            for rid, running in self._running.items()
+            if running.seen != spared
+            and (running.req.finished() or running.seen < now - _ABSENT_SECONDS)
+        ]
+        for rid in ended:
+            self._close(bridge, rid)
+        return bool(ended)
+
+    def _close(self, bridge: Bridge, rid: str) -> None:
+        running = self._running.pop(rid)
+        bridge.close(running.id, running.req.output_ids_through_stop[running.sent :])
 
     def _open(self, bridge: Bridge, req: Any) -> _Running:
         if req.rid in self._running:
@@ -157,7 +186,10 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         tokens = np.concatenate(
             [np.asarray(part, np.int64) for part in (req.origin_input_ids_unpadded, req.output_ids)]
         )
-        bridge.open(
-            running.id, tokens, req.sampling_params.custom_params, output_length=output_length
-        )
+        chosen = req.sampling_params.custom_params or {}
+        # Its user wants no other request to gain from this one's text.
+        if req._plain_cache_salt() and isinstance(chosen, dict):
+            chosen = chosen | {"draftd_publish": "never"}
+        grammar = self._grammars and self._grammars.of(req)
+        bridge.open(running.id, tokens, chosen, output_length=output_length, grammar=grammar)
         return running

@@ -1,19 +1,20 @@
 """Measures what speculation would have given, for an engine that is handed no drafts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from draftd._wire import Int32s, Int64s
 from draftd.drafter import Drafter, PendingDrafts
+from draftd.engines.draft_tree import ROOT, DraftTree
 
 
 @dataclass
 class _Walk:
-    """A request's way through a draft: each node's children by token, and the node it is at."""
+    """A request's draft, and the node that its real tokens have reached."""
 
-    children: dict[tuple[int, int], int] = field(default_factory=dict)
-    node: int = -1
+    draft: DraftTree
+    node: int = ROOT
 
 
 class Shadow:
@@ -47,8 +48,8 @@ class Shadow:
         if (walk := self._walks.get(id)) is None:
             return
         self.tokens += 1
-        if (walk.node, token) in walk.children:
-            walk.node = walk.children[walk.node, token]
+        if (child := walk.draft.child(walk.node, token)) is not None:
+            walk.node = child
             self._drafter.stats.accepted_tokens += 1
         else:
             del self._walks[id]
@@ -59,7 +60,5 @@ class Shadow:
         drafts, self._pending = self._pending.result(), None
         self.steps += len(self._asked)
         for row, id in enumerate(self._asked):
-            edges = zip(
-                drafts.parents[drafts.span(row)].tolist(), drafts[row].tolist(), strict=True
-            )
-            self._walks[id] = _Walk({edge: node for node, edge in enumerate(edges)})
+            parents = drafts.parents[drafts.span(row)]
+            self._walks[id] = _Walk(DraftTree(drafts[row].tolist(), parents.tolist()))

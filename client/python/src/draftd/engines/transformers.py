@@ -1,69 +1,62 @@
 """Speculation for transformers: `model.generate(..., custom_generate=Speculator(tokenizer))`."""
 
-import copy
+import contextlib
+import functools
+import inspect
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from transformers.generation.candidate_generator import CandidateGenerator
+from numpy.typing import ArrayLike
+from transformers.generation.utils import GENERATION_MODES_MAPPING, GenerationMixin
+from transformers.utils.logging import get_logger
 
-from draftd.engines.bridge import Bridge
+from draftd.engines.bridge import tokenizer_id
+from draftd.engines.sequences import SequenceDrafts
 from draftd.engines.settings import Settings
-from draftd.options import Options, Tokenizer, fingerprint
+from draftd.engines.transformers_lookahead import LookAhead
+from draftd.engines.transformers_safety import why_no_drafts, why_no_trees
+from draftd.engines.transformers_schema import GrammarMasks
+from draftd.engines.versions import require_hooks, warn_if_untested
+from draftd.grammar import Grammar, Vocabulary
+from draftd.options import Options, Tokenizer
 
 _PLACEHOLDERS = ("image_token_id", "video_token_id", "audio_token_id")
-
-
-class _Candidates(CandidateGenerator):  # type: ignore[misc]
-    """One generation's drafts."""
-
-    def __init__(
-        self, speculator: "Speculator", bridge: Bridge, prompt: torch.Tensor, max_length: int
-    ) -> None:
-        self.id = bridge.new_id()
-        self.num_drafting_tokens = speculator.max_draft
-        self._lock = speculator.lock
-        self._bridge = bridge
-        self._text = prompt
-        self._sent = prompt.shape[1]
-        self._max_length = max_length
-
-    def get_candidates(self, input_ids: torch.Tensor, **_: Any) -> tuple[torch.Tensor, None]:
-        added = self.take_unsent()
-        with self._lock:
-            drafts = self._bridge.step(
-                [self.id], [len(added)], added, tokens_left=max(0, self._max_length - self._sent)
-            )
-        draft = input_ids.new_tensor([drafts.tokens.tolist()])
-        # With no logits, transformers samples as usual, and keeps the draft where it agrees.
-        return torch.cat([input_ids, draft], dim=1), None
-
-    def update_candidate_strategy(self, input_ids: torch.Tensor, *_: Any) -> None:
-        self._text = input_ids
-
-    def take_unsent(self) -> list[int]:
-        added = self._text[0, self._sent :].tolist()
-        self._sent += len(added)
-        return added
+_MIXIN = "transformers.generation.utils:GenerationMixin"
+_HOOKS = {
+    f"{_MIXIN}._extract_generation_mode_kwargs": "custom_generate kwargs",
+    f"{_MIXIN}._sample": "logits_processor generation_config streamer",
+    f"{_MIXIN}._update_model_kwargs_for_generation": "is_encoder_decoder",
+    f"{_MIXIN}.prepare_inputs_for_generation": "next_sequence_length cache",
+    "transformers.cache_utils:DynamicSlidingWindowLayer.activate_past_recording": "",
+}
+_OWN_ARGUMENTS = ("draftd_tenant", "draftd_corpus", "draftd_publish", "draftd_hint")
 
 
 class Speculator:
     """Make one, and pass it to each `generate`, from any thread. `settings` are those of Settings.
 
-    A batch of several sequences is generated without speculation, since transformers has none.
+    A call that is not known to be exact with drafts is generated as usual, and the log says why.
     """
 
     def __init__(
-        self, tokenizer: Tokenizer | None = None, max_draft: int = 8, **settings: Any
+        self, tokenizer: Tokenizer | None = None, max_draft: int | None = None, **settings: Any
     ) -> None:
-        self.max_draft = max_draft
-        self.lock = threading.Lock()
         chosen = Settings.load(settings)
-        options = Options(
-            max_draft=max_draft, tokenizer_id="" if tokenizer is None else fingerprint(tokenizer)
-        )
-        self.bridge = None if chosen.mode == "off" else Bridge("transformers", chosen, options)
+        require_hooks("transformers", _HOOKS)
+        warn_if_untested("transformers")
+        _keep_usual_arguments()
+        self._settings, self._tokenizer = chosen, tokenizer
+        self._vocabularies: dict[tuple[int, ...], Vocabulary] = {}
+        self._drafts: SequenceDrafts | None = None
+        if chosen.mode != "off":
+            options = Options(max_draft=max_draft, tokenizer_id=tokenizer_id(tokenizer))
+            engine_log = get_logger("transformers.draftd")
+            self._drafts = SequenceDrafts("transformers", chosen, options, engine_log)
+        self.bridge = self._drafts.bridge if self._drafts else None
+        self.lock = self._drafts.lock if self._drafts else threading.Lock()
+        self.max_draft = self._drafts.max_draft if self._drafts else max_draft or 0
 
     def __call__(
         self,
@@ -71,43 +64,125 @@ class Speculator:
         input_ids: torch.Tensor,
         *,
         generation_config: Any,
+        inputs_tensor: torch.Tensor | None = None,
         draftd_tenant: str | None = None,
         draftd_corpus: str | None = None,
         draftd_publish: str | None = None,
-        draftd_hint: Sequence[int] | None = None,
+        draftd_hint: ArrayLike | None = None,
         draftd_streamer: Any = None,
+        draftd_schema: str | Mapping[str, Any] | Grammar | None = None,
         **kwargs: Any,
     ) -> Any:
-        """transformers keeps `streamer` from a custom method, so it has another name here."""
-        if generation_config.num_beams not in (None, 1):
-            raise ValueError("draftd cannot speculate in a beam search")
-        kwargs |= {"generation_config": generation_config, "streamer": draftd_streamer}
-        if self.bridge is None or len(input_ids) > 1 or not generation_config.use_cache:
-            return model._sample(input_ids, **kwargs)
-        choices = {
-            "draftd_tenant": draftd_tenant,
-            "draftd_corpus": draftd_corpus,
-            "draftd_publish": draftd_publish,
-            "draftd_hint": draftd_hint,
-        }
-        ends = generation_config._eos_token_tensor
-        placeholders = (getattr(model.config, name, None) for name in _PLACEHOLDERS)
-        candidates = _Candidates(self, self.bridge, input_ids, generation_config.max_length)
-        with self.lock:
-            self.bridge.open(
-                candidates.id,
-                input_ids[0].tolist(),
-                {name: value for name, value in choices.items() if value is not None},
-                vocab_size=model.config.get_text_config(decoder=True).vocab_size,
-                stop_tokens=[] if ends is None else ends.tolist(),
-                banned_tokens=[token for token in placeholders if token is not None],
-            )
-        # A shallow copy shares the weights, and leaves the model as it is for other threads.
-        assisted = copy.copy(model)
-        assisted._get_candidate_generator = lambda **_: candidates
-        try:
-            return assisted._assisted_decoding(input_ids, **kwargs)
-        finally:
-            with self.lock:
-                self.bridge.close(candidates.id, candidates.take_unsent())
-                self.bridge.flush()
+        """`draftd_streamer` is a `streamer` that always gets its tokens as a matrix.
+
+        With `draftd_schema`, a JSON schema or any Grammar, the output obeys it. That needs the
+        daemon, and raises DraftdError without it.
+        """
+        if draftd_streamer is not None:
+            draftd_streamer.put(input_ids.cpu())
+            kwargs["streamer"] = _InColumns(draftd_streamer)
+        mode = generation_config.get_generation_mode(kwargs.get("assistant_model"))
+        name = GENERATION_MODES_MAPPING[mode]
+        if not hasattr(model, name):
+            raise ValueError(f"{mode.value} needs custom_generate={name!r} in place of draftd's")
+        method = functools.partial(getattr(type(model), name), generation_config=generation_config)
+        given = (draftd_tenant, draftd_corpus, draftd_publish, draftd_hint)
+        pairs = zip(_OWN_ARGUMENTS, given, strict=True)
+        request = {key: value for key, value in pairs if value is not None}
+        cause: str | None = mode.value.replace("_", " ")
+        if self._drafts is not None and name == "_sample":
+            cause = why_no_drafts(model, input_ids, generation_config, kwargs)
+        with contextlib.ExitStack() as stack:
+            grammar = None
+            if draftd_schema is not None:
+                if name != "_sample":
+                    raise ValueError(f"draftd_schema does not work with {cause}")
+                grammar = self._grammar_of(draftd_schema, model, generation_config)
+                tenant = self._settings.options_for(Options(), request).tenant
+                masks = stack.enter_context(
+                    GrammarMasks(self._settings, tenant, grammar, input_ids)
+                )
+                # First, so that top-k and its like choose among the legal tokens.
+                others = kwargs["logits_processor"]
+                kwargs["logits_processor"] = type(others)([masks, *others])
+            if self._drafts is not None and cause is None:
+                guide = grammar if self._settings.grammar == "on" else None
+                ahead = stack.enter_context(
+                    _look_ahead(
+                        self._drafts, model, input_ids, generation_config, kwargs, request, guide
+                    )
+                )
+                result = method(ahead, input_ids, **kwargs)
+                ahead.text = getattr(result, "sequences", result)
+                return result
+            if self._drafts is not None and cause is not None:
+                self._drafts.tell_why_none(cause)
+            if "inputs_tensor" in inspect.signature(method).parameters:
+                kwargs["inputs_tensor"] = inputs_tensor
+            return method(model, input_ids, **kwargs)
+
+    def _grammar_of(
+        self, schema: str | Mapping[str, Any] | Grammar, model: Any, config: Any
+    ) -> Grammar:
+        if isinstance(schema, Grammar):
+            return schema
+        if self._tokenizer is None or config._eos_token_tensor is None:
+            raise ValueError("draftd_schema needs the Speculator's tokenizer, and an eos_token_id")
+        size = model.config.get_text_config(decoder=True).vocab_size
+        ends = config._eos_token_tensor.tolist()
+        if (key := (size, *ends)) not in self._vocabularies:
+            self._vocabularies[key] = Vocabulary.from_tokenizer(self._tokenizer, ends, size=size)
+        return Grammar(self._vocabularies[key], json_schema=schema)
+
+
+class _InColumns:
+    def __init__(self, streamer: Any) -> None:
+        self._streamer = streamer
+        self.end = streamer.end
+
+    def put(self, tokens: torch.Tensor) -> None:
+        self._streamer.put(tokens.view(len(tokens), -1))
+
+
+def _look_ahead(
+    drafts: SequenceDrafts,
+    model: Any,
+    prompt: torch.Tensor,
+    config: Any,
+    arguments: dict[str, Any],
+    request: dict[str, Any],
+    grammar: Grammar | None,
+) -> LookAhead:
+    ends = config._eos_token_tensor
+    placeholders = (getattr(model.config, name, None) for name in _PLACEHOLDERS)
+    size = model.config.get_text_config(decoder=True).vocab_size
+    tree = drafts.bridge.settings.shape == "tree"
+    if tree and (cause := why_no_trees(model, arguments)):
+        drafts.tell_why_chains(cause)
+        tree = False
+    id = drafts.open(
+        prompt[0].tolist(),
+        request,
+        tree=tree,
+        grammar=grammar,
+        vocab_size=size,
+        stop_tokens=[] if ends is None else [end for end in ends.tolist() if 0 <= end < size],
+        banned_tokens=[token for token in placeholders if token is not None and 0 <= token < size],
+    )
+    return LookAhead(model, drafts, id, prompt, config)
+
+
+@functools.cache
+def _keep_usual_arguments() -> None:
+    """`generate` keeps its streamer, tokenizer, assistant and synced_gpus from a custom method,
+    and then stop strings fail and a streamer hangs. This changes that for a Speculator alone."""
+    extract = GenerationMixin._extract_generation_mode_kwargs
+
+    @functools.wraps(extract)
+    def extract_for_draftd(model: Any, custom_generate: Any, kwargs: Any, *others: Any) -> Any:
+        if not isinstance(custom_generate, Speculator):
+            return extract(model, custom_generate, kwargs, *others)
+        usual = extract(model, None, kwargs, *others)
+        return usual | extract(model, custom_generate, kwargs, *others)
+
+    GenerationMixin._extract_generation_mode_kwargs = extract_for_draftd

@@ -1,34 +1,50 @@
-"""vLLM's plug-in, which gives its V2 model runner the speculative method "draftd".
+"""vLLM's plug-in, which gives its V2 model runner the speculative methods "draftd", "draftd_mtp",
+"draftd_eagle" and "draftd_eagle3".
 
-Every vLLM process imports this, so the speculator itself is only named here.
+Every vLLM process imports this, whether it uses draftd or not, so all else is only named here.
 """
 
+import importlib
 from typing import Any
 
-from vllm.v1.worker.gpu.spec_decode.speculator_config import (
-    SpeculatorConfig,
-    register_speculative_method,
-)
+from draftd._log import logger
+from draftd.engines.versions import HookChangedError, require_hooks
 
-from draftd.engines.settings import Settings
-
-
-class DraftdConfig(SpeculatorConfig):  # type: ignore[misc]
-    speculator_class = "draftd.engines.vllm_speculator.DraftdSpeculator"
-    supported_options = frozenset({"speculator_options"})
-    adaptive_verification_uses_draft_logits = False
-
-    @classmethod
-    def default_model(cls, spec: Any) -> str:
-        return "draftd"
-
-    @classmethod
-    def configure(cls, spec: Any) -> None:
-        Settings.load(spec.speculator_options)  # So that a wrong one stops the start.
-        if spec.num_speculative_tokens is None:
-            spec.num_speculative_tokens = 8
-        super().configure(spec)
+_METHODS = {
+    "draftd": "DraftdConfig",
+    "draftd_mtp": "DraftdMTPConfig",
+    "draftd_eagle": "DraftdEagleConfig",
+    "draftd_eagle3": "DraftdEagle3Config",
+}
+_CONFIGS = "draftd.engines.vllm_config"
+_REGISTRY = "vllm.v1.worker.gpu.spec_decode.speculator_config"
+_HOOKS = {
+    f"{_REGISTRY}:register_speculative_method": "name config_cls",
+    f"{_REGISTRY}:SpeculatorConfig.configure": "spec",
+    "vllm.config:VllmConfig.__post_init__": "",
+    "vllm.config:VllmConfig.get_decode_cudagraph_query_lens": "decode_query_len",
+}
 
 
 def register() -> None:
-    register_speculative_method("draftd", DraftdConfig)
+    from vllm.logger import init_logger
+
+    logger.parent = init_logger("vllm.draftd")  # vLLM prints only what reaches its own loggers.
+    try:
+        require_hooks("vllm", _HOOKS)
+    except HookChangedError as error:
+        logger.warning("%s, so its speculative methods are not available", error)
+        return
+    from vllm.v1.worker.gpu.spec_decode.speculator_config import register_speculative_method
+
+    from draftd.engines import vllm_setup
+
+    for method, config in _METHODS.items():
+        register_speculative_method(method, f"{_CONFIGS}.{config}")
+    vllm_setup.install()
+
+
+def __getattr__(name: str) -> Any:
+    if name in _METHODS.values():
+        return getattr(importlib.import_module(_CONFIGS), name)
+    raise AttributeError(name)

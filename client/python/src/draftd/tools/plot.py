@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -17,11 +17,14 @@ class Result(NamedTuple):
     accepted_shares: list[float]  # Of all steps, by position.
 
 
+def result_of(name: str, replay: dict[str, Any]) -> Result:
+    shares = [position["accepted"] / replay["steps"] for position in replay["positions"]]
+    return Result(name, float(replay["tokens_per_step"]), shares)
+
+
 def read(path: Path) -> Result:
     try:
-        replay = json.loads(path.read_bytes())
-        shares = [position["accepted"] / replay["steps"] for position in replay["positions"]]
-        return Result(path.stem, float(replay["tokens_per_step"]), shares)
+        return result_of(path.stem, json.loads(path.read_bytes()))
     except (ValueError, KeyError, TypeError, ZeroDivisionError):
         raise ValueError(f"{path} is not the output of draftctl replay --json") from None
 
@@ -47,13 +50,17 @@ def draw(results: list[Result]) -> Figure:
     return figure
 
 
+def save(results: list[Result], path: Path) -> None:
+    with rc_context({"text.parse_math": False}):  # A file's name is only text.
+        draw(results).savefig(path, dpi=150)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="draftd-plot", description=__doc__)
     parser.add_argument("results", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="a .png, .svg or .pdf file")
     flags = parser.parse_args()
     try:
-        with rc_context({"text.parse_math": False}):  # A file's name is only text.
-            draw([read(path) for path in flags.results]).savefig(flags.out, dpi=150)
+        save([read(path) for path in flags.results], flags.out)
     except (OSError, ValueError) as error:
         sys.exit(f"draftd-plot: {error}")

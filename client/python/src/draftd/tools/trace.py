@@ -1,92 +1,102 @@
-"""Turns OpenAI-style chat logs into a trace for `draftctl replay`, or into a corpus."""
+"""Turns chat logs into a trace for `draftd-trial` and `draftctl replay`, or into a corpus."""
 
 import argparse
-import contextlib
 import hashlib
 import json
-import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
 from draftd.options import fingerprint
+from draftd.tools.log_files import Entry, read_log
+from draftd.tools.log_formats import batch_half, exchanges
+from draftd.tools.rendering import Chat, Exchange, Renderer
 
-Message = dict[str, Any]
-
-
-def _normalised(message: Message) -> Message:
-    """As chat templates expect it: the content as text, and a call's arguments as an object."""
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "".join(part.get("text", "") for part in content)
-    result: Message = {key: value for key, value in message.items() if value} | {"content": content}
-    for call in result.get("tool_calls", ()):
-        function = call["function"]
-        if isinstance(function.get("arguments"), str):
-            with contextlib.suppress(ValueError):  # A model may have written anything.
-                function["arguments"] = json.loads(function["arguments"])
-    return result
-
-
-def _conversation(record: Any) -> tuple[list[Message], Any, int]:
-    """A record's messages and tools, and the first message that counts as generated."""
-    request = record.get("request") or record.get("body") or record
-    messages = list(request["messages"])
-    response = record.get("response") or record
-    choices = (response.get("body") or response).get("choices")
-    # With a response, the earlier answers are history that other records hold.
-    first = len(messages) if choices else 0
-    messages += [{"role": "assistant", **choices[0]["message"]}] if choices else []
-    return [_normalised(message) for message in messages], request.get("tools"), first
+_SECONDS_BETWEEN_PROGRESS = 3.0
 
 
 def recordings(record: Any, tokenizer: Any) -> Iterator[dict[str, Any]]:
-    """One line of a trace for each answer in a line of a log."""
-    messages, tools, first = _conversation(record)
-    opening = next((i for i, message in enumerate(messages) if message["role"] == "assistant"), 0)
-    group = hashlib.sha256(json.dumps(messages[:opening], sort_keys=True).encode()).hexdigest()[:16]
-    for turn in range(max(first, 1), len(messages)):
-        if messages[turn]["role"] != "assistant":
-            continue
-        before, after = (
-            tokenizer.apply_chat_template(
-                messages[:end], tools=tools, tokenize=False, add_generation_prompt=end == turn
-            )
-            for end in (turn, turn + 1)
-        )
-        # Some templates open an answer one way, and show it afterwards in another.
-        answer = after[len(os.path.commonprefix([before, after])) :]  # noqa: RUF071  Not paths.
-        response = tokenizer.encode(answer, add_special_tokens=False)
-        if tokenizer.eos_token_id in response:  # What the template adds after it was not generated.
-            del response[response.index(tokenizer.eos_token_id) + 1 :]
-        if response:
-            yield {
-                "group": group,
-                "prompt": tokenizer.encode(before, add_special_tokens=False),
-                "response": response,
-            }
+    """One line of a trace for each answer in a record of a log. Raises ValueError at the first
+    whose tokens cannot be known."""
+    renderer = Renderer(tokenizer)
+    for exchange in exchanges(record):
+        yield _recording(exchange, renderer)
 
 
-def _convert(paths: list[Path], tokenizer: Any, corpus: bool, out: TextIO) -> tuple[int, int]:
-    """Returns the lines written, and the lines of the logs that could not be used."""
-    written = failed = 0
-    for path in paths:
-        with path.open("rb") as log:
-            for number, line in enumerate(log, 1):
-                try:
-                    text = line.decode("utf-8-sig").strip()
-                    lines = list(recordings(json.loads(text), tokenizer)) if text else []
-                except Exception as error:  # A chat template can raise anything.
-                    cause = f"{type(error).__name__}: {str(error)!r}"
-                    print(f"{path}:{number}: skipped: {cause}", file=sys.stderr)
-                    failed += 1
-                    continue
-                for recording in lines:
-                    kept = {"tokens": recording["response"]} if corpus else recording
-                    print(json.dumps(kept), file=out)
-                written += len(lines)
-    return written, failed
+def _recording(exchange: Exchange, renderer: Renderer) -> dict[str, Any]:
+    prompt, response = renderer.tokens(exchange)
+    if not prompt or not response:
+        raise ValueError(f"the {'answer' if prompt else 'prompt'} is empty")
+    # The turns of a conversation share what came before its first answer.
+    opening: list[Any] = prompt
+    if isinstance(exchange.prompt, Chat):
+        messages = exchange.prompt.messages
+        roles = [*(message["role"] for message in messages), "assistant"]
+        opening = messages[: roles.index("assistant")]
+    group = hashlib.sha256(json.dumps(opening, sort_keys=True).encode()).hexdigest()[:16]
+    return {"group": group, "prompt": prompt, "response": response}
+
+
+def _with_batches_joined(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """A batch's requests and results are in separate files, in any order."""
+    waiting: dict[tuple[str, bool], Entry] = {}
+    for entry in entries:
+        if (half := batch_half(entry.record)) is None:
+            yield entry
+        elif other := waiting.pop((half[0], not half[1]), None):
+            request, result = (entry, other) if half[1] else (other, entry)
+            yield Entry(result.place, request.record | result.record)
+        elif half in waiting:
+            cause = f"{waiting[half].place} has the same custom_id; give each batch's files in turn"
+            yield Entry(entry.place, ValueError(cause))
+        else:
+            waiting[half] = entry
+    for (_, is_request), entry in waiting.items():
+        missing = "result" if is_request else "request"
+        yield Entry(entry.place, ValueError(f"no log has the {missing} with its custom_id"))
+
+
+class _Conversion:
+    def __init__(self, tokenizer: Any, out: TextIO, only_answers: bool) -> None:
+        self.written = self.skipped = 0
+        self._renderer, self._out, self._only_answers = Renderer(tokenizer), out, only_answers
+
+    def run(self, paths: list[Path]) -> None:
+        entries = _with_batches_joined(entry for path in paths for entry in read_log(path))
+        last_shown = time.monotonic()
+        for place, exchange in self._exchanges(entries):
+            self._write(place, exchange)
+            if time.monotonic() - last_shown >= _SECONDS_BETWEEN_PROGRESS:
+                last_shown = time.monotonic()
+                print(f"{place}: {self.written} answers so far", file=sys.stderr)
+
+    def _exchanges(self, entries: Iterable[Entry]) -> Iterator[tuple[str, Exchange]]:
+        for place, record in entries:
+            try:
+                if isinstance(record, ValueError):
+                    raise record
+                found = exchanges(record)
+            except (ValueError, RecursionError) as error:
+                self._skip(place, error)
+                continue
+            for number, exchange in enumerate(found, 1):
+                yield f"{place}: answer {number}" if len(found) > 1 else place, exchange
+
+    def _write(self, place: str, exchange: Exchange) -> None:
+        try:
+            recording = _recording(exchange, self._renderer)
+        except (ValueError, RecursionError) as error:
+            self._skip(place, error)
+            return
+        kept = {"tokens": recording["response"]} if self._only_answers else recording
+        print(json.dumps(kept), file=self._out)
+        self.written += 1
+
+    def _skip(self, place: str, cause: Exception) -> None:
+        print(f"{place}: skipped: {cause}", file=sys.stderr)
+        self.skipped += 1
 
 
 def main() -> None:
@@ -95,10 +105,15 @@ def main() -> None:
         "logs",
         type=Path,
         nargs="+",
-        help="JSON Lines, with `messages` or a `request` and a `response`",
+        help="JSON Lines or JSON, perhaps .gz or .xz: conversations, or requests and responses",
     )
     parser.add_argument(
         "--tokenizer", required=True, help="a name on the Hugging Face hub, or a folder"
+    )
+    parser.add_argument(
+        "--chat-template",
+        type=Path,
+        help="a Jinja file, if the engine does not use the tokenizer's",
     )
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument(
@@ -107,20 +122,24 @@ def main() -> None:
     flags = parser.parse_args()
     partial = flags.out.with_name(flags.out.name + ".tmp")
     try:
+        for log in flags.logs:
+            log.stat()  # So that a wrong name is seen before the others are converted.
+            if flags.out.exists() and flags.out.samefile(log):
+                raise ValueError("--out is one of the logs")
         from transformers import AutoTokenizer  # Slow, so not before the flags are checked.
 
-        if flags.out.exists() and any(flags.out.samefile(log) for log in flags.logs):
-            raise ValueError("--out is one of the logs")
         tokenizer = AutoTokenizer.from_pretrained(flags.tokenizer)
-        if not tokenizer.chat_template:
-            raise ValueError(f"{flags.tokenizer} has no chat template")
+        if flags.chat_template:
+            tokenizer.chat_template = flags.chat_template.read_text("utf-8-sig")
         with partial.open("w") as out:
-            written, failed = _convert(flags.logs, tokenizer, flags.corpus, out)
-        if written == 0:
-            raise ValueError("the logs hold no answers")
+            conversion = _Conversion(tokenizer, out, flags.corpus)
+            conversion.run(flags.logs)
+        if conversion.written == 0:
+            raise ValueError("the logs hold no answers that can be used")
         partial.replace(flags.out)
     except (ImportError, OSError, ValueError) as error:
         partial.unlink(missing_ok=True)
         sys.exit(f"draftd-trace: {error}")
-    print(f"{written} answers; {failed} lines skipped; --tokenizer-id {fingerprint(tokenizer)}")
-    sys.exit(1 if failed else 0)
+    counts = f"{conversion.written} answers; {conversion.skipped} skipped"
+    print(f"{counts}; --tokenizer-id {fingerprint(tokenizer)}")
+    sys.exit(1 if conversion.skipped else 0)

@@ -1,0 +1,44 @@
+"""A draft as a tree, of which a chain is the kind with one branch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+ROOT = -1  # The newest token of the history.
+
+
+class DraftTree:
+    """A node is an index into `tokens`, and comes after its parent."""
+
+    def __init__(self, tokens: Sequence[int] = (), parents: Sequence[int] = ()) -> None:
+        self.tokens, self._parents = list(tokens), list(parents)
+        edges = zip(self._parents, self.tokens, strict=True)
+        self._children = {edge: node for node, edge in enumerate(edges)}
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def is_chain(self) -> bool:
+        return self._parents == list(range(ROOT, len(self) - 1))
+
+    def child(self, node: int, token: int) -> int | None:
+        return self._children.get((node, token))
+
+    def first_branch(self) -> "DraftTree":
+        """The chain that takes each node's first child."""
+        tokens, last = [], ROOT
+        for node, parent in enumerate(self._parents):
+            if parent == last:
+                tokens.append(self.tokens[node])
+                last = node
+        return DraftTree(tokens, range(ROOT, len(tokens) - 1))
+
+    def ancestry(self) -> NDArray[np.bool_]:
+        """A row and a column for the root, and then for each node. (i, j) is true if j is i or an
+        ancestor of it, so a row's sum is one more than that node's depth."""
+        seen = np.eye(len(self) + 1, dtype=np.bool_)
+        for node, parent in enumerate(self._parents):
+            seen[node + 1] |= seen[parent + 1]
+        return seen

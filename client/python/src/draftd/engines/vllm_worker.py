@@ -1,0 +1,44 @@
+"""vLLM's worker, made to verify only the draft tokens that are likely to pay.
+
+vLLM takes a worker's class by name. This module has a subclass of any worker, under that worker's
+qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
+"""
+
+import functools
+import pkgutil
+from typing import Any
+
+from draftd.engines.versions import require_hooks
+from draftd.engines.vllm_costs import measure_costs
+from draftd.engines.vllm_trimming import Trimmer, choose_trimmer
+
+_HOOKS = {
+    "vllm.v1.worker.gpu.model_runner:GPUModelRunner._dummy_run": "uniform_decode context_len",
+    "vllm.v1.worker.gpu_worker:Worker.compile_or_warm_up_model": "",
+    "vllm.v1.worker.gpu_worker:Worker.execute_model": "scheduler_output",
+}
+
+
+@functools.cache
+def __getattr__(name: str) -> type:
+    if ":" not in name:
+        raise AttributeError(name)
+
+    class Worker(pkgutil.resolve_name(name.replace(":", "."))):  # type: ignore[misc]
+        _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
+
+        def compile_or_warm_up_model(self) -> Any:
+            require_hooks("vllm", _HOOKS)
+            self._trimmer = None
+            times = super().compile_or_warm_up_model()
+            runner = self.model_runner
+            self._trimmer = choose_trimmer(runner, measure_costs(runner))
+            runner.speculator.drafts.listener = self._trimmer
+            return times
+
+        def execute_model(self, scheduler_output: Any) -> Any:
+            if self._trimmer is not None:
+                scheduler_output = self._trimmer.trim(scheduler_output)
+            return super().execute_model(scheduler_output)
+
+    return Worker

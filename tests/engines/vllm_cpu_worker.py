@@ -1,0 +1,80 @@
+"""Lets vLLM's CUDA wheel serve on a CPU, slowly: attention in PyTorch, and Triton interpreted."""
+
+from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip  It patches torch, so it is first.
+
+import torch
+from prometheus_client import Counter
+from vllm import _cpu_ops
+from vllm.v1.worker.gpu import model_runner
+from vllm.v1.worker.gpu.sample import gumbel
+from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
+
+FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
+
+
+def store(key, value, key_cache, value_cache, slots, *_, **__):
+    rows = (slots >= 0).nonzero()[:, 0]
+    blocks, places = slots[rows] // key_cache.shape[2], slots[rows] % key_cache.shape[2]
+    key_cache[blocks, :, places], value_cache[blocks, :, places] = key[rows], value[rows]
+
+
+def attend(
+    query, key_cache, value_cache, output, query_start_loc, seq_lens, scale, block_table, **_
+):
+    starts = query_start_loc.tolist()
+    rows = zip(starts, starts[1:], seq_lens.tolist(), block_table.long(), strict=False)
+    for start, end, length, blocks in rows:
+        used = blocks[: -(-length // key_cache.shape[2])]
+        keys, values = (
+            cache[used].transpose(0, 1).flatten(1, 2)[:, :length]
+            for cache in (key_cache, value_cache)
+        )
+        seen = torch.ones(end - start, length, dtype=torch.bool).tril(length - end + start)
+        output[start:end] = torch.nn.functional.scaled_dot_product_attention(
+            query[start:end].transpose(0, 1), keys, values, seen, scale=scale, enable_gqa=True
+        ).transpose(0, 1)
+
+
+def widen_tiles(function):
+    """The interpreter's time goes by the number of tiles, so one takes the whole vocabulary."""
+    constants = (
+        1 << 16 if value in (1024, 8192) else value for value in function.__code__.co_consts
+    )
+    function.__code__ = function.__code__.replace(co_consts=tuple(constants))
+
+
+class Worker(CPUWorker):
+    def __init__(self, vllm_config, *args, **kwargs):
+        torch.ops._C.init_cpu_memory_env = lambda nodes: None
+        _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
+        _cpu_ops.cpu_attn_reshape_and_cache = store
+        _cpu_ops.cpu_attention_with_kv_cache = attend
+        widen_tiles(gumbel.gumbel_sample)
+        widen_tiles(rejection_sampler_utils.rejection_sample)
+        super().__init__(vllm_config, *args, **kwargs)
+
+    def load_model(self, **options):
+        super().load_model(**options)
+        self.model_runner.model.register_forward_hook(
+            lambda model, inputs, hidden: FORWARD_TOKENS.inc(len(hidden))
+        )
+
+
+class AsyncWorker(Worker):
+    """Schedules a step before the last one's drafts are known, as vLLM does on a GPU."""
+
+    def __init__(self, vllm_config, *args, **kwargs):
+        vllm_config.scheduler_config.async_scheduling = True
+        super().__init__(vllm_config, *args, **kwargs)
+
+
+class AdaptiveWorker(AsyncWorker):
+    """Also runs vLLM's adaptive verification, which it keeps for GPUs with CUDA graphs."""
+
+    def __init__(self, vllm_config, *args, **kwargs):
+        vllm_config.speculative_config.enable_adaptive_verification = True
+        type(vllm_config)._validate_adaptive_verification = lambda config: None
+        model_runner.resolve_adaptive_cudagraph_mode = lambda mode, **_: mode
+        adaptive_verification.get_query_lens_mismatch_unsupported_backend = lambda *_, **__: None
+        adaptive_verification.get_varlen_cudagraph_unsupported_backend = lambda *_, **__: None
+        super().__init__(vllm_config, *args, **kwargs)

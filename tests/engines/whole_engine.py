@@ -1,0 +1,133 @@
+"""What must hold in any engine's server.
+
+A subclass gives the fixtures `server`, whose cache is too small for four requests and whose steps
+are shorter than a prompt, and `plain`, the same engine without speculation.
+"""
+
+import contextlib
+import itertools
+
+import pytest
+import tasks
+from conftest import eventually, started
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"name": {"enum": ["def add_up(values):"]}, "test": {"enum": ["if value > 0:"]}},
+    "required": ["name", "test"],
+    "additionalProperties": False,
+}
+
+
+class WholeEngine:
+    preemptions: str  # The names of the engine's own metrics.
+    cached_tokens: str
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def shared_daemon():
+        with started() as daemon:
+            yield daemon
+
+    def settings(self, **settings):
+        """The fields of a request that carry those settings."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def drafts_accepted(self, server, daemon):
+        """Also checks that the daemon took every token, and that no request is left open."""
+        names = ("draftd_client_accepted_tokens_total", "draftd_client_row_errors_total")
+        accepted, errors = map(server.metric, names)
+        yield
+        eventually(lambda: server.metric(names[0]) > accepted + 5)
+        assert server.metric(names[1]) == errors
+        eventually(lambda: daemon.requests() == 0)
+
+    def test_chunked_prefill_and_prefix_caching(self, server, plain, shared_daemon):
+        for _ in range(2):
+            cached = server.metric(self.cached_tokens)
+            with self.drafts_accepted(server, shared_daemon):
+                assert server.chat(0) == plain(0)
+        assert server.metric(self.cached_tokens) > cached
+
+    def test_preemption(self, server, plain, shared_daemon):
+        before = server.metric(self.preemptions)
+        with self.drafts_accepted(server, shared_daemon):
+            assert server.chats(range(4)) == [plain(task) for task in range(4)]
+        assert server.metric(self.preemptions) > before
+
+    def test_an_abort_leaves_the_others_as_they_are(self, server, plain, shared_daemon):
+        with self.drafts_accepted(server, shared_daemon):
+            kept = server.stream(1)
+            text = next(kept)
+            with contextlib.closing(server.stream(2, max_tokens=100, ignore_eos=True)) as aborted:
+                assert len(list(itertools.islice(aborted, 2))) == 2
+            assert text + "".join(kept) == plain(1)[0][0]
+
+    def test_several_choices(self, server, plain, shared_daemon):
+        with self.drafts_accepted(server, shared_daemon):
+            assert server.chat(0, n=2, temperature=0.01, seed=0) == plain(0) * 2
+
+    def test_structured_output(self, server, plain, shared_daemon):
+        form = {"type": "json_schema", "json_schema": {"name": "edit", "schema": SCHEMA}}
+        settings = self.settings(draftd_corpus="structured")
+        with self.drafts_accepted(server, shared_daemon):
+            for _ in range(2):
+                assert server.chat(response_format=form, **settings) == plain(response_format=form)
+
+    def test_a_request_that_ends_at_its_prefill_is_closed(self, server, plain, shared_daemon):
+        assert server.chat(max_tokens=1) == plain(max_tokens=1)
+        eventually(lambda: shared_daemon.requests() == 0)
+
+    def test_a_salted_request_publishes_nothing(self, server, shared_daemon):
+        server.chat(max_tokens=20, cache_salt="mine", **self.settings(draftd_corpus="salted"))
+        server.chat(max_tokens=20, **self.settings(draftd_corpus="open"))
+        eventually(lambda: shared_daemon.requests() == 0)
+        corpora = shared_daemon.json("corpus", "list")["corpora"]
+        tokens = {corpus["name"]: corpus["tokens"] for corpus in corpora}
+        assert tokens["open"] >= 20
+        assert not tokens.get("salted")
+
+    def test_a_wrong_setting_costs_only_its_requests_drafts(self, server, plain):
+        assert server.chat(max_tokens=4, **self.settings(draftd_publish="all")) == plain(
+            max_tokens=4
+        )
+        assert "draftd_publish must be one of" in server.log
+
+    def test_a_daemon_that_is_killed_and_comes_back(self, server, plain, shared_daemon):
+        pieces = server.stream(3)
+        text = "".join(itertools.islice(pieces, 2))
+        shared_daemon.kill()
+        assert text + "".join(pieces) == plain(3)[0][0]
+        shared_daemon.start()
+        eventually(lambda: server.chat(max_tokens=2) and shared_daemon.json("inspect")["clients"])
+        with self.drafts_accepted(server, shared_daemon):
+            assert server.chat(0) == plain(0)
+
+
+def steps_for_schemas(server, plain, metric):
+    """Each is asked for twice, since the first request may start before its grammar is ready."""
+    before = server.metric(metric)
+    for schema in tasks.SCHEMAS[:2] * 2:
+        fields = {
+            "messages": [{"role": "user", "content": "Describe Ada Lovelace in JSON."}],
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "person", "schema": schema},
+            },
+        }
+        assert server.chat(**fields) == plain(**fields)
+    assert server.metric("draftd_client_row_errors_total") == 0
+    return server.metric(metric) - before
+
+
+def remembering(server):
+    """`server.chat`, which asks only once."""
+    answers = {}
+
+    def chat(task=0, **fields):
+        if (key := repr((task, fields))) not in answers:
+            answers[key] = server.chat(task, **fields)
+        return answers[key]
+
+    return chat

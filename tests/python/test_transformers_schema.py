@@ -1,0 +1,124 @@
+"""Constrained generation with a real model, from the daemon's masks."""
+
+import json
+import os
+
+import jsonschema
+import pytest
+import tasks
+import torch
+import xgrammar
+from conftest import MODEL
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from xgrammar.contrib.hf import LogitsProcessor
+
+from draftd import DraftdError, Grammar, Vocabulary
+from draftd.engines.transformers import Speculator
+
+QUESTION = [{"role": "user", "content": "Describe Ada Lovelace in one line of JSON."}]
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+
+
+@pytest.fixture(scope="module")
+def plain(tokenizer):
+    """The arguments of plain constrained decoding."""
+    compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo.from_huggingface(tokenizer))
+
+    def arguments(schema):
+        return {
+            "logits_processor": [LogitsProcessor(compiler.compile_json_schema(json.dumps(schema)))]
+        }
+
+    return arguments
+
+
+def generate(model, tokenizer, questions=(QUESTION,), before_pass=int, **options):
+    """Returns the texts, and the forward passes that they took."""
+    inputs = tokenizer.apply_chat_template(
+        list(questions), add_generation_prompt=True, return_tensors="pt", padding=True
+    )
+    passes = []
+
+    def count(*_):
+        passes.append(before_pass(len(passes)))
+
+    with model.register_forward_pre_hook(count):
+        output = model.generate(**inputs, **{"max_new_tokens": 100, "do_sample": False} | options)
+    return tokenizer.batch_decode(
+        output[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True
+    ), len(passes)
+
+
+def speculator(tokenizer, daemon, **settings):
+    return Speculator(
+        tokenizer, 8, server=daemon.address, deadline_ms=10_000, lengths="fixed", **settings
+    )
+
+
+def test_schemas_give_the_same_valid_json_in_fewer_passes(model, tokenizer, plain, daemon):
+    ours, passes = speculator(tokenizer, daemon), [0, 0]
+    for schema in tasks.SCHEMAS[:: 1 if "DRAFTD_ALL_SCHEMAS" in os.environ else 7]:
+        expected, plain_passes = generate(model, tokenizer, **plain(schema))
+        texts, our_passes = generate(model, tokenizer, custom_generate=ours, draftd_schema=schema)
+        assert texts == expected
+        jsonschema.validate(json.loads(texts[0]), schema)
+        passes = [passes[0] + plain_passes, passes[1] + our_passes]
+    print(f"forward passes: {passes[0]} plain, {passes[1]} with draftd")
+    assert passes[1] < 0.85 * passes[0]
+
+
+@pytest.mark.parametrize("settings", [{"shape": "tree"}, {"mode": "off"}], ids=str)
+def test_a_seed_gives_the_same_text_even_across_a_restart(
+    model, tokenizer, plain, daemon, settings
+):
+    sampling = {"do_sample": True, "top_k": 3, "max_new_tokens": 20}
+    torch.manual_seed(0)
+    expected, _ = generate(model, tokenizer, **sampling, **plain(tasks.SCHEMAS[0]))
+    ours = {
+        "custom_generate": speculator(tokenizer, daemon, **settings),
+        "draftd_schema": tasks.SCHEMAS[0],
+    }
+    torch.manual_seed(0)
+    texts, _ = generate(
+        model, tokenizer, before_pass=lambda n: n == 3 and daemon.start(), **sampling, **ours
+    )
+    assert texts == expected
+
+
+def test_a_batch_obeys_any_grammar(model, tokenizer, daemon):
+    questions = [
+        [{"role": "user", "content": text}]
+        for text in ("Is ice cold?", "What is 12 * 12? Digits only.")
+    ]
+    grammar = Grammar(Vocabulary.from_tokenizer(tokenizer), regex="Yes|1[0-9]{3}")
+    texts, _ = generate(
+        model,
+        tokenizer,
+        questions,
+        custom_generate=speculator(tokenizer, daemon),
+        draftd_schema=grammar,
+    )
+    assert texts[0] == "Yes"
+    assert len(texts[1]) == 4
+    assert texts[1].isdigit()
+
+
+def test_it_fails_closed(model, tokenizer, daemon, monkeypatch):
+    ours = {"custom_generate": speculator(tokenizer, daemon)}
+    with pytest.raises(DraftdError, match="not valid"):
+        generate(model, tokenizer, draftd_schema={"type": "nothing"}, **ours)
+    with pytest.raises(ValueError, match="beam search"):
+        generate(model, tokenizer, draftd_schema={}, num_beams=2, **ours)
+    monkeypatch.setattr("draftd.engines.transformers_schema._PATIENCE_SECONDS", 0.5)
+    daemon.kill()
+    with pytest.raises(DraftdError, match="UNAVAILABLE"):
+        generate(model, tokenizer, draftd_schema={}, **ours)
