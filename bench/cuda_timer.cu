@@ -1,5 +1,5 @@
 #include "bench/step_timer.h"
-#include "kernels/device/event_timer.cuh"
+#include "kernels/backend/event_timer.cuh"
 
 namespace draftd::bench {
 namespace {

@@ -1,4 +1,4 @@
-// Times the kernels of one decode step, driven by the real engine on recorded text.
+// Times the kernels of one decode step, driven by the daemon's own code on recorded text.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <iostream>
@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/step_timer.h"
+#include "client/trace/text.h"
 #include "kernels/blend/history_index.h"
-#include "server/engine/engine.h"
-#include "server/engine/step_builder.h"
-#include "tools/trace/text.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/step_builder.h"
 
 namespace draftd::bench {
 namespace {
@@ -33,9 +33,9 @@ struct Flags {
 };
 
 const std::map<std::string, DraftOptions> kSubjects = {
-    {"ngram", {.policy = Policy::kNgram, .max_ngram = 5}},
-    {"automaton", {.policy = Policy::kAutomaton}},
-    {"blend", {.policy = Policy::kBlend}},
+    {"ngram", {.policy = PolicyId::kNgram, .max_ngram = 5}},
+    {"automaton", {.policy = PolicyId::kAutomaton}},
+    {"blend", {.policy = PolicyId::kBlend}},
     {"index", {}},  // Not a step: blend indexing one prompt.
 };
 
@@ -48,16 +48,16 @@ absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device, Timed t
 #endif
 }
 
-absl::Status Send(Engine& engine, const StepInput& step, StepOutput& output) {
-  DRAFTD_RETURN_IF_ERROR(engine.Step(step, output));
+absl::Status Send(Coordinator& coordinator, const StepInput& step, StepOutput& output) {
+  DRAFTD_RETURN_IF_ERROR(coordinator.Step(step, output));
   return output.errors.empty() ? absl::OkStatus() : output.errors.front().status;
 }
 
 // The text again and again, with one token in eight changed each time, so that it holds many
 // partial matches and none of the requests' futures whole.
-absl::Status LoadCorpus(Engine& engine, const Text& text, size_t tokens) {
+absl::Status LoadCorpus(Coordinator& coordinator, const Text& text, size_t tokens) {
   constexpr size_t kDocumentTokens = 4095;
-  DRAFTD_ASSIGN_OR_RETURN(const auto load, engine.corpora().BeginLoad({kClient}));
+  DRAFTD_ASSIGN_OR_RETURN(const auto load, coordinator.corpora().BeginLoad({kClient}));
   std::mt19937 random(2);
   for (size_t done = 0; done < tokens; done += kDocumentTokens) {
     trace::Tokens document = text.Slice(0, 1, done, kDocumentTokens);
@@ -66,7 +66,7 @@ absl::Status LoadCorpus(Engine& engine, const Text& text, size_t tokens) {
     }
     DRAFTD_RETURN_IF_ERROR(load->Add({.tokens = document}, kMaxVocabSize));
   }
-  return load->Commit().status();
+  return coordinator.corpora().Commit(*load).status();
 }
 
 struct Result {
@@ -98,11 +98,12 @@ absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int co
 absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const std::string& policy,
                                     int context, int batch) {
   DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device, Timed::kBatches));
-  DRAFTD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(timed.backend),
-                                                            {.limits = {.memory_bytes = SIZE_MAX},
-                                                             .index_threads = 8}));
+  DRAFTD_ASSIGN_OR_RETURN(
+      const auto coordinator,
+      Coordinator::Create(std::move(timed.backend),
+                          {.limits = {.memory_bytes = SIZE_MAX}, .index_threads = 8}));
   const bool shares = policy == "blend" && flags.corpus_tokens > 0;
-  if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*engine, text, flags.corpus_tokens));
+  if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*coordinator, text, flags.corpus_tokens));
   StepOutput output;
   StepBuilder opens;
   for (int row = 0; row < batch; ++row) {
@@ -114,11 +115,12 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
   }
   StepInput step = opens.Build(kClient);
   step.wait = true;
-  DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
+  DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
   const double tokens =
       static_cast<double>(context) * batch + static_cast<double>(shares ? flags.corpus_tokens : 0);
-  Result result = {.bytes_per_token = static_cast<double>(engine->Totals().used_bytes) / tokens,
-                   .device = engine->device()};
+  Result result = {
+      .bytes_per_token = static_cast<double>(coordinator->GetTotals().used_bytes) / tokens,
+      .device = coordinator->device()};
 
   std::mt19937 random(1);
   std::vector<int32_t> lengths(batch, context);
@@ -132,7 +134,7 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
     }
     step = builder.Build(kClient);
     if (policy == "ngram") step.drafts.threshold = batch * kDraftTokens / 2;
-    DRAFTD_RETURN_IF_ERROR(Send(*engine, step, output));
+    DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
     if (number < 0) continue;
     DRAFTD_ASSIGN_OR_RETURN(result.micros.emplace_back(), timed.last_micros());
     result.not_ready += std::ranges::count(output.sources, Source::kNotReady);

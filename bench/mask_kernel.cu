@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/random_masks.h"
-#include "kernels/device/cuda_handles.cuh"
 #include "kernels/mask/apply_cuda.h"
 #include "kernels/matrix/host_link.h"
+#include "kernels/runtime/cuda_handles.cuh"
 
 namespace draftd::bench {
 namespace {

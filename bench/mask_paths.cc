@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/random_masks.h"
-#include "client/src/async_stream.h"
+#include "client/transport/async_stream.h"
 #include "draftd/masker.h"
 #include "draftd/session.h"
 #include "draftd/v1/draftd.grpc.pb.h"

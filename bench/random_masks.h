@@ -1,3 +1,4 @@
+// Masks that allow a given share of the tokens, for the benchmarks.
 #pragma once
 
 #include <algorithm>

@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "kernels/device/cpu_backend.h"
-#include "kernels/device/forwarding_backend.h"
+#include "kernels/backend/cpu_backend.h"
+#include "kernels/backend/forwarding_backend.h"
 
 namespace draftd::bench {
 namespace {

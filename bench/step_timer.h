@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "kernels/device/backend.h"
+#include "kernels/backend/backend.h"
 
 namespace draftd::bench {
 

@@ -1,0 +1,50 @@
+"""A worker extension for vLLM. It times each wait for drafts on the GPU's own stream."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+
+class Probe:
+    """vLLM mixes this into its worker."""
+
+    model_runner: Any
+    _waits: list[tuple[torch.cuda.Event, torch.cuda.Event]]
+
+    def start_probe(self) -> None:
+        """Also has the drafter forget what earlier runs taught it."""
+        speculator = self.model_runner.speculator
+        if speculator is not None:
+            with torch.inference_mode():
+                speculator.reset_state()
+            if not hasattr(self, "_waits"):
+                self._propose, speculator.propose = speculator.propose, self._timed_propose
+        self._waits = []
+        self._counts_before = self._client_counts()
+
+    def read_probe(self) -> dict[str, Any]:
+        torch.cuda.synchronize()
+        report: dict[str, Any] = {}
+        if waits := [1e3 * start.elapsed_time(end) for start, end in self._waits]:
+            shares = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+            report["wait_us"] = {key: round(np.percentile(waits, at)) for key, at in shares.items()}
+        if counts := self._client_counts():
+            report["client"] = {key: counts[key] - self._counts_before[key] for key in counts}
+        return report
+
+    def _timed_propose(self, *args: Any, **kwargs: Any) -> Any:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start.record()
+        drafts = self._propose(*args, **kwargs)
+        end.record()
+        self._waits.append((start, end))
+        return drafts
+
+    def _client_counts(self) -> dict[str, int]:
+        speculator = self.model_runner.speculator
+        if getattr(speculator, "relay", None) is None:
+            return {}
+        speculator.relay.await_idle()
+        counts: dict[str, int] = speculator.bridge.totals()
+        return counts

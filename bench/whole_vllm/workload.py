@@ -1,0 +1,64 @@
+"""Requests from trace files, as docs/draftctl.md describes them. They may be compressed."""
+
+import gzip
+import itertools
+import json
+import lzma
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+_OPENERS: dict[str, Callable[..., IO[Any] | gzip.GzipFile]] = {".xz": lzma.open, ".gz": gzip.open}
+
+
+class Request(NamedTuple):
+    prompt: list[int]
+    response: list[int]
+
+
+def read_workload(
+    paths: Sequence[Path], max_prompt: int, max_response: int, equal_tokens: bool = False
+) -> list[Request]:
+    """One from each file in turn, or else so that any first part has an equal share of its tokens
+    from each. Raises ValueError, naming the line at fault."""
+    files = [
+        [
+            Request(prompt, response[:max_response])
+            for prompt, response in _read(path)
+            if 0 < len(prompt) <= max_prompt and response
+        ]
+        for path in paths
+    ]
+    requests = [request for turn in itertools.zip_longest(*files) for request in turn if request]
+    if equal_tokens:
+        if empty := [path for path, file in zip(paths, files, strict=True) if not file]:
+            raise ValueError(f"{empty[0]} has no prompt of 1 to {max_prompt} tokens")
+        requests = list(_in_equal_shares(files))
+    if not requests:
+        raise ValueError(f"no request has a response and a prompt of 1 to {max_prompt} tokens")
+    return requests
+
+
+def _in_equal_shares(files: Sequence[Sequence[Request]]) -> Iterator[Request]:
+    """Ends when a file does, since a request that came again would be drafted from the corpus."""
+    rests, tokens = [iter(file) for file in files], [0] * len(files)
+    while request := next(rests[behind := tokens.index(min(tokens))], None):
+        tokens[behind] += len(request.response)
+        yield request
+
+
+def _read(path: Path) -> Iterator[Request]:
+    with _OPENERS.get(path.suffix, open)(path, "rt", encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+                request = Request(list(record["prompt"]), list(record["response"]))
+                if not all(
+                    type(token) is int and token >= 0 for token in itertools.chain(*request)
+                ):
+                    raise ValueError("a token is not a whole number from 0 up")
+            except (KeyError, TypeError, ValueError) as error:
+                raise ValueError(f"{path}:{number} is not a recording: {error!r}") from None
+            yield request
