@@ -22,7 +22,7 @@ RUN /src/scripts/install /out -DCMAKE_CUDA_COMPILER=/usr/local/cuda/bin/nvcc
 
 FROM ${BASE} AS runtime
 RUN apt-get update -qq \
- && apt-get install -y -qq --no-install-recommends libprometheus-cpp-pull1.0 \
+ && apt-get install -y -qq --no-install-recommends libnats3.4 libprometheus-cpp-pull1.0 \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --no-create-home draftd \
  && install -d -o draftd -g draftd -m 750 /run/draftd /var/lib/draftd

@@ -6,10 +6,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 PATH=$PATH:/usr/local/cuda/bin
 
 build_packages=(
-  cmake g++ ninja-build pkg-config
+  cmake g++ ninja-build pkg-config python3-pip
   grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  libcli11-dev libdlpack-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev prometheus-cpp-dev
+  libcli11-dev libdlpack-dev libfmt-dev liblzma-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
+  libnats-dev prometheus-cpp-dev
   libgmock-dev libgtest-dev
 )
 
@@ -47,7 +48,7 @@ build() {
 # use_python DIRECTORY UV-PIP-INSTALL-ARGUMENT...
 # Puts an environment with those packages on the PATH. pip would take minutes over PyTorch.
 use_python() {
-  install_packages git python3 python3-venv
+  install_packages g++ git python3 python3-dev python3-venv
   local directory=$PWD/$1
   shift
   [[ -x $directory/bin/pip ]] || python3 -m venv "$directory"
@@ -60,8 +61,8 @@ use_python_tools() {
   use_python build/venv --requirement scripts/requirements.txt
 }
 
-# Puts the programs that check deploy/ on the PATH. Debian lacks three of them, and without
-# micromamba their tests are skipped.
+# Puts the programs that check deploy/, and a broker, on the PATH. Debian lacks three of them, and
+# without micromamba their tests are skipped.
 use_deployment_tools() {
   local directory=$PWD/build/tools
   install_packages haproxy
@@ -69,10 +70,13 @@ use_deployment_tools() {
     micromamba create --quiet --yes --prefix "$directory/conda" --channel conda-forge \
       docker-compose grpcurl kubernetes-helm
   fi
-  # Unpacked, since installing it would start a Prometheus server.
+  # These two are unpacked, since installing them would start their servers.
   if [[ ! -e $directory/usr/bin/promtool ]]; then
     mkdir -p "$directory"
     (cd "$directory" && apt-get download -qq prometheus && dpkg --extract prometheus_*.deb .)
   fi
-  PATH=$directory/conda/bin:$directory/usr/bin:$PATH
+  if [[ ! -e $directory/usr/sbin/nats-server ]]; then
+    (cd "$directory" && apt-get download -qq nats-server && dpkg --extract nats-server_*.deb .)
+  fi
+  PATH=$directory/conda/bin:$directory/usr/bin:$directory/usr/sbin:$PATH
 }

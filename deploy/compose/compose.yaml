@@ -10,7 +10,7 @@ services:
       target: cpu
     command: [--metrics-listen=0.0.0.0:9433, --log-format=json]
     ports: ["127.0.0.1:9433:9433"]
-    volumes: [socket:/run/draftd, state:/var/lib/draftd]
+    volumes: [socket:/run/draftd, state:/var/lib/draftd, shm:/dev/shm]
     read_only: true
     cap_drop: [ALL]
     restart: unless-stopped
@@ -19,20 +19,22 @@ services:
   # It does not depend on the daemon: it serves without drafts until that is there.
   engine:
     build:
-      context: ../../client/python
+      context: ../..
       dockerfile_inline: |
         FROM vllm/vllm-openai:v0.35.0
         COPY . /tmp/draftd
-        RUN pip install /tmp/draftd
+        RUN pip install /tmp/draftd/client/python
     command:
       - ${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
-      - '--speculative-config={"method": "draftd", "num_speculative_tokens": 8}'
+      - '--speculative-config={"method": "draftd"}'
     environment:
       DRAFTD_SERVER: unix:/run/draftd/draftd.sock
+      # Lets the worker's counters reach the engine's /metrics. It must start empty.
+      PROMETHEUS_MULTIPROC_DIR: /run/metrics
+    tmpfs: [/run/metrics]
     group_add: ["10001"]
     ports: ["127.0.0.1:8000:8000"]
-    volumes: [socket:/run/draftd, models:/root/.cache/huggingface]
-    shm_size: 8gb
+    volumes: [socket:/run/draftd, models:/root/.cache/huggingface, shm:/dev/shm]
     deploy:
       resources:
         reservations:
@@ -43,3 +45,6 @@ volumes:
   socket:
   state:
   models:
+  # The engine's own shared memory. Masking in place needs the daemon to see it too.
+  shm:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=8g,mode=1777"}

@@ -8,6 +8,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is not serving, and its engines have no drafts."
+      - alert: DraftdMetricsAbsent
+        expr: absent(draftd_serving)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No daemon's metrics are being scraped, so the other alerts cannot fire."
       - alert: DraftdSlowSteps
         expr: histogram_quantile(0.99, rate(draftd_step_seconds_bucket[5m])) > 0.005
         for: 10m
@@ -21,7 +27,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is refusing {{ $labels.what }}. Its log names the limit."
       - alert: DraftdEvictingForMemory
-        expr: rate(draftd_evicted_tokens_total{cause="memory"}[15m]) > 0
+        expr: rate(draftd_evicted_tokens_total{cause=~"memory|refused"}[15m]) > 0
         for: 30m
         labels: {severity: info}
         annotations:
@@ -34,6 +40,25 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} could not save or restore a corpus."
+      - alert: DraftdBrokerDown
+        expr: draftd_broker{state="down"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its broker, and is learning alone."
+      - alert: DraftdBrokerLag
+        expr: draftd_broker_lag_seconds > 60 and ignoring (state) draftd_broker{state="up"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is not keeping up with its broker."
+      - alert: DraftdBrokerTextGivenUp
+        expr: |
+          rate(draftd_broker_tokens_total{fate=~"unsent|missed"}[15m]) > 0
+          or rate(draftd_broker_bad_messages_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Some text has not gone between {{ $labels.instance }} and the other daemons."
       - alert: DraftdFewTokensAccepted
         expr: |
           sum by (instance) (rate(draftd_accepted_tokens_total[15m]))
