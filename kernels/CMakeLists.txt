@@ -34,6 +34,7 @@ add_library(draftd_kernels STATIC
   backend/row_queues.cc
   backend/work.cc
   blend/corpus_ring.cc
+  blend/count_table.cc
   blend/history_index.cc
   blend/scorer_cpu.cc
   blend/step_cpu.cc

@@ -10,6 +10,7 @@ add_library(draftd_coordinator STATIC
   core/tenants.cc
   corpus/capacity.cc
   corpus/corpus.cc
+  corpus/counts.cc
   corpus/index.cc
   corpus/link.cc
   corpus/load.cc

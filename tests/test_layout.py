@@ -39,7 +39,7 @@ MAY_INCLUDE = {
     "server/policy": [*CORE, *ALGORITHMS, "kernels/backend"],
     "server/mask": [*CORE, *MASKS, "kernels/backend"],
     "server/grammar": CORE,
-    "server/corpus": [*CORPUS, "kernels/blend/corpus_ring.h"],
+    "server/corpus": [*CORPUS, "kernels/blend/corpus_ring.h", "kernels/blend/count_table.h"],
     "server/request": [
         *CORPUS,
         "kernels/mask",

@@ -203,4 +203,15 @@ absl::Status ForEachDocument(
   return absl::InvalidArgumentError(absl::StrCat(Escaped(path), " holds no documents"));
 }
 
+absl::StatusOr<std::vector<Document>> ReadDocuments(const std::string& path) {
+  constexpr ptrdiff_t kContextTokens = 32;
+  std::vector<Document> documents;
+  DRAFTD_RETURN_IF_ERROR(ForEachDocument(path, [&](const Tokens& context, const Tokens& tokens) {
+    const ptrdiff_t kept = std::min(std::ssize(context), kContextTokens);
+    documents.push_back({{context.end() - kept, context.end()}, tokens});
+    return absl::OkStatus();
+  }));
+  return documents;
+}
+
 }  // namespace draftd::trace

@@ -51,4 +51,12 @@ absl::Status ForEachDocument(
     const std::string& path,
     const std::function<absl::Status(const Tokens&, const Tokens&)>& handle);
 
+struct Document {
+  Tokens context;  // Only its end, which is all that a corpus stores.
+  Tokens tokens;
+};
+
+// All that ForEachDocument would give.
+absl::StatusOr<std::vector<Document>> ReadDocuments(const std::string& path);
+
 }  // namespace draftd::trace

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/batch/count_layout.h"
 #include "kernels/batch/token.h"
 #include "kernels/common/portable.h"
 
@@ -100,6 +101,7 @@ struct RowState {
   IndexView index;
   int32_t indexed = 0;    // At 0 the index is cleared first.
   SourceView corpus;      // Empty if there is none.
+  CountsView counts;      // The corpus's, if it has any.
   Tag tag = kContextTag;  // Corpus lines with it are the request's own, and are passed over.
   // Cursors: the one that the draft starts from, then the one after each query.
   Cursor* trail = nullptr;
@@ -117,7 +119,8 @@ inline constexpr uint32_t kCertain = 1 << 16;
 struct Node {
   int16_t parent;        // -1 for a token that follows the context.
   uint16_t probability;  // That it is accepted: the product along its path.
-  // The position of its longest match's next token, with kInCorpus set if that is in the corpus.
+  // Where it was found, with kInCorpus set if that is in the corpus. For a token that only the
+  // corpus's counts propose, that is the corpus's first position.
   uint32_t origin;
 };
 inline constexpr uint32_t kInCorpus = 1U << 31;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kernels/blend/counts.h"
 #include "kernels/blend/inputs.h"
 #include "kernels/blend/tally.h"
 
@@ -33,8 +34,8 @@ inline constexpr uint32_t kFew = 48;
 inline constexpr uint32_t kMany = 16;
 inline constexpr uint32_t kVast = 10;
 
-// A source larger than any that training sees is described as if it were not, with its counts
-// scaled to fit: the network would only be guessing.
+// A larger source is described as if it had this size, with its frequencies scaled to fit. Its
+// buckets are full by then, so more text changes little in them.
 inline constexpr uint32_t kLargestSource = 1 << 19;
 
 // A Word is one number for a ByteWriter, and on the CPU may be one for each option.
@@ -92,6 +93,45 @@ DRAFTD_HD void WriteOptionOwnInputs(Writer& out, const TallyOf<Word>& tally, con
     out.Flag(tally.came_by(i, Route::kNearby));
     out.Log(Tally::kFar - tally.nearness[i], kMany);
   }
+}
+
+// `shares` are the token's in each order's record. With none, every input is zero.
+template <typename Writer, typename Word>
+DRAFTD_HD void WriteOptionCountInputs(Writer& out, const Word* shares, const CountRecord* records) {
+  Word mixed = {};
+  Word greatest = {};
+  Word orders = {};
+  DRAFTD_UNROLL
+  for (int order = 0; order < kCountOrders; ++order) {
+    out.Put(shares[order] >> (Follower::kShareBits - 8));
+    out.Log(shares[order], kMany);
+    mixed += shares[order] * MixingWeight(records, order) >> Follower::kShareBits;
+    greatest = Max(greatest, shares[order]);
+    orders += (shares[order] + (1U << Follower::kShareBits) - 1) >> Follower::kShareBits;
+  }
+  out.Put(Min(mixed >> 8, Word{} + 255));
+  out.Log(mixed, kMany);
+  out.Log(greatest, kMany);
+  out.Put(40 * orders);
+}
+
+// `wide` says whether common tokens have voted.
+DRAFTD_HD void WriteQueryCountInputs(const CountsView& counts, const CountRecord* records,
+                                     bool wide, uint8_t* inputs) {
+  // Counts larger than any that training sees are described as if they were not.
+  constexpr uint32_t kMostEvidence = 127;
+  ByteWriter out(inputs);
+  uint32_t longest = 0;
+  DRAFTD_UNROLL
+  for (int order = 0; order < kCountOrders; ++order) {
+    out.Put(2 * Min<uint32_t>(records[order].evidence, kMostEvidence));
+    out.Put(records[order].confidence);
+    if (records[order].evidence != 0) longest = order + 1;
+  }
+  out.Put(40 * longest);
+  out.Log((1 << 16) / Max(MixingWeight(records, 0), 1U) - 1, kMany);
+  out.Flag(counts.set_count != 0);
+  out.Flag(wide);
 }
 
 // `frequency` is that of the context's last token.

@@ -13,13 +13,22 @@ inline constexpr int kOptions = 8;
 inline constexpr int kCandidates = kOptions - 1;
 inline constexpr int kNoneOfThem = kCandidates;
 
-// Each part of input_writer.h fills exactly its own count of bytes.
+// So many more tokens are ranked, and not scored. Only a tree takes them.
+inline constexpr int kRunnersUp = 8;
+inline constexpr int kRanked = kCandidates + kRunnersUp;
+
+// Each part of input_writer.h fills exactly its own count of bytes. Weights of version 1 know only
+// the inputs about matches.
 inline constexpr int kOptionSourceInputs = 23;
 inline constexpr int kOptionOwnInputs = 6 + 4 * kAnchors;
-inline constexpr int kOptionInputs = kSources * kOptionSourceInputs + kOptionOwnInputs;
+inline constexpr int kOptionMatchInputs = kSources * kOptionSourceInputs + kOptionOwnInputs;
+inline constexpr int kOptionCountInputs = 2 * kCountOrders + 4;
+inline constexpr int kOptionInputs = kOptionMatchInputs + kOptionCountInputs;
 inline constexpr int kQuerySourceInputs = 14;
 inline constexpr int kQueryOwnInputs = 8 + 4 * kAnchors;
-inline constexpr int kQueryInputs = kSources * kQuerySourceInputs + kQueryOwnInputs;
+inline constexpr int kQueryMatchInputs = kSources * kQuerySourceInputs + kQueryOwnInputs;
+inline constexpr int kQueryCountInputs = 2 * kCountOrders + 4;
+inline constexpr int kQueryInputs = kQueryMatchInputs + kQueryCountInputs;
 inline constexpr int kInputs = kOptionInputs + kQueryInputs;
 
 struct alignas(16) Inputs {

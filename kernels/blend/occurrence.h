@@ -142,6 +142,9 @@ struct alignas(16) Occurrence {
   // Negative if it came from an index.
   DRAFTD_HD int anchor() const { return probe / kGroupProbes - kSources; }
 
+  // As in Node.
+  DRAFTD_HD uint32_t origin() const { return position | (source == kOwn ? 0 : kInCorpus); }
+
   // Own text counts double. Never zero.
   DRAFTD_HD uint32_t vote() const {
     const auto length = static_cast<uint32_t>(match_length());

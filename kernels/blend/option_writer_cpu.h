@@ -73,7 +73,8 @@ class OptionWriter {
   void CopyTo(Inputs& inputs) const {
     DRAFTD_UNROLL
     for (int i = 0; i < kWords; i += kOptions) {
-      Transpose(words_ + i, kOptions, inputs.options[0] + 4 * i, kWords);
+      const int first = Min(i, kWords - kOptions);  // The last square overlaps the one before.
+      Transpose(words_ + first, kOptions, inputs.options[0] + 4 * first, kWords);
     }
   }
 

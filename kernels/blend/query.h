@@ -4,36 +4,38 @@
 #include <cstdint>
 
 #include "kernels/batch/row_ops.h"
+#include "kernels/blend/ballots.h"
 #include "kernels/blend/input_writer.h"
 
 namespace draftd::blend {
-
-// A token's vote above, and below it the probe that first proposed the token, so no two are equal.
-struct alignas(8) Ballot {
-  Token token;
-  uint32_t weight;
-};
 
 // Shared by the team: on the GPU it is in shared memory.
 struct QueryState {
   // Set by the caller.
   SourceView sources[kSources];
+  CountsView counts;
   Context context;
   Cursor cursor;
+  bool wide;  // Whether the common tokens vote.
+  CommonToken common[kCommonTokens];
 
   Probe probes[kProbes];
   Occurrence occurrences[kProbes];  // In no fixed order.
-  Ballot ballots[kProbes];          // One for each occurrence.
-  Ballot totals[kProbes];           // One for each distinct token.
-  uint32_t occurrence_count;        // The caller zeroes both counts.
+  CountRecord records[kCountOrders];
+  Ballot ballots[kVoters];
+  Ballot totals[kVoters];     // One for each distinct token.
+  uint32_t occurrence_count;  // The caller zeroes all three counts.
+  uint32_t ballot_count;
   uint32_t token_count;
 
   // The results.
   DRAFTD_HD int candidate_count() const { return Min(static_cast<int>(token_count), kCandidates); }
-  Token candidates[kCandidates];             // By falling vote.
+  Ballot ranked[kRanked];                    // The candidates, and then the runners-up.
+  uint32_t probe_origins[kProbes];           // As in Node, for each probe that has voted.
   Tally tallies[kOptions];                   // The last is of all occurrences.
   uint32_t frequencies[kOptions][kSources];  // The last is of the context's last token.
   uint32_t last_seen[kOptions];
+  uint32_t shares[kOptions][kCountOrders];
   Inputs inputs;
 
   Token guesses[kSources][kLongestOrder];  // The end of the next query's context, probably.
@@ -56,6 +58,8 @@ class Query {
   // Fills the state's results, and `next` for the query after one more token.
   DRAFTD_HD void Run(Cursor& next) {
     FindOccurrences();
+    if (Team::Takes(kCountsGroup)) FindCounts();
+    if (Team::Takes(kCommonGroup) && state_.wide) VoteForCommonTokens();
     Team::Sync();
     CountVotes();
     Team::Sync();
@@ -88,6 +92,10 @@ class Query {
 
  private:
   using Lanes = typename Team::Lanes;
+
+  // Two groups that have no probes.
+  static constexpr int kCountsGroup = kProbeGroups;
+  static constexpr int kCommonGroup = kProbeGroups + 1;
 
   DRAFTD_HD int SourceOf(int group) const {
     return group < kSources ? group : state_.cursor.anchors[group - kSources].source;
@@ -124,13 +132,39 @@ class Query {
     }
     // Dropped before the vote, so that the places and the probability go to tokens that can come.
     if (!settings_.mask.Allows(occurrence.token)) return;
-    const uint32_t place = AtomicAdd(state_.occurrence_count, 1);
-    state_.occurrences[place] = occurrence;
-    state_.ballots[place] = {occurrence.token, occurrence.vote() << 8 | (0xff - occurrence.probe)};
+    state_.occurrences[AtomicAdd(state_.occurrence_count, 1)] = occurrence;
+    state_.probe_origins[occurrence.probe] = occurrence.origin();
+    Vote(Ballot::Cast(occurrence.token, occurrence.vote(), occurrence.probe));
   }
 
+  DRAFTD_HD void FindCounts() {
+    for (int order = Lanes::index(); order < kCountOrders; order += Lanes::kCount) {
+      state_.records[order] = FindRecord(state_.counts, state_.context.end(), order);
+    }
+    Lanes::Sync();
+    if (state_.counts.set_count == 0) return;
+    for (int i = Lanes::index(); i < kCountOrders * kFollowers; i += Lanes::kCount) {
+      const int order = i / kFollowers;
+      VoteIfAllowed(FollowerBallot(state_.records[order], MixingWeight(state_.records, order),
+                                   order, i % kFollowers));
+    }
+  }
+
+  DRAFTD_HD void VoteForCommonTokens() {
+    for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
+      const CommonToken common = state_.common[i];
+      VoteIfAllowed(Ballot::Cast(common.token, common.votes, kFirstCommonToken + i));
+    }
+  }
+
+  DRAFTD_HD void VoteIfAllowed(Ballot ballot) {
+    if (ballot.votes() > 0 && settings_.mask.Allows(ballot.token)) Vote(ballot);
+  }
+
+  DRAFTD_HD void Vote(Ballot ballot) { state_.ballots[AtomicAdd(state_.ballot_count, 1)] = ballot; }
+
   DRAFTD_HD void CountVotes() {
-    const uint32_t count = state_.occurrence_count;
+    const uint32_t count = state_.ballot_count;
     for (uint32_t i = Team::index(); i < count; i += Team::kCount) {
       const Ballot own = state_.ballots[i];
       uint32_t votes = 0;
@@ -155,7 +189,7 @@ class Query {
       const Ballot own = state_.totals[i];
       uint32_t rank = 0;
       for (uint32_t j = 0; j < count; ++j) rank += state_.totals[j].weight > own.weight ? 1 : 0;
-      if (rank < kCandidates) state_.candidates[rank] = own.token;
+      if (rank < kRanked) state_.ranked[rank] = own;
     }
   }
 
@@ -163,7 +197,7 @@ class Query {
     const bool all = option == kNoneOfThem;
     if (!all && option >= state_.candidate_count()) return;
     const Token* context_end = state_.context.end();
-    const Token token = all ? context_end[-1] : state_.candidates[option];
+    const Token token = all ? context_end[-1] : state_.ranked[option].token;
     // Loaded now and stored last, so that the tally hides the wait.
     const uint32_t own_frequency = CountOf(state_.sources[kOwn], token);
     const uint32_t corpus_frequency = CountOf(state_.sources[kCorpus], token);
@@ -181,6 +215,9 @@ class Query {
       seen |= static_cast<uint32_t>(context_end[-1 - i] == token) << i;
     }
     seen = Lanes::Union(seen);
+    for (int order = Lanes::index(); order < kCountOrders; order += Lanes::kCount) {
+      state_.shares[option][order] = all ? 0 : ShareOf(state_.records[order], token);
+    }
     if (Lanes::index() != 0) return;
     state_.tallies[option] = tally;
     state_.frequencies[option][kOwn] = own_frequency;
@@ -188,7 +225,7 @@ class Query {
     state_.last_seen[option] = seen == 0 ? 0 : CountTrailingZeros(seen) + 1;
   }
 
-  // The inputs are four kinds of straight-line code, each on a group of its own so that they run
+  // The inputs are several kinds of straight-line code, each on a group of its own so that they run
   // side by side.
   DRAFTD_HD void WriteOptionInputs() {
     const int candidates = state_.candidate_count();
@@ -212,6 +249,12 @@ class Query {
       WriteOptionOwnInputs(out, real ? state_.tallies[option] : Tally{}, all,
                            static_cast<uint32_t>(option), real ? state_.last_seen[option] : 0);
     }
+    for (int option = Lanes::index(); Team::Takes(kCountsGroup) && option < kOptions;
+         option += Lanes::kCount) {
+      if (option >= candidates && option != kNoneOfThem) continue;
+      ByteWriter out(inputs.options[option] + kOptionMatchInputs);
+      WriteOptionCountInputs(out, state_.shares[option], state_.records);
+    }
   }
 
   DRAFTD_HD void WriteQueryInputs() {
@@ -227,6 +270,8 @@ class Query {
       WriteQueryOwnInputs(state_.cursor, state_.token_count, settings_.context_length,
                           settings_.context_length - settings_.output_begin,
                           inputs.query + kSources * kQuerySourceInputs);
+      WriteQueryCountInputs(state_.counts, state_.records, state_.wide,
+                            inputs.query + kQueryMatchInputs);
     }
   }
 
@@ -244,7 +289,7 @@ class Query {
     const int lane = Lanes::index();
     if (lane < kLongestOrder) {
       guess[lane] = lane + 1 < kLongestOrder ? state_.context.end()[lane + 1 - kLongestOrder]
-                                             : state_.candidates[0];
+                                             : state_.ranked[0].token;
     }
     Lanes::Sync();
     const SourceView& source = state_.sources[SourceAhead()];

@@ -25,6 +25,10 @@ class SerialQuery {
         Prefetch(&ProbedBucket(source, state_.context.end(), table));
       }
     }
+    const CountsView& counts = state_.counts;
+    for (int order = 0; order < kCountOrders && counts.set_count > 0; ++order) {
+      Prefetch(counts.sets + CountKey(state_.context.end(), order).Set(counts.set_count));
+    }
     for (const Anchor& anchor : state_.cursor.anchors) {
       const SourceView& source = state_.sources[anchor.source];
       if (Holds(source, anchor.position)) PrefetchOccurrence(source, anchor.position);
@@ -40,6 +44,7 @@ class SerialQuery {
   // Fills the state's results, and `next` for the query after one more token.
   void Finish(Cursor& next) {
     CheckProbes();
+    FindCounts();
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
@@ -131,49 +136,82 @@ class SerialQuery {
     state_.occurrence_count = static_cast<uint32_t>(kept - state_.occurrences);
   }
 
+  void FindCounts() {
+    for (int order = 0; order < kCountOrders; ++order) {
+      state_.records[order] = FindRecord(state_.counts, state_.context.end(), order);
+    }
+  }
+
+  // Those of the counts and of the common tokens. Returns the end of `ballots`.
+  Ballot* ListOtherBallots(Ballot* ballots) const {
+    const auto add = [&](Ballot ballot) {
+      *ballots = ballot;
+      ballots += ballot.votes() > 0 && settings_.mask.Allows(ballot.token) ? 1 : 0;
+    };
+    for (int order = 0; order < kCountOrders; ++order) {
+      if (state_.records[order].evidence == 0) continue;
+      const uint32_t weight = MixingWeight(state_.records, order);
+      for (int i = 0; i < kFollowers; ++i) {
+        add(FollowerBallot(state_.records[order], weight, order, i));
+      }
+    }
+    for (int i = 0; i < kCommonTokens && state_.wide; ++i) {
+      add(Ballot::Cast(state_.common[i].token, state_.common[i].votes, kFirstCommonToken + i));
+    }
+    return ballots;
+  }
+
   // Gives each occurrence its token's option, or kNoneOfThem.
   void RankTokens(uint8_t* options) {
     // Distinct tokens are numbered from 1. Place 0 always holds the token that is being looked up,
     // so that an empty slot ends the search as a hit does.
-    Token tokens[1 + kProbes];
-    uint32_t weights[1 + kProbes + kBucketSlots];
-    uint8_t table[256 + kProbes] = {};
+    Token tokens[1 + kVoters];
+    uint32_t weights[1 + kVoters + kBucketSlots];
+    uint8_t table[256 + kVoters] = {};
     uint32_t count = 0;
-    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
-      const Occurrence occurrence = state_.occurrences[i];
-      tokens[0] = occurrence.token;
-      weights[0] = 0xff - occurrence.probe;
-      uint8_t* slot = table + (static_cast<uint32_t>(occurrence.token) * 0x9e3779b1U >> 24);
-      while (tokens[*slot] != occurrence.token) ++slot;
+    // Voters must come in order. Returns the token's number.
+    const auto vote = [&](Ballot ballot) {
+      tokens[0] = ballot.token;
+      weights[0] = ballot.weight & 0xff;
+      uint8_t* slot = table + (static_cast<uint32_t>(ballot.token) * 0x9e3779b1U >> 24);
+      while (tokens[*slot] != ballot.token) ++slot;
       const uint32_t known = *slot;
       count += known == 0 ? 1 : 0;
       const uint32_t number = known == 0 ? count : known;
-      tokens[number] = occurrence.token;
-      weights[number] = weights[known] + (occurrence.vote() << 8);
-      options[i] = *slot = static_cast<uint8_t>(number);
+      tokens[number] = ballot.token;
+      weights[number] = weights[known] + (ballot.weight & ~0xffU);
+      return *slot = static_cast<uint8_t>(number);
+    };
+    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
+      const Occurrence occurrence = state_.occurrences[i];
+      options[i] = vote(Ballot::Cast(occurrence.token, occurrence.vote(), occurrence.probe));
+      state_.probe_origins[occurrence.probe] = occurrence.origin();
     }
+    std::for_each(state_.ballots, ListOtherBallots(state_.ballots), vote);
     state_.token_count = count;
 
-    uint8_t ranks[1 + kProbes + kBucketSlots];
-    Token ranked[kOptions];
+    uint8_t ranks[1 + kVoters + kBucketSlots];
     for (uint32_t first = 1; first <= count; first += kBucketSlots) {
       Words own = {};
       Words heavier = {};
       std::fill_n(weights + count + 1, kBucketSlots, 0);
       std::memcpy(&own, weights + first, sizeof(own));
       for (uint32_t other = 1; other <= count; ++other) heavier -= own < weights[other];
-      for (int i = 0; i < kBucketSlots; ++i) {
-        ranks[first + i] = Min<uint32_t>(heavier[i], kNoneOfThem);
-      }
+      for (int i = 0; i < kBucketSlots; ++i) ranks[first + i] = Min<uint32_t>(heavier[i], kRanked);
     }
-    for (uint32_t number = 1; number <= count; ++number) ranked[ranks[number]] = tokens[number];
+    Ballot ranked[kRanked + 1] = {};
+    for (uint32_t number = 1; number <= count; ++number) {
+      ranked[ranks[number]] = {tokens[number], weights[number]};
+    }
+    std::copy_n(ranked, kRanked, state_.ranked);
     for (int option = 0; option < state_.candidate_count(); ++option) {
-      state_.candidates[option] = ranked[option];
       for (const SourceView& source : state_.sources) {
-        if (source.size() > 0) Prefetch(&CounterFor(source.index, ranked[option]));
+        if (source.size() > 0) Prefetch(&CounterFor(source.index, ranked[option].token));
       }
     }
-    for (uint32_t i = 0; i < state_.occurrence_count; ++i) options[i] = ranks[options[i]];
+    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
+      options[i] = Min<uint8_t>(ranks[options[i]], kNoneOfThem);
+    }
   }
 
   void TallyOptions(const uint8_t* options) {
@@ -189,7 +227,7 @@ class SerialQuery {
     Words last_seen = {};
     Words frequencies[kSources] = {};
     for (int option = 0; option < state_.candidate_count(); ++option) {
-      const Token token = state_.candidates[option];
+      const Token token = state_.ranked[option].token;
       const uint32_t seen = Find(context, token);
       last_seen[option] = seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
       for (int source = 0; source < kSources; ++source) {
@@ -223,7 +261,23 @@ class SerialQuery {
     WriteOptionSourceInputs(out, tallies.sources[kCorpus], all.sources[kCorpus],
                             frequencies[kCorpus], state_.sources[kCorpus].size());
     WriteOptionOwnInputs(out, tallies, all, Words{0, 1, 2, 3, 4, 5, 6, 7}, last_seen);
+    if (state_.counts.set_count > 0) WriteCountInputs(out);
     out.CopyTo(state_.inputs);
+  }
+
+  void WriteCountInputs(OptionWriter& out) const {
+    Words tokens = Words{} + static_cast<uint32_t>(kNothing);
+    for (int option = 0; option < state_.candidate_count(); ++option) {
+      tokens[option] = state_.ranked[option].token;
+    }
+    Words shares[kCountOrders] = {};
+    for (int order = 0; order < kCountOrders; ++order) {
+      if (state_.records[order].evidence == 0) continue;
+      for (const Follower& follower : state_.records[order].followers) {
+        shares[order] |= reinterpret_cast<Words>(tokens == follower.token()) & follower.share();
+      }
+    }
+    WriteOptionCountInputs(out, shares, state_.records);
   }
 
   QueryState& state_;

@@ -30,9 +30,16 @@ struct alignas(16) Layer {
   int32_t gain[kUnits];
 };
 
+// Names the network's shape, the meaning of its inputs, and where its candidates come from.
+inline constexpr uint32_t kWeightsVersion = 2;
+
 struct Weights {
+  // Version 1 was trained on the tokens that matches propose, and is given no others.
+  DRAFTD_HD bool matches_only() const { return version == 1; }
+
   Layer<kFirstUnits, kInputs> first;        // On an option's inputs, then the query's.
   Layer<kSecondUnits, kFirstUnits> second;  // The sum of its outputs is the logit.
+  uint32_t version = kWeightsVersion;
 };
 
 DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t gain) {

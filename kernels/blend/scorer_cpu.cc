@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -80,7 +81,8 @@ struct PackedLayer {
 
   // `bytes` are the layer's inputs from `first` on. Their products are added to `start`.
   template <size_t kCount>
-  void Sum(const int32_t* start, const uint8_t (&bytes)[kCount], int first, int32_t* result) const {
+  void Sum(const int32_t* start, std::span<const uint8_t, kCount> bytes, int first,
+           int32_t* result) const {
     constexpr int kVectors = kUnits / Unit::kLanes;
     typename Unit::Input inputs[kCount];
     std::ranges::copy(bytes, inputs);
@@ -111,7 +113,8 @@ struct PackedLayer {
 template <typename Unit>
 class PackedScorer : public CpuScorer {
  public:
-  explicit PackedScorer(const Weights& weights) : first_(weights.first), second_(weights.second) {}
+  explicit PackedScorer(const Weights& weights)
+      : CpuScorer(weights), first_(weights.first), second_(weights.second) {}
 
   // A layer at a time for all the options, so that the processor can overlap them.
   void Score(const Inputs& inputs, int candidates, int32_t* logits) const override {
@@ -119,15 +122,21 @@ class PackedScorer : public CpuScorer {
     alignas(64) int32_t shared[kFirstUnits];
     alignas(64) int32_t sums[kFirstUnits];
     alignas(64) uint8_t activations[kOptions][kFirstUnits];
-    first_.Sum(first_.bias, inputs.query, kOptionInputs, shared);
+    first_.Sum(first_.bias, std::span(inputs.query), kOptionInputs, shared);
     for (int i = 0; i <= candidates; ++i) {
-      first_.Sum(shared, inputs.options[option(i)], 0, sums);
+      const std::span bytes(inputs.options[option(i)]);
+      first_.Sum(shared, bytes.template first<kOptionMatchInputs>(), 0, sums);
+      // These are zero for a token that the counts lack, and so for all without a large corpus.
+      const auto counted = bytes.template last<kOptionCountInputs>();
+      if (std::memcmp(counted.data(), kZeros, sizeof(kZeros)) != 0) {
+        first_.Sum(sums, counted, kOptionMatchInputs, sums);
+      }
       for (int unit = 0; unit < kFirstUnits; ++unit) {
         activations[i][unit] = UnitActivation(sums[unit], first_.gain[unit]);
       }
     }
     for (int i = 0; i <= candidates; ++i) {
-      second_.Sum(second_.bias, activations[i], 0, sums);
+      second_.Sum(second_.bias, std::span<const uint8_t, kFirstUnits>(activations[i]), 0, sums);
       int32_t logit = 0;
       for (int unit = 0; unit < kSecondUnits; ++unit) {
         logit += UnitOutput(sums[unit], second_.gain[unit]);
@@ -137,6 +146,8 @@ class PackedScorer : public CpuScorer {
   }
 
  private:
+  static constexpr uint8_t kZeros[kOptionCountInputs] = {};
+
   const PackedLayer<Unit, kFirstUnits, kInputs> first_;
   const PackedLayer<Unit, kSecondUnits, kFirstUnits> second_;
 };

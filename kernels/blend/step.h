@@ -9,6 +9,19 @@
 
 namespace draftd::blend {
 
+// A tree is offered the runners-up of its first queries, which follow its likeliest paths.
+inline constexpr int kWideQueries = 8;
+
+// Each query has kOptions places for its candidates. After them all come the runners-up.
+inline constexpr int kFirstRunnerUp = kMaxDraftTokens * kOptions;
+inline constexpr int kOffers = kFirstRunnerUp + kWideQueries * kRunnersUp;
+
+// A token that may join the draft.
+struct alignas(8) Offer {
+  Token token;
+  uint32_t weight;  // Its path's probability plus one, or zero if it is not to be had.
+};
+
 // Shared by the team. Query q is made after the context (q = 0), or after the draft's token q - 1.
 struct StepState {
   QueryState query;
@@ -16,12 +29,10 @@ struct StepState {
 
   Token contexts[kMaxDraftTokens][kContextTokens];
   Cursor cursors[kMaxDraftTokens];  // After each query.
-  // Each query's candidates. An offer's weight is its path's probability plus one, or zero if it is
-  // not to be had.
-  Ballot offers[kMaxDraftTokens * kOptions];
-  uint32_t origins[kMaxDraftTokens * kOptions];
+  Offer offers[kOffers];
+  uint32_t origins[kOffers];
   int32_t first_lengths[kCandidates];  // Of the match behind each candidate of the first query.
-  int32_t depths[kMaxDraftTokens];     // Of each query: the draft tokens in its context.
+  uint8_t depths[kMaxDraftTokens];     // Of each query: the draft tokens in its context.
   // Of the next query.
   int32_t depth;
   uint32_t path_probability;
@@ -38,7 +49,7 @@ class RowStep {
   // `scorer.Score(query_state, logits)` gives each option its logit, as of the team's next barrier.
   template <typename Scorer>
   DRAFTD_HD void Run(const Scorer& scorer) {
-    if (!Begin()) return;
+    if (!Begin(scorer.matches_only())) return;
     for (int number = 0; !state_.finished; ++number) {
       Query<Team>(state_.query, NextQuery()).Run(state_.cursors[number]);
       scorer.Score(state_.query, state_.logits);
@@ -48,11 +59,17 @@ class RowStep {
   }
 
   // The parts of Run, for a caller that has rows take turns. This one returns whether it drafts.
-  DRAFTD_HD bool Begin() {
+  DRAFTD_HD bool Begin(bool matches_only) {
     const bool drafts = row_.method == Method::kBlend;
-    if (drafts && Team::Takes(Team::kGroups - 1)) Start();
+    const bool wide = drafts && row_.blend.tree && !matches_only;
+    if (drafts && Team::Takes(Team::kGroups - 1)) Start(wide);
     IndexNewTokens();
-    return drafts;
+    if (!wide) return drafts;
+    if (Team::Takes(0)) {
+      FindCommonTokens<Lanes>(state_.query.sources, row_.prompt_begin, state_.query.common);
+    }
+    Team::Sync();
+    return true;
   }
 
   DRAFTD_HD QuerySettings NextQuery() const {
@@ -63,7 +80,7 @@ class RowStep {
   // Takes in query `number`, once it has been scored.
   DRAFTD_HD void Extend(int number) {
     if (Team::Takes(0)) {
-      Offer(number);
+      MakeOffers(number);
       Choose(number);
     }
     if (Team::Takes(1) && Lanes::index() == 0) {
@@ -98,7 +115,7 @@ class RowStep {
     Team::Sync();
   }
 
-  DRAFTD_HD void Start() {
+  DRAFTD_HD void Start(bool wide) {
     QueryState& query = state_.query;
     for (int i = Lanes::index(); i < Context::kPadded; i += Lanes::kCount) {
       const int32_t position = row_.context_length() - kContextTokens - Context::kMargin + i;
@@ -109,6 +126,8 @@ class RowStep {
     if (Lanes::index() != 0) return;
     query.sources[kOwn] = OwnSource();
     query.sources[kCorpus] = row_.blend.corpus;
+    query.counts = row_.blend.counts;
+    query.wide = wide;
     query.cursor = row_.blend.resume < 0 ? Cursor{} : row_.blend.trail[row_.blend.resume];
     row_.blend.trail[0] = query.cursor;
     Rearm(kCertain, 0);
@@ -118,37 +137,54 @@ class RowStep {
   DRAFTD_HD void Rearm(uint32_t path_probability, int32_t depth) {
     state_.path_probability = path_probability;
     state_.depth = depth;
-    state_.query.occurrence_count = state_.query.token_count = 0;
+    state_.query.occurrence_count = state_.query.ballot_count = state_.query.token_count = 0;
   }
 
   // Puts the query's candidates on offer, and keeps its context for their own queries.
-  DRAFTD_HD void Offer(int number) {
+  DRAFTD_HD void MakeOffers(int number) {
     const QueryState& query = state_.query;
     const int candidates = query.candidate_count();
     const Softmax<Lanes> softmax(state_.logits, candidates);
     for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
-      Ballot offer = {};
-      if (i < candidates && state_.depth < row_.max_depth) {
-        const Token token = query.candidates[i];
-        const uint32_t probability =
-            state_.path_probability * softmax.Probability(state_.logits[i]) / kCertain;
-        const bool matches = number > 0 || NoteMatch(i);
-        if (matches && probability >= row_.blend.min_probability && token <= row_.blend.max_token &&
-            MayDraft(batch_, row_, token)) {
-          offer = {token, probability + 1};
-          state_.origins[number * kOptions + i] = OriginOf(query.tallies[i]);
-        }
-      }
-      state_.offers[number * kOptions + i] = offer;
+      const int place = number * kOptions + i;
+      state_.offers[place] = {};
+      if (i >= candidates || (number == 0 && !NoteMatch(i))) continue;
+      state_.offers[place] = OfferOf(query.ranked[i].token, softmax.Probability(state_.logits[i]));
+      state_.origins[place] = query.tallies[i].vote() > 0 ? OriginOf(query.tallies[i])
+                                                          : OriginOf(query.ranked[i].voter());
+    }
+    if (query.wide && number < kWideQueries) {
+      OfferRunnersUp(number, softmax.Probability(state_.logits[kNoneOfThem]));
     }
     for (int i = Lanes::index(); i < kContextTokens; i += Lanes::kCount) {
       state_.contexts[number][i] = query.context.padded[Context::kMargin + i];
     }
-    WriteOnce<Lanes>(state_.depths[number], state_.depth);
+    WriteOnce<Lanes>(state_.depths[number], static_cast<uint8_t>(state_.depth));
+  }
+
+  // They get fixed parts of the probability that no candidate is right. Their matches are unknown.
+  DRAFTD_HD void OfferRunnersUp(int number, uint32_t none_of_them) {
+    const QueryState& query = state_.query;
+    for (int i = Lanes::index(); i < kRunnersUp; i += Lanes::kCount) {
+      const int place = kFirstRunnerUp + number * kRunnersUp + i;
+      const uint32_t rank = kCandidates + i;
+      state_.offers[place] = {};
+      if (rank >= query.token_count || (number == 0 && row_.min_match > 1)) continue;
+      state_.offers[place] = OfferOf(query.ranked[rank].token, none_of_them / (48 + 8 * i));
+      state_.origins[place] = OriginOf(query.ranked[rank].voter());
+    }
+  }
+
+  DRAFTD_HD Offer OfferOf(Token token, uint32_t chance) const {
+    const uint32_t probability = state_.path_probability * chance / kCertain;
+    const bool allowed = state_.depth < row_.max_depth &&
+                         probability >= row_.blend.min_probability &&
+                         token <= row_.blend.max_token && MayDraft(batch_, row_, token);
+    return allowed ? Offer{token, probability + 1} : Offer{};
   }
 
   // Notes the match behind a first token, and returns whether it is long enough. With no minimum
-  // asked for, a token that only an anchor proposes needs none.
+  // asked for, a token that no match proposes needs none.
   DRAFTD_HD bool NoteMatch(int candidate) {
     const auto length = static_cast<int32_t>(state_.query.tallies[candidate].longest());
     state_.first_lengths[candidate] = length;
@@ -162,17 +198,35 @@ class RowStep {
                : (row_.blend.corpus.end - tally.sources[kCorpus].best_age()) | kInCorpus;
   }
 
+  DRAFTD_HD uint32_t OriginOf(int voter) const {
+    if (voter < kFirstFollower) return state_.query.probe_origins[voter];
+    if (voter < kFirstCommonToken) return row_.blend.corpus.begin | kInCorpus;
+    return state_.query.common[voter - kFirstCommonToken].position;
+  }
+
+  // The place of the likeliest offer so far, the first among equals.
+  DRAFTD_HD uint32_t BestOffer(int number) const {
+    constexpr uint32_t kPlaceMask = 2047;
+    static_assert(kOffers <= kPlaceMask);
+    uint32_t best = 0;
+    const auto consider = [&](int begin, int end) {
+      for (int i = begin + Lanes::index(); i < end; i += Lanes::kCount) {
+        best = Max(best, state_.offers[i].weight * (kPlaceMask + 1) + (kPlaceMask - i));
+      }
+    };
+    consider(row_.blend.tree ? 0 : number * kOptions, (number + 1) * kOptions);
+    if (state_.query.wide) {
+      consider(kFirstRunnerUp, kFirstRunnerUp + Min(number + 1, kWideQueries) * kRunnersUp);
+    }
+    return kPlaceMask - (Lanes::Greatest(best) & kPlaceMask);
+  }
+
   // Makes the likeliest offer the draft's token `number`, and sets up the query after it.
   DRAFTD_HD void Choose(int number) {
-    constexpr uint32_t kPlaceMask = kMaxDraftTokens * kOptions - 1;
-    uint32_t best = 0;
-    for (int i = (row_.blend.tree ? 0 : number * kOptions) + Lanes::index();
-         i < (number + 1) * kOptions; i += Lanes::kCount) {
-      best = Max(best, state_.offers[i].weight * (kPlaceMask + 1) + (kPlaceMask - i));
-    }
-    const uint32_t place = kPlaceMask - (Lanes::Greatest(best) & kPlaceMask);
-    const Ballot offer = state_.offers[place];
-    const int from = static_cast<int>(place / kOptions);
+    static_assert(kRunnersUp == kOptions);
+    const uint32_t place = BestOffer(number);
+    const Offer offer = state_.offers[place];
+    const int from = static_cast<int>(place % kFirstRunnerUp / kOptions);
     if (offer.weight == 0) return WriteOnce<Lanes>(state_.finished, true);
 
     for (int i = Lanes::index(); i < kContextTokens; i += Lanes::kCount) {
@@ -191,7 +245,7 @@ class RowStep {
                                                state_.origins[place]};
     outcome_.draft_length = number + 1;
     if (number > 0) return;
-    outcome_.match_length = state_.first_lengths[place];
+    outcome_.match_length = place < kCandidates ? state_.first_lengths[place] : 0;
     outcome_.source = SourceAt(row_, state_.origins[place]);
   }
 

@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/escape.h"
+#include "base/status_macros.h"
 
 namespace draftd::blend {
 namespace {
@@ -20,15 +21,62 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr absl::string_view kMagic = "draftd-w";
 
-struct File {
+struct Header {
   char magic[8];
   uint32_t version;
-  uint32_t checksum;  // Of the weights.
-  Weights weights;
+  uint32_t checksum;  // Of the layers, which follow.
 };
-static_assert(sizeof(File) == 16 + sizeof(Weights));
 
-uint32_t Checksum(const Weights& weights) { return XXH32(&weights, sizeof(weights), 0); }
+template <int kFanIn>
+struct Layers {
+  Layer<kFirstUnits, kFanIn> first;
+  Layer<kSecondUnits, kFirstUnits> second;
+};
+using LayersOfVersion1 = Layers<kOptionMatchInputs + kQueryMatchInputs>;
+
+uint32_t Checksum(absl::string_view bytes) { return XXH32(bytes.data(), bytes.size(), 0); }
+
+template <typename T>
+absl::string_view BytesOf(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof(value)};
+}
+
+template <typename AnyLayers>
+absl::StatusOr<AnyLayers> ParseLayers(const Header& header, absl::string_view bytes) {
+  if (bytes.size() != sizeof(AnyLayers) || header.checksum != Checksum(bytes)) {
+    return absl::InvalidArgumentError("the weights are damaged: wrong size or checksum");
+  }
+  AnyLayers layers;
+  std::memcpy(&layers, bytes.data(), sizeof(layers));
+  return layers;
+}
+
+Weights FromVersion1(const LayersOfVersion1& old) {
+  Weights weights = {.second = old.second, .version = 1};
+  for (int unit = 0; unit < kFirstUnits; ++unit) {
+    const int8_t* const from = old.first.weights[unit];
+    int8_t* const to = weights.first.weights[unit];
+    std::copy_n(from, kOptionMatchInputs, to);
+    std::copy_n(from + kOptionMatchInputs, kQueryMatchInputs, to + kOptionInputs);
+  }
+  std::ranges::copy(old.first.bias, weights.first.bias);
+  std::ranges::copy(old.first.gain, weights.first.gain);
+  return weights;
+}
+
+absl::StatusOr<Weights> ParseAfterHeader(const Header& header, absl::string_view bytes) {
+  if (header.version == 1) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto old, ParseLayers<LayersOfVersion1>(header, bytes));
+    return FromVersion1(old);
+  }
+  if (header.version != kWeightsVersion) {
+    return absl::InvalidArgumentError(absl::StrCat("weights of version ", header.version,
+                                                   ", and this build reads versions 1 to ",
+                                                   kWeightsVersion));
+  }
+  DRAFTD_ASSIGN_OR_RETURN(const auto layers, ParseLayers<Layers<kInputs>>(header, bytes));
+  return Weights{layers.first, layers.second};
+}
 
 template <typename AnyLayer>
 bool WithinBounds(const AnyLayer& layer) {
@@ -42,33 +90,28 @@ bool WithinBounds(const AnyLayer& layer) {
 }  // namespace
 
 std::string SerializeWeights(const Weights& weights) {
-  File file = {{}, kWeightsVersion, Checksum(weights), weights};
-  std::ranges::copy(kMagic, file.magic);
-  return {reinterpret_cast<const char*>(&file), sizeof(file)};
+  const Layers<kInputs> layers = {weights.first, weights.second};
+  Header header = {{}, kWeightsVersion, Checksum(BytesOf(layers))};
+  std::ranges::copy(kMagic, header.magic);
+  return absl::StrCat(BytesOf(header), BytesOf(layers));
 }
 
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes) {
-  if (bytes.size() < offsetof(File, weights) || bytes.substr(0, kMagic.size()) != kMagic) {
+  if (bytes.size() < sizeof(Header) || bytes.substr(0, kMagic.size()) != kMagic) {
     return absl::InvalidArgumentError("not a draftd weights file");
   }
-  File file = {};
-  std::memcpy(&file, bytes.data(), std::min(bytes.size(), sizeof(file)));
-  if (file.version != kWeightsVersion) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "weights of version ", file.version, ", and this build reads version ", kWeightsVersion));
-  }
-  if (bytes.size() != sizeof(file) || file.checksum != Checksum(file.weights)) {
-    return absl::InvalidArgumentError("the weights are damaged: wrong size or checksum");
-  }
-  if (!WithinBounds(file.weights.first) || !WithinBounds(file.weights.second)) {
+  Header header;
+  std::memcpy(&header, bytes.data(), sizeof(header));
+  DRAFTD_ASSIGN_OR_RETURN(Weights weights, ParseAfterHeader(header, bytes.substr(sizeof(header))));
+  if (!WithinBounds(weights.first) || !WithinBounds(weights.second)) {
     return absl::InvalidArgumentError("a weight is out of range");
   }
-  return file.weights;
+  return weights;
 }
 
 absl::StatusOr<Weights> ReadWeights(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string bytes(sizeof(File) + 1, '\0');
+  std::string bytes(sizeof(Header) + sizeof(Layers<kInputs>) + 1, '\0');
   file.read(bytes.data(), std::ssize(bytes));
   bytes.resize(file.gcount());
   auto weights =

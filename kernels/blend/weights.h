@@ -10,12 +10,11 @@
 
 namespace draftd::blend {
 
-// Names the network's shape and the meaning of its inputs.
-inline constexpr uint32_t kWeightsVersion = 1;
-
+// The weights must be of kWeightsVersion.
 std::string SerializeWeights(const Weights& weights);
 
 // INVALID_ARGUMENT unless the bytes are whole, of a known version, and within the scorer's bounds.
+// Weights of version 1 are zero for the inputs that they do not know.
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes);
 absl::StatusOr<Weights> ReadWeights(const std::string& path);
 

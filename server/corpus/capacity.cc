@@ -26,7 +26,10 @@ void Capacity::GrowIfWorthwhile(size_t needed) {
 }
 
 size_t Capacity::WithHeadroom(size_t lines) const {
-  return std::min(max_lines_, std::max(kLeastLines, lines + lines / 4));
+  size_t size = kLeastLines;
+  if (growth_ == Growth::kByQuarter) size = std::max(size, lines + lines / 4);
+  while (size < lines) size += size / 4;
+  return std::min(max_lines_, size);
 }
 
 size_t Capacity::Affordable() const {

@@ -22,8 +22,11 @@ Corpus::Corpus(const CorpusSpec& spec, CorpusKey key)
       key_(std::move(key)),
       id_(NewCorpusId()),
       writer_(RandomId()),
-      capacity_(*spec.budget, spec.max_lines),
-      index_(*spec.backend, *spec.indexer, *spec.budget, spec.max_position) {
+      capacity_(*spec.budget, spec.max_lines,
+                spec.backend->takes_counts() ? Capacity::Growth::kFixedSizes
+                                             : Capacity::Growth::kByQuarter),
+      index_(*spec.backend, *spec.indexer, *spec.budget, spec.max_position),
+      counts_(*spec.backend, spec.counter, *spec.budget) {
   place_.oldest = WallTime();
 }
 
@@ -56,6 +59,7 @@ void Corpus::Receive(const Stamp& stamp, std::span<const blend::Line> lines) {
 bool Corpus::AddPublished(size_t lines, absl::FunctionRef<absl::Status()> append) {
   const size_t needed = LinesWith(lines + (reservation_ ? reservation_->lines : 0));
   if (needed > capacity_.lines()) capacity_.GrowIfWorthwhile(needed);
+  if (needed > capacity_.lines() && counts_.Drop()) capacity_.GrowIfWorthwhile(needed);
   const bool may_evict = may_expire_ && !reservation_ && capacity_.lines() > 0;
   const bool added = (needed <= capacity_.lines() || may_evict) && append().ok();
   if (!added) ReportLoss(Loss::kRefused, lines);
@@ -90,14 +94,15 @@ absl::Status Corpus::Restore(const CorpusText& text, bool may_expire, StreamPlac
   return text_.Append(text);
 }
 
-// The headroom lets a small load in without waiting for a new ring. Most corpora are never added to
-// again, so the index is only as large as the text.
+// The headroom lets a small load in without waiting for a new ring.
 void Corpus::StartIndexing() {
   const MutexLock lock(mutex_);
   if (text_.size() == 0) return;
   capacity_.GrowWithHeadroom(text_.size()).IgnoreError();
-  const size_t index_lines =
-      std::min(capacity_.lines(), std::max(text_.size(), Capacity::kLeastLines));
+  size_t index_lines = capacity_.lines();
+  if (capacity_.growth() == Capacity::Growth::kByQuarter) {
+    index_lines = std::min(index_lines, std::max(text_.size(), Capacity::kLeastLines));
+  }
   ReportIndexing(index_.StartBuild(text_, {capacity_.lines(), index_lines}));
 }
 
@@ -118,7 +123,10 @@ absl::StatusOr<size_t> Corpus::Reserve(size_t lines, std::shared_ptr<CorpusIndex
   if (closed()) return Closed();
   const size_t needed = LinesWith(lines);
   const size_t before = capacity_.lines();
-  if (needed > before) DRAFTD_RETURN_IF_ERROR(capacity_.GrowWithHeadroom(needed));
+  if (needed > before && !capacity_.GrowWithHeadroom(needed).ok()) {
+    counts_.Drop();
+    DRAFTD_RETURN_IF_ERROR(capacity_.GrowWithHeadroom(needed));
+  }
   reservation_ = {lines, before};
   if (needed <= index_.PlannedLines(text_)) return 0;
   stale = index_.PrepareBuild();
@@ -179,6 +187,20 @@ void Corpus::AwaitBuild() {
   if (build) build->result();
 }
 
+// A build that is under way may be of older text. The one after it is not.
+void Corpus::AwaitCounts() {
+  for (int builds = 0;; ++builds) {
+    std::shared_ptr<CorpusCounts::Build> build;
+    {
+      const MutexLock lock(mutex_);
+      if (!closed()) ReportIndexing(counts_.Update(text_));
+      build = counts_.build();
+    }
+    if (!build || builds == 2) return;
+    build->result();
+  }
+}
+
 void Corpus::Join(SharedWork& batch, std::span<Row> rows) {
   const MutexLock lock(mutex_);
   if (closed()) return;
@@ -186,9 +208,13 @@ void Corpus::Join(SharedWork& batch, std::span<Row> rows) {
     ReportIndexing(index_.FinishBuild(text_));
     BuildIfNeeded();
     joined_view_ = index_.Feed(text_, batch);
+    joined_counts_ = joined_view_.size() > 0 ? counts_.Share(batch) : blend::CountsView{};
   }
   if (!rows.empty()) used_.store(true, std::memory_order_relaxed);
-  for (Row& row : rows) row.blend.corpus = joined_view_;
+  for (Row& row : rows) {
+    row.blend.corpus = joined_view_;
+    row.blend.counts = joined_counts_;
+  }
 }
 
 void Corpus::OnFeedsFailed() {
@@ -198,7 +224,15 @@ void Corpus::OnFeedsFailed() {
 
 size_t Corpus::spare_bytes() const {
   const MutexLock lock(mutex_);
-  return capacity_.bytes() - text_.size() * Capacity::kBytesPerLine + index_.overlap_bytes();
+  return capacity_.bytes() - text_.size() * Capacity::kBytesPerLine + index_.overlap_bytes() +
+         counts_.bytes();
+}
+
+size_t Corpus::DropCounts() {
+  const MutexLock lock(mutex_);
+  const size_t bytes = counts_.bytes();
+  counts_.Drop();
+  return bytes;
 }
 
 void Corpus::ReleaseSpare() {
@@ -223,6 +257,7 @@ void Corpus::Shrink(absl::FunctionRef<size_t()> lines) {
     const MutexLock lock(mutex_);
     capacity_.ShrinkTo(lines());
     FitTextToCapacity();
+    counts_.Drop();
     index_.DropRing();
     stale = index_.PrepareBuild();
   }
@@ -240,7 +275,7 @@ bool Corpus::Expire() {
 CorpusInfo Corpus::info() const {
   const MutexLock lock(mutex_);
   return {key_.name, key_.tokenizer_id, text_.size() * blend::kLineTokens,
-          capacity_.bytes() + index_.overlap_bytes()};
+          capacity_.bytes() + index_.overlap_bytes() + counts_.bytes()};
 }
 
 CorpusVersion Corpus::version() const {
@@ -269,7 +304,12 @@ void Corpus::FitTextToCapacity() {
 }
 
 void Corpus::BuildIfNeeded() {
-  if (reservation_ || !index_.NeedsBuild(text_)) return;
+  if (!reservation_ && index_.NeedsBuild(text_)) BuildIndex();
+  // After the index, which has the first claim on memory.
+  if (!reservation_) ReportIndexing(counts_.Update(text_));
+}
+
+void Corpus::BuildIndex() {
   // A corpus with no ring may just have been made to give up memory, and must not take it back.
   if (index_.has_ring()) capacity_.GrowIfWorthwhile(text_.size());
   static_cast<void>(index_.PrepareBuild());  // There is none under way.

@@ -11,6 +11,7 @@
 #include "server/core/lock_order.h"
 #include "server/core/observer.h"
 #include "server/corpus/capacity.h"
+#include "server/corpus/counts.h"
 #include "server/corpus/index.h"
 #include "server/corpus/replicator.h"
 #include "server/schedule/batcher.h"
@@ -27,6 +28,7 @@ struct CorpusSpec {
   size_t max_lines;
   const std::atomic<Replicator*>* replicator = nullptr;  // Either pointer may be null.
   uint64_t max_position = (uint64_t{1} << 31) - 1024;
+  Indexer* counter = nullptr;  // It builds counts. Null if the back end takes none.
 };
 
 struct CorpusInfo {
@@ -81,8 +83,10 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // Returns when later batches see all the text that is here now, or indexing it has failed. It
   // takes as many batches as that needs, so other clients' steps go on between them.
   absl::Status AwaitIndexed();
-  // Returns when the build that is under way, if any, has ended.
+  // Returns when the build of the index that is under way, if any, has ended.
   void AwaitBuild();
+  // Returns when the counts are those of the text that is here now, or cannot be made.
+  void AwaitCounts();
 
   void Join(SharedWork& batch, std::span<Row> rows) override;
   void OnFeedsFailed() override;
@@ -102,7 +106,7 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   CorpusCopy Copy() const;
 
  private:
-  // It makes the next five calls, one at a time.
+  // It makes the next six calls, one at a time.
   friend class CorpusMemory;
 
   // Adds all the lines, or none. ABORTED if the corpus is closed.
@@ -111,7 +115,9 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   size_t BytesToLoad(size_t lines) const;
   // Memory that holds no text.
   size_t spare_bytes() const;
-  // These two drop the index, which is built again when it is next needed.
+  // Returns how much memory that has freed.
+  size_t DropCounts();
+  // These two drop the index and the counts, which are built again when they are next needed.
   void ReleaseSpare();
   void ShrinkTo(size_t bytes);
 
@@ -132,6 +138,7 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // The one place where text is evicted.
   void FitTextToCapacity() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BuildIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void BuildIndex() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReportLoss(Loss cause, size_t lines) const;
   void ReportIndexing(const absl::Status& status) const;
 
@@ -148,6 +155,7 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   StreamPlace place_ ABSL_GUARDED_BY(mutex_);
   uint64_t published_lines_ ABSL_GUARDED_BY(mutex_) = 0;  // That the replicator was given.
   CorpusIndex index_ ABSL_GUARDED_BY(mutex_);
+  CorpusCounts counts_ ABSL_GUARDED_BY(mutex_);
   bool may_expire_ ABSL_GUARDED_BY(mutex_) = true;
 
   // A load that has been given memory, and has not added its lines yet.
@@ -160,6 +168,7 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // The last batch that it joined, and what that batch sees.
   uint64_t joined_batch_ ABSL_GUARDED_BY(mutex_) = 0;
   blend::SourceView joined_view_ ABSL_GUARDED_BY(mutex_);
+  blend::CountsView joined_counts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace draftd

@@ -81,9 +81,13 @@ void CorpusMemory::ReleaseSpare(const Corpora& corpora, size_t least, size_t wan
   std::ranges::stable_sort(spares, std::greater(), &std::pair<size_t, Corpus*>::first);
   size_t freed = 0;
   for (const auto& [spare, corpus] : spares) {
+    if (freed < wanted) freed += corpus->DropCounts();
+  }
+  for (const auto& [spare, corpus] : spares) {
     if (spare == 0 || freed >= wanted) return;
-    corpus->ReleaseSpare();
-    freed += spare;
+    const size_t left = corpus->spare_bytes();
+    if (left > 0) corpus->ReleaseSpare();
+    freed += left;
   }
 }
 

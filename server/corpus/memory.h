@@ -12,8 +12,8 @@ namespace draftd {
 
 // Memory is taken back in this order:
 //
-// 1. Spare capacity, from the corpora that have the most. No text is lost. Requests and loads may
-//    both take it.
+// 1. Counts, and then spare capacity, from the corpora that have the most. No text is lost.
+//    Requests and loads may both take them.
 // 2. The oldest text of the largest corpora, down to a common size, so that one which has filled
 //    the daemon pays before any small one does. Only requests may take it.
 //

@@ -27,7 +27,8 @@ CorpusStore::CorpusStore(Backend& backend, Indexer& indexer, TenantBudgets& budg
             .batcher = &batcher,
             .observer = &observer,
             .max_lines = limits.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens,
-            .replicator = &replicator_},
+            .replicator = &replicator_,
+            .counter = backend.takes_counts() ? &counter_ : nullptr},
       budgets_(budgets),
       limits_(limits),
       memory_([this] { return All(); }, batcher) {}
@@ -71,6 +72,8 @@ absl::StatusOr<CorpusInfo> CorpusStore::Commit(CorpusLoad& load, bool may_expire
   DRAFTD_ASSIGN_OR_RETURN(const auto corpus, AddTo(load, add));
   // The text is in, so the load has succeeded. After a failed batch it is indexed again.
   Catching([&] { return corpus->AwaitIndexed(); }).IgnoreError();
+  // A small load does not wait, since it changes the counts little and counting is slow.
+  if (load.text().size() * blend::kLineTokens >= corpus->info().tokens / 64) corpus->AwaitCounts();
   return corpus->info();
 }
 
@@ -85,7 +88,10 @@ void CorpusStore::FinishRestoring() const {
   const std::vector<std::shared_ptr<Corpus>> corpora = All();
   for (const auto& corpus : corpora) corpus->StartIndexing();
   // Each takes up its index in the first batch that uses it.
-  for (const auto& corpus : corpora) corpus->AwaitBuild();
+  for (const auto& corpus : corpora) {
+    corpus->AwaitCounts();
+    corpus->AwaitBuild();
+  }
 }
 
 absl::StatusOr<std::shared_ptr<Corpus>> CorpusStore::AddTo(

@@ -89,6 +89,8 @@ class CorpusStore {
                                                 absl::FunctionRef<absl::Status(Corpus&)> add);
 
   std::atomic<Replicator*> replicator_ = nullptr;
+  // A thread of their own, since counting a large corpus would hold long prompts up.
+  Indexer counter_{1};
   const CorpusSpec spec_;  // All but the budget.
   TenantBudgets& budgets_;
   const Limits limits_;

@@ -21,7 +21,10 @@ void StepRows::AwaitBuilds() {
     if (!row.status.ok()) continue;
     row.request->AwaitBuild();
     CorpusLink* const link = row.request->link();
-    if (const auto corpus = link == nullptr ? nullptr : link->corpus()) corpus->AwaitBuild();
+    if (const auto corpus = link == nullptr ? nullptr : link->corpus()) {
+      corpus->AwaitBuild();
+      corpus->AwaitCounts();
+    }
   }
 }
 

@@ -77,8 +77,8 @@ void WeightsFile(Input input) {
   std::string bytes(input.rest());
   blend::ParseWeights(bytes).IgnoreError();
   if (bytes.size() < 16) return;
-  bytes.resize(16 + sizeof(blend::Weights));
-  const uint32_t checksum = XXH32(&bytes[16], sizeof(blend::Weights), 0);
+  bytes.resize(blend::SerializeWeights({}).size());
+  const uint32_t checksum = XXH32(&bytes[16], bytes.size() - 16, 0);
   std::memcpy(&bytes[12], &checksum, sizeof(checksum));
   const auto weights = blend::ParseWeights(bytes);
   if (!weights.ok()) return;

@@ -1,15 +1,18 @@
 // The CPU's fast paths for blend, against the code that the GPU runs and a network of plain loops.
 #include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/corpus_ring.h"
+#include "kernels/blend/count_table.h"
 #include "kernels/blend/step.h"
 #include "kernels/blend/step_cpu.h"
 #include "tests/support/backend_test.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_text.h"
+#include "tests/support/simulated_block.h"
 
 namespace draftd::blend {
 namespace {
 
+template <typename Team = SoloTeam>
 struct PlainScorer {
   int32_t Logit(const Inputs& inputs, int option) const {
     uint8_t activations[kFirstUnits];
@@ -31,8 +34,9 @@ struct PlainScorer {
   }
 
   void Score(const QueryState& query, int32_t* logits) const {
-    for (int i = 0; i < kOptions; ++i) logits[i] = Logit(query.inputs, i);
+    for (int i = Team::index(); i < kOptions; i += Team::kCount) logits[i] = Logit(query.inputs, i);
   }
+  bool matches_only() const { return weights.matches_only(); }
 
   const Weights& weights;
 };
@@ -57,7 +61,7 @@ TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
       scorer->Score(inputs, candidates, logits);
       for (int i = 0; i < kOptions; ++i) {
         if (!IsOption(i, candidates)) continue;
-        ASSERT_EQ(logits[i], PlainScorer{weights}.Logit(inputs, i))
+        ASSERT_EQ(logits[i], PlainScorer<>{weights}.Logit(inputs, i))
             << static_cast<int>(instructions);
       }
     }
@@ -68,7 +72,7 @@ TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
 struct RowMemory {
   test::Tokens text = test::Tokens(1024);
   std::vector<uint32_t> index = std::vector<uint32_t>(IndexView::WordsFor(512));
-  std::array<Cursor, 13> trail = {};
+  std::array<Cursor, 25> trail = {};
 };
 
 void AddRandomRow(test::RandomText& random, const test::Tokens& text, const SourceView& corpus,
@@ -80,7 +84,7 @@ void AddRandomRow(test::RandomText& random, const test::Tokens& text, const Sour
                        .mask_count = random.Between(0, 1),
                        .mask_words = 1,
                        .draft_begin = static_cast<int32_t>(work.drafts.size()),
-                       .max_draft = random.Between(1, 12),
+                       .max_draft = random.Between(1, 24),
                        .index = IndexKind::kBlend,
                        .method = random.OneIn(10) ? Method::kNone : Method::kBlend,
                        .blend = {.corpus = random.OneIn(4) ? SourceView{} : corpus,
@@ -110,48 +114,87 @@ std::string BytesOf(const auto& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(values[0])};
 }
 
-TEST(CpuStepTest, InterleavedRowsOnManyThreadsEqualTheSharedAlgorithm) {
-  test::RandomText random(22);
-  const auto backend = MakeCpuBackend(DefaultWeights(), /*threads=*/3);
-  MemoryBudget budget(1 << 20);
-  for (int round = 0; round < 40; ++round) {
-    const int vocab = round % 2 == 0 ? 5 : 60;
+// Random rows in two copies. The back end runs the first, and a test the shared algorithm.
+class TwinRows {
+ public:
+  TwinRows(test::RandomText& random, Backend& backend, int rows) {
+    const int vocab = random.OneIn(2) ? 5 : 60;
     const test::Tokens shared = random.Next({}, 40 * kLineTokens, vocab);
-    const auto ring = test::EmptyRing(*backend, {&HostMemory(), &budget}, 30);
+    ring_ = test::EmptyRing(backend, {&HostMemory(), &MemoryBudget::Unlimited()}, 30);
     for (auto at = shared.begin(); at != shared.end(); at += kLineTokens) {
       Line line = {.tag = static_cast<Tag>(random.Between(0, 4))};
       std::copy_n(at, kLineTokens, line.tokens);
       if (random.OneIn(4)) line.tokens[0] = kSeparator;
-      const Feed feeds[] = {ring->MakeFeed(line)};
+      const Feed feeds[] = {ring_->MakeFeed(line)};
       for (int job = 0; job < kInsertJobs; ++job) FeedOnCpu(feeds, job);
     }
-    Work works[2];
-    std::vector<RowMemory> memories[2];
-    for (int i = random.Between(1, 30); i > 0; --i) {
-      AddRandomRow(random, random.Next(shared, random.Between(1, 600), vocab), ring->view(),
-                   works[0]);
-      memories[0].emplace_back().trail[0] = RandomCursor(random, works[0].rows.back());
+    counts_ = CountFollowers(random.Next(shared, 8000, vocab), 512).value();
+    for (int i = 0; i < rows; ++i) {
+      AddRandomRow(random, random.Next(shared, random.Between(1, 600), vocab), ring_->view(),
+                   works_[0]);
+      Row& row = works_[0].rows.back();
+      if (row.blend.corpus.size() > 0 && !random.OneIn(3)) row.blend.counts = {counts_.data(), 512};
+      memories_[0].emplace_back().trail[0] = RandomCursor(random, row);
     }
-    works[1] = works[0];
-    memories[1] = memories[0];
+    works_[1] = works_[0];
+    memories_[1] = memories_[0];
     for (const int side : {0, 1}) {
-      for (size_t i = 0; i < memories[side].size(); ++i) {
-        Row& row = works[side].rows[i];
-        row.text = memories[side][i].text.data();
-        row.blend.index = {memories[side][i].index.data(), 512 / kBucketSlots};
-        row.blend.trail = memories[side][i].trail.data();
+      for (int i = 0; i < rows; ++i) {
+        Row& row = works_[side].rows[i];
+        row.text = memories_[side][i].text.data();
+        row.blend.index = {memories_[side][i].index.data(), 512 / kBucketSlots};
+        row.blend.trail = memories_[side][i].trail.data();
       }
     }
-    ASSERT_OK(backend->Run(std::array{&works[0]}, [] {}));
+    EXPECT_OK(backend.Run(std::array{&works_[0]}, [] {}));
+  }
+
+  // `launch(body)` has each thread of the team run the body.
+  template <typename Team>
+  void ExpectTheSame(const auto& launch) {
     const auto state = std::make_unique<StepState>();
-    for (size_t i = 0; i < memories[1].size(); ++i) {
-      RowStep<SoloTeam>(works[1].view(), works[1].rows[i], works[1].outcomes[i], *state)
-          .Run(PlainScorer{DefaultWeights()});
-      ASSERT_EQ(BytesOf(memories[0][i].trail), BytesOf(memories[1][i].trail));
+    for (size_t i = 0; i < memories_[1].size(); ++i) {
+      std::memset(static_cast<void*>(state.get()), 0xa5, sizeof(StepState));
+      launch([&] {
+        RowStep<Team>(works_[1].view(), works_[1].rows[i], works_[1].outcomes[i], *state)
+            .Run(PlainScorer<Team>{DefaultWeights()});
+      });
+      ASSERT_EQ(BytesOf(memories_[0][i].trail), BytesOf(memories_[1][i].trail));
     }
-    ASSERT_EQ(works[0].drafts, works[1].drafts);
-    ASSERT_EQ(BytesOf(works[0].nodes), BytesOf(works[1].nodes));
-    ASSERT_EQ(BytesOf(works[0].outcomes), BytesOf(works[1].outcomes));
+    ASSERT_EQ(works_[0].drafts, works_[1].drafts);
+    ASSERT_EQ(BytesOf(works_[0].nodes), BytesOf(works_[1].nodes));
+    ASSERT_EQ(BytesOf(works_[0].outcomes), BytesOf(works_[1].outcomes));
+  }
+
+ private:
+  std::unique_ptr<CorpusRing> ring_;
+  std::vector<CountSet> counts_;
+  Work works_[2];
+  std::vector<RowMemory> memories_[2];
+};
+
+TEST(CpuStepTest, InterleavedRowsOnManyThreadsEqualTheSharedAlgorithm) {
+  test::RandomText random(22);
+  const auto backend = MakeCpuBackend(DefaultWeights(), /*threads=*/3);
+  for (int round = 0; round < 40; ++round) {
+    TwinRows(random, *backend, random.Between(1, 30)).ExpectTheSame<SoloTeam>([](const auto& body) {
+      body();
+    });
+  }
+}
+
+TEST(CpuStepTest, BlockOfThreadsGivesTheSameInAnyOrder) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "the sanitizers cannot follow a change of stack";
+#endif
+  using Block = test::SimulatedBlock<kOptions>;
+  test::RandomText random(23);
+  std::mt19937 order(24);
+  const auto backend = MakeCpuBackend();
+  for (int round = 0; round < 6; ++round) {
+    TwinRows(random, *backend, 5).ExpectTheSame<Block>([&](const auto& body) {
+      EXPECT_TRUE(Block::Run(order, body));
+    });
   }
 }
 

@@ -1,4 +1,4 @@
-// blend's shared logic, part by part, against brute force. engine/blend_random_test.cc holds the
+// blend's shared logic, part by part, against brute force. server/blend_random_test.cc holds the
 // GPU to the same bits.
 #include <cmath>
 #include <map>
@@ -113,10 +113,11 @@ void CheckQuery(const Tokens& text, const QueryState& query) {
   ASSERT_EQ(query.token_count, votes.size());
   ASSERT_EQ(query.tallies[kNoneOfThem].longest(), longest);
   for (int i = 0; i < query.candidate_count(); ++i) {
-    const uint32_t vote = votes.at(query.candidates[i]);
+    const Token candidate = query.ranked[i].token;
+    const uint32_t vote = votes.at(candidate);
     ASSERT_EQ(query.tallies[i].vote(), vote);
-    ASSERT_GE(query.frequencies[i][kOwn], std::ranges::count(text, query.candidates[i]));
-    votes.erase(query.candidates[i]);
+    ASSERT_GE(query.frequencies[i][kOwn], std::ranges::count(text, candidate));
+    votes.erase(candidate);
     for (const auto& [token, other] : votes) ASSERT_LE(other, vote);
   }
 }
@@ -187,7 +188,7 @@ TEST(WeightsTest, FileIsReadBackOrRefusedWithItsCause) {
   EXPECT_EQ(SerializeWeights(ParseWeights(bytes).value()), bytes);
   const auto flipped = [&](size_t at) {
     std::string damaged = bytes;
-    damaged[at] ^= 2;
+    damaged[at] ^= 1;
     return ParseWeights(damaged).status();
   };
   EXPECT_THAT(flipped(0), StatusIs(kInvalid, "not a draftd weights file"));

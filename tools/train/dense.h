@@ -112,11 +112,11 @@ class Dense {
     for (size_t i = 0; i < kSize; ++i) sums[i] += scale * values[i];
   }
 
-  Matrix weights_;
-  Matrix gradient_ = {};
+  alignas(64) Matrix weights_;
+  alignas(64) Matrix gradient_ = {};
   Matrix momentum_ = {};
   Matrix variance_ = {};
-  std::array<Inputs, kUnits> transposed_ = {};  // As of the last update.
+  alignas(64) std::array<Inputs, kUnits> transposed_ = {};  // As of the last update.
   float variance_decay_ = 1;
 };
 

@@ -8,15 +8,19 @@
 #include "kernels/blend/query.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/step_builder.h"
+#include "server/core/checks.h"
 #include "tools/train/quoting.h"
 
 namespace draftd::train {
 namespace {
 
+using trace::Document;
+
 struct Pass {
   int concurrency;
   const char* corpus;
-  size_t examples;  // The most that it gives.
+  size_t examples;                      // The most that it gives.
+  std::span<const Document> documents;  // That the corpus starts with.
 };
 constexpr Pass kPasses[] = {{1, "train", 150'000}, {8, "train", 50'000}, {1, "", 25'000}};
 constexpr Pass kQuotingPass = {1, "train", 50'000};
@@ -32,7 +36,7 @@ StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
   for (const size_t id : next.opens) {
     step.Open({.id = id,
                .tokens = trace[id].prompt,
-               .options = {.policy = PolicyId::kBlend},
+               .options = {.policy = PolicyId::kBlend, .tree = (id + pass.concurrency) % 2 == 0},
                .corpus = {pass.corpus},
                .publish = *pass.corpus == '\0' ? Publish::kNever : Publish::kRunning});
   }
@@ -49,6 +53,15 @@ Example ToExample(const Seen& seen, Token recorded) {
                                                              : right - seen.candidates.begin())};
 }
 
+absl::Status Load(const Pass& pass, CorpusStore& corpora) {
+  if (pass.documents.empty()) return absl::OkStatus();
+  DRAFTD_ASSIGN_OR_RETURN(const auto load, corpora.BeginLoad({pass.corpus}));
+  for (const Document& document : pass.documents) {
+    DRAFTD_RETURN_IF_ERROR(load->Add({document.context, document.tokens}, kMaxVocabSize));
+  }
+  return corpora.Commit(*load).status();
+}
+
 // Each step makes one query and accepts nothing, so every recorded token is asked about, and the
 // examples do not depend on the present weights.
 absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
@@ -57,9 +70,12 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
   auto backend =
       MakeCpuBackend(blend::Weights{}, 1, [&](int32_t row, const blend::QueryState& query) {
         rows[row].inputs = query.inputs;
-        rows[row].candidates.assign(query.candidates, query.candidates + query.candidate_count());
+        rows[row].candidates.resize(query.candidate_count());
+        std::ranges::transform(std::span(query.ranked, query.candidate_count()),
+                               rows[row].candidates.begin(), &blend::Ballot::token);
       });
   DRAFTD_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(backend), {}));
+  DRAFTD_RETURN_IF_ERROR(Load(pass, coordinator->corpora()));
   size_t tokens = 0;
   for (const trace::Recording& recording : trace) tokens += recording.response.size();
 
@@ -91,6 +107,30 @@ absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Reco
   for (const Pass& pass : kPasses) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
   DRAFTD_RETURN_IF_ERROR(RunPass(MakeQuotingTrace(trace, kQuotingPass.examples, random),
                                  kQuotingPass, random, examples));
+  return examples;
+}
+
+absl::StatusOr<std::vector<Example>> CollectWithOwnCorpus(std::span<const trace::Recording> trace,
+                                                          std::span<const Document> documents,
+                                                          uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<Example> examples;
+  const Pass passes[] = {{1, "train", 75'000, documents},
+                         {8, "train", 75'000, documents.last(documents.size() / 2)},
+                         {1, "train", 40'000, documents.first(documents.size() / 4)}};
+  for (const Pass& pass : passes) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
+  const Pass quoting = {1, "train", 20'000, documents};
+  DRAFTD_RETURN_IF_ERROR(
+      RunPass(MakeQuotingTrace(trace, quoting.examples, random), quoting, random, examples));
+  return examples;
+}
+
+absl::StatusOr<std::vector<Example>> CollectWithOtherCorpus(std::span<const trace::Recording> trace,
+                                                            std::span<const Document> documents,
+                                                            uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<Example> examples;
+  DRAFTD_RETURN_IF_ERROR(RunPass(trace, {1, "train", 20'000, documents}, random, examples));
   return examples;
 }
 

@@ -22,4 +22,15 @@ struct Example {
 absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
                                                      uint64_t seed);
 
+// The same with a corpus that already holds documents from the same kind of work: all of them, and
+// then only a part.
+absl::StatusOr<std::vector<Example>> CollectWithOwnCorpus(
+    std::span<const trace::Recording> trace, std::span<const trace::Document> documents,
+    uint64_t seed);
+
+// A few, with documents from another kind of work. They teach the network to doubt a corpus.
+absl::StatusOr<std::vector<Example>> CollectWithOtherCorpus(
+    std::span<const trace::Recording> trace, std::span<const trace::Document> documents,
+    uint64_t seed);
+
 }  // namespace draftd::train

@@ -15,20 +15,41 @@ namespace {
 
 struct Flags {
   std::vector<std::string> traces;
+  std::vector<std::pair<std::string, std::string>> large_corpora;
   std::string out;
   uint64_t seed = 1;
-  int epochs = 8;
+  int epochs = 16;
 };
 
 using Examples = std::deque<Example>;
 
-absl::Status AddTrace(const std::string& path, uint64_t seed, Examples& examples) {
-  DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
-  DRAFTD_ASSIGN_OR_RETURN(const std::vector<Example> added, CollectExamples(trace, seed));
-  if (added.empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
-  std::cerr << absl::StrFormat("%s: %d examples\n", path, added.size());
-  examples.insert(examples.end(), added.begin(), added.end());
+absl::Status Add(const std::string& path, absl::StatusOr<std::vector<Example>> added,
+                 Examples& examples) {
+  DRAFTD_RETURN_IF_ERROR(added.status());
+  if (added->empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
+  std::cerr << absl::StrFormat("%s: %d examples\n", path, added->size());
+  examples.insert(examples.end(), added->begin(), added->end());
   return absl::OkStatus();
+}
+
+absl::StatusOr<Examples> Collect(const Flags& flags) {
+  Examples examples;
+  std::vector<std::vector<trace::Document>> corpora;
+  for (const auto& [path, corpus_path] : flags.large_corpora) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
+    DRAFTD_ASSIGN_OR_RETURN(corpora.emplace_back(), trace::ReadDocuments(corpus_path));
+    DRAFTD_RETURN_IF_ERROR(
+        Add(path, CollectWithOwnCorpus(trace, corpora.back(), flags.seed), examples));
+  }
+  for (size_t i = 0; i < flags.traces.size(); ++i) {
+    const std::string& path = flags.traces[i];
+    DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
+    DRAFTD_RETURN_IF_ERROR(Add(path, CollectExamples(trace, flags.seed), examples));
+    if (corpora.empty()) continue;
+    DRAFTD_RETURN_IF_ERROR(Add(
+        path, CollectWithOtherCorpus(trace, corpora[i % corpora.size()], flags.seed), examples));
+  }
+  return examples;
 }
 
 blend::Weights Train(const Examples& examples, const Flags& flags) {
@@ -63,10 +84,7 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
 absl::Status Run(const Flags& flags) {
   // First, so that a bad path shows before the work is done.
   DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(flags.out));
-  Examples examples;
-  for (const std::string& path : flags.traces) {
-    DRAFTD_RETURN_IF_ERROR(AddTrace(path, flags.seed, examples));
-  }
+  DRAFTD_ASSIGN_OR_RETURN(const Examples examples, Collect(flags));
   DRAFTD_RETURN_IF_ERROR(file->Write(blend::SerializeWeights(Train(examples, flags))));
   return file->Commit();
 }
@@ -78,6 +96,10 @@ int main(int argc, char** argv) {
   draftd::train::Flags flags;
   CLI::App app("Trains blend's scorer on recorded generations.", "draftd-train");
   app.add_option("traces", flags.traces, "Trace files, one for each kind of work")->required();
+  app.add_option("--large-corpus", flags.large_corpora,
+                 "Another trace, and a file of earlier responses to the same kind of work")
+      ->type_name("TRACE DOCUMENTS")
+      ->allow_extra_args(false);
   app.add_option("--out", flags.out, "The weights file to write")->required();
   app.add_option("--seed", flags.seed, "The same seed and traces give the same file")
       ->capture_default_str();

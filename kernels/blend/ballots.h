@@ -1,0 +1,76 @@
+// The votes by which a query chooses the tokens that it scores.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/blend/counts.h"
+#include "kernels/blend/occurrence.h"
+
+namespace draftd::blend {
+
+// Each voter has a number: first the probes, then the followers of each order's record, and then
+// the history's common tokens.
+inline constexpr int kFirstFollower = kProbes;
+inline constexpr int kFirstCommonToken = kFirstFollower + kCountOrders * kFollowers;
+inline constexpr int kCommonTokens = kWarpSize;
+inline constexpr int kVoters = kFirstCommonToken + kCommonTokens;
+static_assert(kVoters < 256);
+
+// A token and its votes. Below them in the weight is the token's first voter, so no two are equal.
+struct alignas(8) Ballot {
+  static DRAFTD_HD Ballot Cast(Token token, uint32_t votes, int voter) {
+    return {token, votes << 8 | (0xff - voter)};
+  }
+  DRAFTD_HD uint32_t votes() const { return weight >> 8; }
+  DRAFTD_HD int voter() const { return static_cast<int>(0xff - (weight & 0xff)); }
+
+  Token token;
+  uint32_t weight;
+};
+
+// Votes are in proportion to the mixed probability. A certainty counts as a match of 16 tokens
+// does.
+DRAFTD_HD Ballot FollowerBallot(const CountRecord& record, uint32_t mixing_weight, int order,
+                                int place) {
+  const Follower follower = record.followers[place];
+  return Ballot::Cast(follower.token(), follower.share() * mixing_weight >> 20,
+                      kFirstFollower + order * kFollowers + place);
+}
+
+// A token that is frequent whatever the context, such as a comma. A wide tree falls back on these.
+struct CommonToken {
+  Token token;
+  uint32_t votes;     // Zero for none.
+  Position position;  // In the request's own text.
+};
+
+// Each of the kCommonTokens is the most frequent of a few tokens near the end of the history, which
+// begins at `begin`. It has a vote for each 128th of a source that it makes up.
+template <typename Lanes>
+DRAFTD_HD void FindCommonTokens(const SourceView* sources, Position begin, CommonToken* common) {
+  constexpr uint32_t kWindow = 4 * kCommonTokens;
+  // About what a counter gets from the other tokens that share it.
+  constexpr uint32_t kNoise = 2;
+  const SourceView& own = sources[kOwn];
+  for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
+    CommonToken best = {.token = kNothing};
+    for (uint32_t back = 1 + i; back <= Min(kWindow, own.end - begin); back += kCommonTokens) {
+      const Token token = own.tokens[own.end - back];
+      uint32_t votes = 0;
+      DRAFTD_UNROLL
+      for (int source = 0; source < kSources; ++source) {
+        const uint32_t count = Max(CountOf(sources[source], token), kNoise) - kNoise;
+        votes += count / (sources[source].size() / 128 + 1);
+      }
+      if (votes > best.votes) best = {token, votes, own.end - back};
+    }
+    common[i] = best;
+  }
+  Lanes::Sync();
+  for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
+    if (Lanes::RepeatsEarlier(i, [&](int j) { return common[j].token; })) common[i].votes = 0;
+  }
+  Lanes::Sync();
+}
+
+}  // namespace draftd::blend
