@@ -47,7 +47,9 @@ add_executable(draftctl
   draftctl/main.cc
   draftctl/mask.cc
   draftctl/replay.cc
-  draftctl/report.cc)
+  draftctl/report.cc
+  draftctl/top.cc
+  draftctl/trial_corpus.cc)
 target_link_libraries(draftctl PRIVATE
   draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11)
 

@@ -3,6 +3,7 @@ add_library(draftd_coordinator STATIC
   coordinator/coordinator.cc
   coordinator/step_builder.cc
   core/checks.cc
+  core/client_activity.cc
   core/draft_options.cc
   core/grammar_spec.cc
   core/limits.cc

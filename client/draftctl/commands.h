@@ -73,6 +73,13 @@ struct ReplayCommand {
   int concurrency = 1;
   std::optional<int32_t> threshold;
   std::optional<int32_t> token_budget;
+  std::string corpus_file;
+  std::vector<uint64_t> corpus_sizes;
+};
+
+struct TopCommand {
+  double interval_seconds = 1;
+  std::optional<int32_t> count;
 };
 
 struct HealthCommand {
@@ -124,6 +131,7 @@ absl::Status Bench(const GlobalFlags& global, const BenchCommand& command);
 absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
 absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
+absl::Status Top(const GlobalFlags& global, const TopCommand& command);
 absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
 absl::Status Mask(const GlobalFlags& global, const MaskCommand& command);
 absl::Status ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);

@@ -9,8 +9,6 @@
 namespace draftd::ctl {
 namespace {
 
-constexpr std::chrono::hours kTransferTimeout(1);
-
 Report WithOutcome(Report report, v1::BrokerOutcome outcome) {
   if (outcome != v1::BROKER_NONE) report["broker"] = Name(outcome);
   return report;
@@ -27,12 +25,7 @@ Report InfoReport(const v1::CorpusInfo& info) {
 }  // namespace
 
 absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command) {
-  v1::LoadRequest header;
-  header.set_name(command.name);
-  header.set_tenant(global.tenant);
-  header.set_tokenizer_id(command.vocabulary.tokenizer_id);
-  header.set_vocab_size(command.vocabulary.size);
-  client::CorpusLoad load(Connect(global), header, kTransferTimeout);
+  client::CorpusLoad load = BeginLoad(global, command.name, command.vocabulary);
   // The daemon's error may be about an earlier line, so it is kept apart from the reader's.
   absl::Status sent;
   const absl::Status read = trace::ForEachDocument(

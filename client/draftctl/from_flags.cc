@@ -14,6 +14,16 @@ client::Connection Connect(const GlobalFlags& global) {
                             global.credentials, global.routing_key);
 }
 
+client::CorpusLoad BeginLoad(const GlobalFlags& global, const std::string& name,
+                             const VocabularyFlags& vocabulary) {
+  v1::LoadRequest header;
+  header.set_name(name);
+  header.set_tenant(global.tenant);
+  header.set_tokenizer_id(vocabulary.tokenizer_id);
+  header.set_vocab_size(vocabulary.size);
+  return {Connect(global), header, kTransferTimeout};
+}
+
 absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags) {
   v1::Open open;
   open.set_tenant(global.tenant);

@@ -5,10 +5,17 @@
 
 #include "client/draftctl/commands.h"
 #include "draftd/connection.h"
+#include "draftd/corpus_load.h"
 
 namespace draftd::ctl {
 
+// For all of a corpus to travel.
+inline constexpr std::chrono::hours kTransferTimeout(1);
+
 client::Connection Connect(const GlobalFlags& global);
+
+client::CorpusLoad BeginLoad(const GlobalFlags& global, const std::string& name,
+                             const VocabularyFlags& vocabulary);
 
 // The settings that the flags give every request; the id and tokens are left out.
 absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags);

@@ -105,6 +105,23 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
                   R"(A .tiktoken file or a tokenizer.json; each line's "schema" then applies)");
   AddPublishFlag(app, command.draft);
   AddDraftFlags(app, command.draft);
+  CLI::Option* file =
+      app.add_option("--corpus-from", command.corpus_file,
+                     "blend: replay several times, with more and more of this file in a corpus")
+          ->excludes("--corpus");
+  app.add_option("--corpus-sizes", command.corpus_sizes, "How many of its tokens, apart by commas")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, kMaxInt))
+      ->needs(file);
+}
+
+void AddFlags(CLI::App& app, TopCommand& command) {
+  app.add_option("--interval", command.interval_seconds, "Seconds between frames")
+      ->check(CLI::Range(0.01, 86400.0))
+      ->capture_default_str();
+  app.add_option("--count", command.count, "Stop after this many frames")
+      ->check(CLI::Range(1, kMaxInt));
 }
 
 void AddFlags(CLI::App& app, HealthCommand& command) {
@@ -183,6 +200,7 @@ class Program {
     AddCommand(app_, "bench", "Time steps under load, beside an echo of their bytes", Bench);
     AddCommand(app_, "mask", "Mask logits with a grammar's bitmask", Mask);
     AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
+    AddCommand(app_, "top", "Watch the clients, their tokens per step, and the corpora", Top);
     CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);
     AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);
     corpus.add_subcommand("list", "List the corpora")->callback([this] {

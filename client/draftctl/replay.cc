@@ -10,6 +10,7 @@
 #include "client/draftctl/grammar.h"
 #include "client/draftctl/progress_line.h"
 #include "client/draftctl/report.h"
+#include "client/draftctl/trial_corpus.h"
 #include "client/trace/draft_log.h"
 #include "draftd/session.h"
 
@@ -121,11 +122,9 @@ Report CalibrationReport(const trace::DraftLog& log) {
   return bins;
 }
 
-}  // namespace
-
-absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
+absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand& command,
+                                  const Trace& trace) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
-  DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
   DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(global, command));
   uint64_t held = 0;
   if (!settings.corpus().empty()) {
@@ -153,6 +152,39 @@ absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
       report["positions"].push_back({{"drafted", depth.drafted}, {"accepted", depth.accepted}});
     }
   }
+  return report;
+}
+
+// The report is that of the largest corpus, with a table of them all.
+absl::StatusOr<Report> ReplayAtEachSize(const GlobalFlags& global, ReplayCommand command,
+                                        const Trace& trace) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto documents, trace::ReadDocuments(command.corpus_file));
+  std::vector<uint64_t> sizes = command.corpus_sizes;
+  if (sizes.empty()) sizes = DefaultCorpusSizes(documents);
+  std::ranges::sort(sizes);
+  Report report;
+  Report table = Report::array();
+  for (const uint64_t size : sizes) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto corpus,
+                            TrialCorpus::Load(global, command.draft.vocabulary, documents, size));
+    if (!table.empty() && table.back()["corpus_tokens"] == corpus->info().tokens()) continue;
+    command.draft.corpus = corpus->info().name();
+    DRAFTD_ASSIGN_OR_RETURN(report, ReplayOnce(global, command, trace));
+    table.push_back({{"corpus_tokens", corpus->info().tokens()},
+                     {"corpus_bytes", corpus->info().bytes()},
+                     {"tokens_per_step", report["tokens_per_step"]}});
+  }
+  report["by_corpus_size"] = table;
+  return report;
+}
+
+}  // namespace
+
+absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
+  DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
+  DRAFTD_ASSIGN_OR_RETURN(const Report report, command.corpus_file.empty()
+                                                   ? ReplayOnce(global, command, trace)
+                                                   : ReplayAtEachSize(global, command, trace));
   Print(report, global.json);
   return absl::OkStatus();
 }

@@ -15,6 +15,7 @@ namespace {
 using Table = std::vector<std::vector<std::string>>;
 
 std::string ScalarText(const Report& value) {
+  if (value.is_null()) return "-";
   if (value.is_string()) return Escaped(value.get<std::string>());
   return value.is_number_float() ? absl::StrFormat("%.3f", value.get<double>()) : value.dump();
 }

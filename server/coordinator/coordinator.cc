@@ -42,7 +42,8 @@ void Coordinator::Step(const StepInput& step, StepOutput& output,
   const absl::StatusOr<std::weak_ptr<Client>> applied = ApplyStep(step, output);
   output.times.total = watch.elapsed();
   answer(applied.status());
-  if (const auto client = applied.ok() ? applied->lock() : nullptr) client->FinishStep();
+  if (const auto client = applied.ok() ? applied->lock() : nullptr)
+    client->FinishStep(step, output);
   resources_.observer.OnStep(step, applied.status(), output);
 }
 
@@ -87,6 +88,7 @@ Totals Coordinator::GetTotals(const Caller& caller) const {
   for (const auto& [key, client] : clients_.List()) {
     if (!key.starts_with(prefix)) continue;
     ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = key.substr(prefix.size())});
+    info.activity = client->activity();
     const auto requests = client->Inspect(std::nullopt);
     for (const RequestInfo& request : *requests) {
       ++info.requests;

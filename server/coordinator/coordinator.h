@@ -32,6 +32,7 @@ struct ClientInfo {
   int64_t requests = 0;
   int64_t tokens = 0;
   size_t bytes = 0;
+  ClientActivity activity;
 };
 
 struct Totals {

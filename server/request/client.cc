@@ -53,9 +53,15 @@ absl::Status Client::Step(const StepInput& step, StepOutput& output) {
   return Guarded([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { ApplyStep(step, output); });
 }
 
-void Client::FinishStep() {
+void Client::FinishStep(const StepInput& step, const StepOutput& output) {
   const MutexLock lock(mutex_);
+  activity_.Add(step, output);
   ApplyResults();
+}
+
+ClientActivity Client::activity() const {
+  const MutexLock lock(mutex_);
+  return activity_;
 }
 
 absl::Status Client::Guarded(absl::FunctionRef<void()> work) {

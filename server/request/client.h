@@ -8,6 +8,7 @@
 
 #include "absl/container/node_hash_map.h"
 #include "base/mutex.h"
+#include "server/core/client_activity.h"
 #include "server/core/step.h"
 #include "server/request/request.h"
 #include "server/request/step_plan.h"
@@ -24,14 +25,16 @@ class Client {
   // exception. If the host runs out of memory part of the way through, all the client's requests
   // are closed, since their state is not known. Its engine then opens them again.
   absl::Status Step(const StepInput& step, StepOutput& output);
-  // Does the part of the last step that its answer did not need. Any later call would.
-  void FinishStep();
+  // Counts the last step, and does the part of it that its answer did not need. Any later call
+  // would do that part.
+  void FinishStep(const StepInput& step, const StepOutput& output);
 
   absl::StatusOr<std::vector<Token>> ReadHistory(RequestId id) const;
   // One mask for each of the positions, which must have passed CheckMaskPositions.
   absl::StatusOr<Masks> MakeMasks(const MaskPositions& positions);
   // One request, or all in order of id.
   absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id);
+  ClientActivity activity() const;
   // As of the last step. Does not wait for one that is running.
   size_t request_count() const { return request_count_.load(std::memory_order_relaxed); }
 
@@ -86,6 +89,7 @@ class Client {
   std::vector<Entry*> changed_ ABSL_GUARDED_BY(mutex_);
   std::vector<Entry*> entries_ ABSL_GUARDED_BY(mutex_);  // Of the appends.
   FinishedStep last_step_ ABSL_GUARDED_BY(mutex_);
+  ClientActivity activity_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace draftd

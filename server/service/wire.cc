@@ -256,6 +256,14 @@ void ToWire(const Totals& totals, v1::InspectReply& wire) {
     client.set_requests(info.requests);
     client.set_tokens(info.tokens);
     client.set_bytes(info.bytes);
+    v1::InspectReply::Activity& activity = *client.mutable_activity();
+    activity.set_steps(info.activity.steps);
+    activity.set_appends(info.activity.appends);
+    activity.set_appended_tokens(info.activity.appended_tokens);
+    activity.set_drafted_tokens(info.activity.drafted_tokens);
+    activity.set_row_errors(info.activity.row_errors);
+    activity.mutable_step_times()->Assign(info.activity.step_times.begin(),
+                                          info.activity.step_times.end());
   }
 }
 

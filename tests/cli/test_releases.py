@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, Daemon
+from conftest import BUILD, ROOT, Daemon, started
+
+import draftd
 
 RELEASE = Path(os.environ.get("DRAFTD_RELEASE", ""))
 pytestmark = pytest.mark.skipif(not RELEASE.name, reason="scripts/test-release runs it")
@@ -48,10 +50,23 @@ def test_the_python_client_gets_drafts(pair):
 
 
 @pytest.mark.parametrize("shape", [[], ["--tree"]])
-def test_a_replay_gives_the_same_drafts(pair, daemon, sample, shape):
+def test_a_replay_gives_the_same_drafts(pair, sample, shape):
     other, build, _ = pair
     arguments = ["replay", sample, "--corpus=c", *shape]
     output = subprocess.check_output(
         [build / "bin/draftctl", "--server", other.address, *arguments, "--json"], text=True
     )
-    assert daemon.json(*arguments)["digest"] in output
+    weights = ["--weights", ROOT / "tests/data/v1.weights"] if build == BUILD else []
+    with started(*weights) as daemon:
+        assert daemon.json(*arguments)["digest"] in output
+
+
+@pytest.mark.parametrize("pair", ["old daemon"], indirect=True)
+def test_top_shows_what_an_old_daemon_knows(pair):
+    daemon, _, _ = pair
+    with draftd.Drafter(daemon.address, deadline=60) as drafter:
+        assert drafter.wait_ready(60)
+        drafter.open(7, [1, 2])
+        drafter.step([7], [1], [1])
+        (client,) = daemon.json("top", "--count=1", "--interval=0.01")["clients"]
+    assert (client["requests"], client["tokens/s"]) == (1, None)
