@@ -127,6 +127,10 @@ void AddLifecycle(CLI::App& group, Flags& flags) {
       ->check(kPositive);
   AddSeconds(group, "--shutdown-seconds", flags.shutdown, "The longest that stopping may take")
       ->check(kPositive);
+  group
+      .add_option("--exit-with-parent", flags.parent, "Stop when the parent, of this id, has ended")
+      ->type_name("PID")
+      ->check(kPositive);
 }
 
 void AddBroker(CLI::App& group, fleet::Options& options) {

@@ -23,6 +23,7 @@ struct Flags {
   std::chrono::seconds snapshot_interval{300};
   std::chrono::seconds stuck_batch{30};
   std::chrono::seconds shutdown{25};
+  int parent = 0;  // The process id of a parent that it must not outlive; 0 for none.
   CoordinatorOptions coordinator;
   transport::ServerOptions server;
   fleet::Options fleet;

@@ -1,4 +1,5 @@
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -15,7 +16,7 @@ namespace {
 
 // Blocks the signals that stop the daemon. Threads started later inherit that, so only the main
 // thread, which asks for them, gets them.
-Lifecycle StopOnSignals(std::chrono::seconds deadline) {
+Lifecycle StopOnSignals(std::chrono::seconds deadline, pid_t parent) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -24,11 +25,13 @@ Lifecycle StopOnSignals(std::chrono::seconds deadline) {
   // A write to a closed log, or past a limit on file size, fails alone.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  const auto await_stop = [signals](std::chrono::milliseconds pause) {
+  const auto await_stop = [signals, parent](std::chrono::milliseconds pause) {
     const timespec timeout = {pause.count() / 1000, pause.count() % 1000 * 1'000'000};
     const int signal = sigtimedwait(&signals, nullptr, &timeout);
     if (signal > 0) spdlog::info("stopping on signal {}", signal);
-    return signal > 0;
+    const bool orphaned = parent != 0 && getppid() != parent;
+    if (orphaned) spdlog::info("stopping, since process {} is not its parent any more", parent);
+    return signal > 0 || orphaned;
   };
   const auto exit_by_deadline = [deadline] {
     std::thread([deadline] {
@@ -43,7 +46,7 @@ Lifecycle StopOnSignals(std::chrono::seconds deadline) {
 absl::Status Serve(Flags flags) {
   // Otherwise the first step that needs a kernel waits while it is loaded.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
-  const Lifecycle lifecycle = StopOnSignals(flags.shutdown);
+  const Lifecycle lifecycle = StopOnSignals(flags.shutdown, flags.parent);
   DRAFTD_ASSIGN_OR_RETURN(const blend::Weights weights, flags.weights.empty()
                                                             ? blend::DefaultWeights()
                                                             : blend::ReadWeights(flags.weights));

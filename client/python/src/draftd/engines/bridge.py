@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from draftd import _native, _wire
 from draftd._log import warn
-from draftd.connection import Connection
 from draftd.drafter import Drafter
 from draftd.drafts import Drafts
+from draftd.engines.private_daemon import connection_for
 from draftd.engines.settings import Settings, hint_of
 from draftd.engines.shadow import Shadow
 from draftd.engines.summary import Tally
@@ -47,7 +47,7 @@ class Bridge:
     ) -> None:
         self.settings = settings
         self.new_id = itertools.count(1).__next__
-        connection = Connection(settings.server, routing_key=settings.routing_key)
+        connection = connection_for(settings)
         self.drafter = Drafter(connection, deadline=settings.deadline_ms / 1000, name=engine)
         self._options = options
         self._shadow = Shadow(self.drafter) if settings.mode == "shadow" else None

@@ -1,0 +1,135 @@
+"""The daemon that an adapter starts for itself. Each engine here is a process of its own."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from conftest import BUILD, ROOT, eventually, run, started
+
+ENGINE = """
+import os, sys
+import draftd.connection
+draftd.connection.DEFAULT_ADDRESS = sys.argv[1]
+from draftd.engines.bridge import Bridge
+from draftd.engines.settings import Settings
+
+bridges = [Bridge("test", Settings.load(), draftd.Options(max_draft=3)) for _ in range(2)]
+for line in sys.stdin:
+    if line == "fork\\n":
+        if (child := os.fork()) == 0:
+            sys.exit()
+        os.waitpid(child, 0)
+    id = bridges[1].new_id()
+    bridges[1].open(id, [1, 2, 3, 4, 5, 1], {})
+    print(bridges[1].step([id], [1], [2])[0], flush=True)
+"""
+
+
+class Engine:
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    @property
+    def address(self):
+        (address,) = re.findall(r"private daemon; watch it with: draftctl --server (\S+)", self.log)
+        return address
+
+    def drafts(self, command=""):
+        print(command, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline() == "[3 4 5]\n"
+
+    def daemons(self):
+        found = subprocess.run(
+            ["pgrep", "--full", f"exit-with-parent={self.process.pid} "], capture_output=True
+        )
+        return [int(pid) for pid in found.stdout.split()]
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The folder to put on Python's path for draftd-server to be installed."""
+    package = tmp_path / "site/draftd_server"
+    shutil.copytree(ROOT / "deploy/wheel/draftd_server", package)
+    (package / "bin").symlink_to(BUILD / "bin")
+    return package.parent
+
+
+@pytest.fixture
+def engine(tmp_path):
+    @contextmanager
+    def start(site, default=None, **settings):
+        environment = os.environ | {"PYTHONPATH": str(site), "DRAFTD_DEADLINE_MS": "5000"}
+        # A port that is bound and not listened on refuses, and nobody else can take it.
+        with socket.socket() as closed, (tmp_path / "log").open("w") as log:
+            closed.bind(("127.0.0.1", 0))
+            default = default or f"127.0.0.1:{closed.getsockname()[1]}"
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            command = [sys.executable, "-c", ENGINE, default]
+            with subprocess.Popen(command, env=environment | settings, text=True, **pipes) as child:
+                yield Engine(child, tmp_path / "log")
+
+    return start
+
+
+def test_one_is_started_for_all_adapters_and_ends_with_them(engine, installed):
+    with engine(installed, DRAFTD_TLS_CA="/meant/for/another") as running:
+        assert running.drafts()
+        assert running.log.count("\n") == 1
+        assert "DRAFTD_CORPUS" in running.log
+        folder = Path(running.address.removeprefix("unix:")).parent
+        assert folder.stat().st_mode & 0o777 == 0o700
+        assert re.search(
+            r"device +cpu", run("draftctl", "--server", running.address, "health").stdout
+        )
+        (daemon,) = running.daemons()
+        assert running.drafts("fork")
+        assert running.daemons() == [daemon]
+    assert running.daemons() == []
+    assert not folder.exists()
+
+
+def test_it_is_restarted_and_does_not_outlive_an_engine_that_is_killed(engine, installed):
+    with engine(installed, DRAFTD_CORPUS="c") as running:
+        assert running.drafts()
+        assert "DRAFTD_CORPUS" not in running.log
+        (first,) = running.daemons()
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: "has ended" in running.log and running.drafts())
+        assert "signal 9" in running.log
+        assert running.daemons() not in ([], [first])
+        running.process.kill()
+    eventually(lambda: running.daemons() == [])
+    shutil.rmtree(Path(running.address.removeprefix("unix:")).parent)
+
+
+def test_none_is_started_when_another_is_named_or_at_the_default_address(engine, installed):
+    with started(listen="127.0.0.1:0") as daemon:
+        for settings in {"default": daemon.address}, {"DRAFTD_SERVER": daemon.address}:
+            with engine(installed, **settings) as running:
+                assert running.drafts()
+                assert running.daemons() == []
+
+
+def test_the_engine_goes_on_when_there_is_none_to_start(engine, tmp_path):
+    with engine(tmp_path) as running:
+        assert not running.drafts()
+        assert "private" not in running.log
+    assert running.process.returncode == 0
+
+
+def test_one_that_cannot_start_says_why_and_the_engine_goes_on(engine, installed):
+    with engine(installed, DRAFTD_BROKER="nowhere") as running:
+        assert not running.drafts()
+        assert "--broker: must be nats://" in running.log
+    assert running.process.returncode == 0
