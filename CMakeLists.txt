@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(draftd VERSION 0.1.0 LANGUAGES CXX)
+project(draftd VERSION 0.2.0 LANGUAGES CXX)
 
 option(DRAFTD_CUDA "Build the CUDA back end if there is a toolkit" ON)
 option(DRAFTD_TESTS "Build the tests and benchmarks" ON)

@@ -5,8 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
-from conftest import ROOT
+from conftest import ROOT, run
+
+import draftd
 
 PACKAGE = ROOT / "client/python"
 
@@ -32,3 +35,15 @@ def test_the_readmes_example_runs_in_a_clean_environment(daemon, tmp_path):
     run("env/bin/pip", "install", "--quiet", "--no-compile", source)
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert run("env/bin/python", "-c", example).strip() == example.rsplit("# ", 1)[1].strip()
+
+
+def test_every_part_has_the_same_version():
+    version = draftd.__version__
+    for program in "draftd", "draftctl":
+        assert run(program, "--version").stdout == f"{version}\n"
+    for tool in "plot", "trace", "trial":
+        program = Path(sys.executable).with_name(f"draftd-{tool}")
+        assert subprocess.check_output([program, "--version"], text=True) == f"{version}\n"
+    for project in PACKAGE, ROOT / "deploy/wheel":
+        assert f'\nversion = "{version}"\n' in (project / "pyproject.toml").read_text()
+    assert f"\nappVersion: {version}\n" in (ROOT / "deploy/helm/draftd/Chart.yaml").read_text()

@@ -1,5 +1,5 @@
 # Built from the Dockerfile, and pushed to a registry of your own.
-image: draftd:0.1.0
+image: draftd:0.2.0
 replicas: 3
 # False runs on the CPU, with either image.
 gpu: true

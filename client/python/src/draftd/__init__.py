@@ -9,6 +9,7 @@ from draftd.options import Options, Recovery, fingerprint
 from draftd.positions import Positions
 from draftd.stats import Stats
 
+__version__ = "0.2.0"
 __all__ = [
     "Connection",
     "Corpus",

@@ -7,19 +7,27 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from draftd import __version__
 
 
 class Result(NamedTuple):
     name: str
     tokens_per_step: float
     accepted_shares: list[float]  # Of all steps, by position.
+    by_corpus_size: list[tuple[float, float]]  # MiB and tokens per step, with --corpus-from.
 
 
 def result_of(name: str, replay: dict[str, Any]) -> Result:
     shares = [position["accepted"] / replay["steps"] for position in replay["positions"]]
-    return Result(name, float(replay["tokens_per_step"]), shares)
+    sizes = [
+        (size["corpus_bytes"] / 2**20, float(size["tokens_per_step"]))
+        for size in replay.get("by_corpus_size", [])
+    ]
+    return Result(name, float(replay["tokens_per_step"]), shares, sizes)
 
 
 def read(path: Path) -> Result:
@@ -29,9 +37,22 @@ def read(path: Path) -> Result:
         raise ValueError(f"{path} is not the output of draftctl replay --json") from None
 
 
+def _draw_sizes(results: list[Result], axes: Axes) -> None:
+    for place, result in enumerate(results):
+        if result.by_corpus_size:
+            axes.plot(*zip(*result.by_corpus_size, strict=True), marker="o", color=f"C{place}")
+    axes.set_xscale("symlog", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(title="Tokens per step, by the corpus's size", xlabel="Memory, MiB")
+    axes.set_xlim(left=0)
+
+
 def draw(results: list[Result]) -> Figure:
-    figure = Figure(figsize=(11, 4), layout="constrained")
-    totals, positions = figure.subplots(1, 2)
+    panels = 3 if any(result.by_corpus_size for result in results) else 2
+    figure = Figure(figsize=(5.5 * panels, 4), layout="constrained")
+    totals, positions, *sizes = figure.subplots(1, panels)
+    if sizes:
+        _draw_sizes(results, sizes[0])
     for place, result in enumerate(results):
         totals.bar_label(
             totals.barh(place, result.tokens_per_step, color=f"C{place}"), fmt="%.2f", padding=3
@@ -57,6 +78,7 @@ def save(results: list[Result], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="draftd-plot", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("results", type=Path, nargs="+")
     parser.add_argument("--out", type=Path, required=True, help="a .png, .svg or .pdf file")
     flags = parser.parse_args()

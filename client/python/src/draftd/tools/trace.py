@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from draftd import __version__
 from draftd.options import fingerprint
 from draftd.tools.log_files import Entry, read_log
 from draftd.tools.log_formats import batch_half, exchanges
@@ -101,6 +102,7 @@ class _Conversion:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="draftd-trace", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument(
         "logs",
         type=Path,

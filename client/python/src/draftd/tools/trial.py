@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from draftd import __version__
 from draftd.tools import plot
 
 _NGRAM = "The engine's n-gram rule"
@@ -79,6 +80,7 @@ def _own_daemon(program: str) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="draftd-trial", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
     parser.add_argument("trace", type=Path, help="from draftd-trace")
     parser.add_argument("--out", type=Path, default="trial.png", help="a .png, .svg or .pdf file")
     parser.add_argument("--max-draft", type=int, default=8, help="the most tokens in a draft")
