@@ -118,6 +118,16 @@ def measure_restores(daemon: Daemon) -> None:
                 Connection(daemon.address).drop_corpus(name)
 
 
+def measure_intake(daemon: Daemon) -> None:
+    random = np.random.default_rng(0)
+    documents = [(random.zipf(1.2, 4000) % 100_000).astype(np.int32) for _ in range(25_000)]
+    with daemon.running():
+        start = time.perf_counter()
+        corpus = Connection(daemon.address).load_corpus("c", documents)
+        rate, each = corpus.tokens / (time.perf_counter() - start), corpus.bytes / corpus.tokens
+    print(f"100M tokens: loaded and counted at {rate / 1e6:.1f}M a second, {each:.1f} bytes each")
+
+
 def measure_stop(daemon: Daemon) -> None:
     count = 65_536
     with daemon.running(daemon.state), daemon.drafter(Options()) as drafter:
@@ -137,7 +147,12 @@ def measure_stop(daemon: Daemon) -> None:
 
 
 def main() -> None:
-    parts = {"resident": measure_resident_size, "restore": measure_restores, "stop": measure_stop}
+    parts = {
+        "resident": measure_resident_size,
+        "restore": measure_restores,
+        "intake": measure_intake,
+        "stop": measure_stop,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--draftd", default="build/bin/draftd", help="the daemon's program")

@@ -16,7 +16,7 @@ constexpr size_t kTokensPerSet = 16;
 constexpr uint32_t kLeastTotal = 2;
 
 // The most places after one token that are counted, the newest of them. It bounds the scratch.
-size_t LargestGroup(size_t tokens) { return std::max<size_t>(tokens / 8, 1 << 16); }
+size_t LargestGroup(size_t tokens) { return std::max<size_t>(tokens / 16, 1 << 16); }
 
 Token WithoutMark(Token token) { return token < kSeparator ? AsContext(token) : token; }
 bool IsCounted(Token token) { return token >= 0 && token < Follower::kTokenLimit; }
@@ -43,20 +43,52 @@ class TokenTally {
   std::vector<Token> tokens_;
 };
 
+// Stores each record a little later, when its set has been fetched.
+class SetWriter {
+ public:
+  explicit SetWriter(std::span<CountSet> sets) : sets_(sets) {}
+
+  void Add(const CountKey& key, CountRecord record) {
+    record.check = key.check();
+    CountSet* const set = &sets_[key.Set(sets_.size())];
+    Prefetch(set);
+    pending_.emplace_back(set, record);
+    if (pending_.size() == 64) Flush();
+  }
+
+  void Flush() {
+    for (auto& [set, record] : pending_) {
+      for (CountRecord& held : set->records) {
+        if (record.evidence > held.evidence) std::swap(record, held);
+      }
+    }
+    pending_.clear();
+  }
+
+ private:
+  const std::span<CountSet> sets_;
+  std::vector<std::pair<CountSet*, CountRecord>> pending_;
+};
+
+// A copy of the text around a place, so that the sort need not go back to it.
+struct Window {
+  Token follower;
+  Token earlier[kLongestContext - 1];  // Those before the context's last token, the nearest first.
+};
+
 // Takes the places that follow one token at a time. It groups them by ever longer contexts, and
 // then reads each context's followers off its run of places.
 class Counter {
  public:
-  Counter(std::span<const Token> text, Token limit, std::span<CountSet> sets)
-      : text_(text), none_(limit), sets_(sets), tally_(limit + 1), last_run_(limit) {}
+  Counter(std::span<const Token> text, Token limit, SetWriter& writer)
+      : text_(text), none_(limit), writer_(writer), tally_(limit + 1), last_run_(limit) {}
 
-  // The places all follow the same token. They are left in another order.
-  void Count(std::span<uint32_t> places) {
-    places_ = places;
-    spare_.resize(std::max(spare_.size(), places.size()));
+  // The places all follow `last`.
+  void Count(Token last, std::span<const uint32_t> places) {
+    last_ = last;
+    CopyWindows(places);
     shared_.assign(places.size(), 0);
     Group(0, places.size(), 1);
-    for (size_t i = 0; i < places.size(); ++i) spare_[i] = text_[places[i]];
     for (int order = 0; order < kCountOrders; ++order) {
       for (size_t begin = 0, end = 0; begin < places.size(); begin = end) {
         for (++end; end < places.size() && shared_[end] >= ContextLength(order);) ++end;
@@ -66,31 +98,45 @@ class Counter {
   }
 
  private:
-  // none_ stands for anything that ends a context.
-  Token Before(uint32_t place, uint32_t distance) const {
-    const Token token = place < distance ? kSeparator : WithoutMark(text_[place - distance]);
-    return IsCounted(token) ? token : none_;
+  void CopyWindows(std::span<const uint32_t> places) {
+    if (places.size() > windows_.size()) {
+      // Growing them would copy, and take headroom that nobody has paid for.
+      spare_ = std::vector<Window>();
+      windows_ = std::vector<Window>(places.size());
+      spare_ = std::vector<Window>(places.size());
+    }
+    constexpr size_t kAhead = 12;
+    for (size_t i = 0; i < places.size(); ++i) {
+      const uint32_t ahead = places[std::min(i + kAhead, places.size() - 1)];
+      Prefetch(&text_[ahead]);
+      Prefetch(&text_[ahead - std::min<uint32_t>(ahead, kLongestContext)]);
+      const uint32_t place = places[i];
+      windows_[i].follower = text_[place];
+      for (uint32_t back = 2; back <= kLongestContext; ++back) {
+        const Token token = place < back ? kSeparator : WithoutMark(text_[place - back]);
+        windows_[i].earlier[back - 2] = IsCounted(token) ? token : none_;
+      }
+    }
   }
 
-  // A counting sort of places that have `length` tokens of context in common, by the token before
+  // A counting sort of windows that have `length` tokens of context in common, by the token before
   // those, and so on for each part.
   void Group(size_t begin, size_t end, int length) {
     std::fill(shared_.data() + begin + 1, shared_.data() + end, length);
     if (length == kLongestContext) return;
-    for (size_t i = begin; i < end; ++i) tally_.Add(Before(places_[i], length + 1));
-    auto next = static_cast<uint32_t>(begin);
+    const std::span<Window> windows = std::span(windows_).subspan(begin, end - begin);
+    for (const Window& window : windows) tally_.Add(window.earlier[length - 1]);
+    uint32_t next = 0;
     std::vector<std::pair<uint32_t, uint32_t>>& parts = parts_[length];
     parts.clear();
     for (const Token token : tally_.tokens()) {
       const uint32_t count = std::exchange(tally_[token], next);
-      if (count > 1 && token != none_) parts.emplace_back(next, next + count);
+      if (count > 1 && token != none_) parts.emplace_back(begin + next, begin + next + count);
       next += count;
     }
-    if (tally_.tokens().size() > 1) {
-      for (size_t i = begin; i < end; ++i) {
-        spare_[tally_[Before(places_[i], length + 1)]++] = places_[i];
-      }
-      std::copy(spare_.data() + begin, spare_.data() + end, places_.data() + begin);
+    if (tally_.tokens().size() > 1 && tally_.tokens().size() < windows.size()) {
+      for (const Window& window : windows) spare_[tally_[window.earlier[length - 1]]++] = window;
+      std::copy_n(spare_.begin(), windows.size(), windows.begin());
     }
     tally_.Clear();
     for (const auto& [first, last] : parts) Group(first, last, length + 1);
@@ -101,12 +147,16 @@ class Counter {
     uint32_t total = 0;
     for (size_t i = begin; i < end; ++i) {
       if (i == begin || shared_[i] < next_length) ++run_;
-      const auto follower = static_cast<Token>(spare_[i]);
+      const Token follower = windows_[i].follower;
       if (std::exchange(last_run_[follower], run_) == run_) continue;
       tally_.Add(follower);
       ++total;
     }
-    if (total >= kLeastTotal) Store(MakeRecord(total), places_[begin], order);
+    if (total >= kLeastTotal) {
+      Token context[kLongestContext];
+      *std::ranges::reverse_copy(windows_[begin].earlier, context).out = last_;
+      writer_.Add({std::end(context), order}, MakeRecord(total));
+    }
     tally_.Clear();
   }
 
@@ -131,26 +181,16 @@ class Counter {
     return record;
   }
 
-  void Store(CountRecord record, uint32_t place, int order) {
-    Token context[kLongestContext];
-    for (int i = 1; i <= ContextLength(order); ++i) context[kLongestContext - i] = Before(place, i);
-    const CountKey key(std::end(context), order);
-    record.check = key.check();
-    for (CountRecord& held : sets_[key.Set(sets_.size())].records) {
-      if (record.evidence > held.evidence) std::swap(record, held);
-    }
-  }
-
   const std::span<const Token> text_;
-  const Token none_;
-  const std::span<CountSet> sets_;
+  const Token none_;  // It stands for anything that ends a context.
+  SetWriter& writer_;
   TokenTally tally_;
 
-  std::span<uint32_t> places_;
-  // The tokens of context that each place has in common with the one before it.
+  Token last_ = 0;
+  std::vector<Window> windows_;
+  std::vector<Window> spare_;
+  // The tokens of context that each window has in common with the one before it.
   std::vector<uint8_t> shared_;
-  // Room for the sort, and afterwards each place's follower.
-  std::vector<uint32_t> spare_;
   std::vector<std::pair<uint32_t, uint32_t>> parts_[kLongestContext];
 
   // The runs of the next length are numbered, and each follower has the last that it was seen in.
@@ -177,18 +217,21 @@ absl::StatusOr<std::vector<CountSet>> CountFollowers(std::span<const Token> text
   for_each_place([&](Token previous, uint32_t /*place*/) { ++ends[previous]; });
   uint32_t total = 0;
   for (uint32_t& end : ends) total += std::exchange(end, total);
-  std::vector<uint32_t> places(total);
+  DRAFTD_ASSIGN_OR_RETURN(const auto room, Buffer<uint32_t>::Upload(ScratchHeap(), {}, total));
+  const std::span<uint32_t> places(room.data(), total);
   for_each_place([&](Token previous, uint32_t place) { places[ends[previous]++] = place; });
 
   std::vector<CountSet> sets(set_count);
-  Counter counter(text, limit, sets);
-  uint32_t begin = 0;
-  for (const uint32_t end : ends) {
+  SetWriter writer(sets);
+  Counter counter(text, limit, writer);
+  for (Token token = 0; token < limit; ++token) {
+    const uint32_t begin = token == 0 ? 0 : ends[token - 1];
+    const uint32_t end = ends[token];
     if (stop.stop_requested()) return absl::CancelledError("counting was stopped");
     const size_t size = std::min<size_t>(end - begin, LargestGroup(text.size()));
-    if (size >= kLeastTotal) counter.Count(std::span(places).subspan(end - size, size));
-    begin = end;
+    if (size >= kLeastTotal) counter.Count(token, places.subspan(end - size, size));
   }
+  writer.Flush();
   return sets;
 }
 
@@ -199,7 +242,7 @@ size_t CountTable::BytesFor(size_t tokens) {
 
 size_t CountTable::ScratchBytesFor(size_t tokens) {
   constexpr size_t kPerPlace = sizeof(Token) + sizeof(uint32_t);
-  constexpr size_t kPerPlaceOfGroup = 16;
+  constexpr size_t kPerPlaceOfGroup = 2 * sizeof(Window) + 8;
   constexpr size_t kPerTokenId = 16;
   return tokens * kPerPlace + LargestGroup(tokens) * kPerPlaceOfGroup +
          Follower::kTokenLimit * kPerTokenId + BytesFor(tokens);

@@ -15,6 +15,9 @@ namespace draftd::blend {
 // Marks a token of a text that is only context for later ones, since it is counted elsewhere.
 constexpr Token AsContext(Token token) { return token == kSeparator ? token : -2 - token; }
 
+// For large arrays that have been paid for. Unlike a vector's, its memory has huge pages.
+inline Heap ScratchHeap() { return {&HostMemory(), &MemoryBudget::Unlimited()}; }
+
 // Counts what follows each context of `text`, which holds tokens, separators and AsContext tokens.
 // The result depends on nothing else. Where more contexts hash to a set than it holds, those with
 // the most evidence stay. CANCELLED soon after `stop` is requested.

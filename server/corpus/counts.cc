@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <bit>
 #include <utility>
-#include <vector>
 
 namespace draftd {
 namespace {
@@ -22,18 +21,20 @@ uint64_t EarliestBegin(const CorpusText& text) { return text.begin() + StrideFor
 absl::StatusOr<CorpusCounts::Table> Count(Backend& backend, CorpusText text,
                                           const std::stop_token& stop) {
   const CountedLines lines = CountedLines::Of(text);
-  std::vector<Token> tokens;
-  tokens.reserve((lines.end - lines.begin) * kLineTokens);
+  DRAFTD_ASSIGN_OR_RETURN(
+      const auto tokens,
+      Buffer<Token>::Upload(blend::ScratchHeap(), {}, (lines.end - lines.begin) * kLineTokens));
+  Token* next = tokens.data();
   for (uint64_t number = lines.begin; number < lines.end; ++number) {
     const blend::Line& line = text.line(number);
     for (const Token token : line.tokens) {
-      tokens.push_back(line.tag == blend::kContextTag ? blend::AsContext(token) : token);
+      *next++ = line.tag == blend::kContextTag ? blend::AsContext(token) : token;
     }
   }
   text = {};  // It would keep evicted lines from being freed.
-  DRAFTD_ASSIGN_OR_RETURN(
-      auto counts,
-      CountTable::Build({&backend.memory(), &MemoryBudget::Unlimited()}, tokens, stop));
+  DRAFTD_ASSIGN_OR_RETURN(auto counts,
+                          CountTable::Build({&backend.memory(), &MemoryBudget::Unlimited()},
+                                            {tokens.data(), next}, stop));
   return CorpusCounts::Table{std::move(counts), lines};
 }
 
