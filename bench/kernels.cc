@@ -101,7 +101,7 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
   DRAFTD_ASSIGN_OR_RETURN(
       const auto coordinator,
       Coordinator::Create(std::move(timed.backend),
-                          {.limits = {.memory_bytes = SIZE_MAX}, .index_threads = 8}));
+                          {.limits = {.memory_bytes = size_t{1} << 40}, .index_threads = 8}));
   const bool shares = policy == "blend" && flags.corpus_tokens > 0;
   if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*coordinator, text, flags.corpus_tokens));
   StepOutput output;

@@ -1,4 +1,6 @@
-"""That `draftctl bench` does the work it reports. No time is held to any figure."""
+"""That the benchmarks do the work they report. No time is held to any figure."""
+
+from conftest import run
 
 SMALL = "bench", "--batch", 3, "--context", 500, "--steps", 10
 
@@ -17,3 +19,10 @@ def test_reports_steps_echoes_and_the_split_and_leaves_nothing(daemon, sample):
 def test_needs_no_trace_and_names_what_the_daemon_refuses(daemon):
     assert daemon.json(*SMALL, "--policy", "ngram", "--pause-us", 100)["tokens_per_draft"] > 0
     assert "tree needs the blend" in daemon.error(*SMALL, "--policy", "ngram", "--tree")
+
+
+def test_the_kernels_benchmark_times_each_policy(sample):
+    flags = "--device=cpu", "--context=500", "--batch=2", "--steps=3", "--corpus-tokens=9000"
+    rows = [line.split() for line in run("bench_kernels", sample, *flags).stdout.splitlines()[1:]]
+    assert [row[0] for row in rows] == ["ngram", "automaton", "blend", "index"]
+    assert all(float(row[3]) > 0 for row in rows)
