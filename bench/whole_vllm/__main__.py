@@ -90,7 +90,9 @@ def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Req
     lengths = [0 if flags.method == "none" else flags.draft]
     if flags.method == "draftd" and (chosen := Settings.load()).mode != "on":
         lengths = [0]
-    elif flags.method == "draftd" and chosen.lengths == "auto":
+    elif flags.method == "draftd" and (
+        chosen.lengths == "auto" or (chosen.shape == "tree" and not chosen.lengths)
+    ):
         lengths = [length for length in (0, 1, 2, 4, 8, 16, 32) if length <= flags.draft]
     settings = {
         "load_format": "dummy",

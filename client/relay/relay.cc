@@ -1,6 +1,7 @@
 #include "client/relay/relay.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/poll.h"
@@ -180,9 +181,10 @@ void Relay::Exchange(const Step& step, Clock::time_point start) {
   size_t begin = 0;
   for (size_t row = 0; row < step.ids.size(); begin += drafts.counts[row++]) {
     const size_t count = std::min<size_t>(drafts.counts[row], board_.width);
-    const std::span<const float> probabilities = drafts.probabilities;
-    WriteRow(row, std::span(drafts.tokens).subspan(begin, count),
-             probabilities.empty() ? probabilities : probabilities.subspan(begin, count));
+    const auto own = [&](const auto& column) {
+      return column.empty() ? std::span(column) : std::span(column).subspan(begin, count);
+    };
+    WriteRow(row, own(drafts.tokens), own(drafts.parents), own(drafts.probabilities));
   }
 }
 
@@ -190,11 +192,14 @@ std::span<const int32_t> Relay::Tail(size_t row) const {
   return {board_.tails + row * (board_.width + 2) + 1, board_.width + 1};
 }
 
-void Relay::WriteRow(size_t row, std::span<const int32_t> draft,
+void Relay::WriteRow(size_t row, std::span<const int32_t> draft, std::span<const int32_t> parents,
                      std::span<const float> probabilities) {
   int32_t* const tokens = board_.drafts + row * board_.width;
   float* const chances = board_.chances + row * board_.width;
   std::fill(std::ranges::copy(draft, tokens).out, tokens + board_.width, Tail(row).back());
+  int32_t* const row_parents = board_.parents + row * board_.width;
+  std::iota(row_parents, row_parents + board_.width, -1);
+  std::ranges::copy(parents, row_parents);
   // The exact policies give no probabilities, and their drafts are to be verified whole.
   const bool scored = !probabilities.empty() && probabilities.front() > 0;
   float path = 1;

@@ -33,8 +33,10 @@ struct RelayBoard {
   // For each row: its history's length, and then its last width + 1 tokens.
   const int32_t* tails;
   // For each row, `width` of each. Engines verify every place, so a short draft is filled up with
-  // the history's last token, at a chance of 0. A chance is that of a token, given those before it.
+  // the history's last token, at a chance of 0. The chances up to a token multiply to its
+  // probability, in a tree too.
   int32_t* drafts;
+  int32_t* parents;
   float* chances;
 };
 
@@ -89,7 +91,9 @@ class Relay {
   bool AwaitTokens(const Step& step, uint32_t number);
   void Exchange(const Step& step, core::Clock::time_point start);
   std::span<const int32_t> Tail(size_t row) const;
-  void WriteRow(size_t row, std::span<const int32_t> draft, std::span<const float> probabilities);
+  // The last two may be empty.
+  void WriteRow(size_t row, std::span<const int32_t> draft, std::span<const int32_t> parents,
+                std::span<const float> probabilities);
 
   core::Client& client_;
   std::mutex& client_lock_;

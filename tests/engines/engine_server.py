@@ -47,6 +47,12 @@ class Server:
         choices = reply.json()["choices"]
         return [(choice["message"]["content"], choice["finish_reason"]) for choice in choices]
 
+    def logprobs(self, task=0, **fields):
+        """Of each token of the answer."""
+        body = self._body(task, fields) | {"logprobs": True}
+        (choice,) = self.http.post("/v1/chat/completions", json=body).json()["choices"]
+        return [token["logprob"] for token in choice["logprobs"]["content"]]
+
     def chats(self, tasks, **fields):
         """All at once."""
         with ThreadPoolExecutor(len(tasks)) as pool:

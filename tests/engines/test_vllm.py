@@ -1,8 +1,10 @@
 """vLLM's own server generates with a real model on the CPU, through a real daemon."""
 
 import json
+import random
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -96,6 +98,89 @@ class TestInVllm(WholeEngine):
 
     def test_the_log_says_what_draftd_gives(self, server):
         eventually(lambda: server.chat(max_tokens=8) and " ms per step, over " in server.log)
+
+
+SIDE_BRANCHES = "test_side_branches_total"
+STORY = {"messages": [{"role": "user", "content": "Tell me about the sea."}], "max_tokens": 64}
+
+
+class TestTreesInVllm(WholeEngine):
+    preemptions, cached_tokens = TestInVllm.preemptions, TestInVllm.cached_tokens
+    settings = TestInVllm.settings
+
+    @pytest.fixture(
+        scope="class",
+        params=[("TreeWorker", "fixed"), ("AsyncTreeWorker", "auto")],
+        ids=["whole_engine_trees", "whole_engine_async_trees"],
+    )
+    @staticmethod
+    def server(request, shared_daemon):
+        worker, lengths = request.param
+        shared_daemon.start()
+        speculation = {"method": "draftd", "num_speculative_tokens": 16}
+        settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": lengths, "DRAFTD_DRAFT_COST": "1e-6"}
+        with vllm(speculation, shared_daemon, worker, **settings) as server:
+            assert "verified as trees" in server.log
+            yield server
+
+    def test_blocks_that_side_branches_wrote_serve_a_later_request(self, server, plain):
+        before = server.metric(SIDE_BRANCHES)
+        assert server.chat(**STORY) == plain(**STORY)
+        ((answer, _),) = plain(**STORY)
+        assert server.metric(SIDE_BRANCHES) > before
+        turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": "Why?"}]
+        later = {"messages": STORY["messages"] + turns, "max_tokens": 8}
+        hits = server.metric(self.cached_tokens)
+        logprobs = server.logprobs(**later)
+        assert (
+            server.metric(self.cached_tokens) - hits >= 96
+        )  # The first prompt is under 40 tokens.
+        assert logprobs == pytest.approx(plain.server.logprobs(**later), abs=1e-3)
+
+    def test_a_seed_gives_the_text_that_it_does_without_drafts(self, server, plain):
+        sampled = {"temperature": 0.9, "seed": 3, "max_tokens": 30}
+        assert server.chat(2, **sampled) == plain(2, **sampled)
+
+    def test_a_request_with_a_penalty_gets_chains_beside_one_with_trees(self, server, plain):
+        with ThreadPoolExecutor() as pool:
+            penalised = pool.submit(server.chat, 0, repetition_penalty=1.05, max_tokens=30)
+            assert server.chat(3) == plain(3)
+        assert penalised.result() == plain(0, repetition_penalty=1.05, max_tokens=30)
+        assert server.log.count("trees for requests with repetition_penalty") == 1
+
+
+def test_whole_engine_with_three_ranks_verifies_trees(plain, daemon):
+    settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": "fixed"}
+    with vllm({"method": "draftd"}, daemon, "TreeWorker", ranks=3, **settings) as server:
+        assert server.chats(range(2)) == [plain(0), plain(1)]
+        assert server.metric(SIDE_BRANCHES) > 0
+
+
+def test_whole_engine_forces_a_recorded_response_through_trees(daemon, tmp_path):
+    """It is how the benchmark works, so the model has random weights here too."""
+    shutil.copytree(
+        model_folder(), tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors")
+    )
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    config |= {"num_hidden_layers": 2, "architectures": ["Qwen3ForCausalLM"], "head_dim": 64}
+    (tmp_path / "model/config.json").write_text(json.dumps(config | {"model_type": "qwen3"}))
+    chance = random.Random(1)
+    prompt, response = (chance.choices(range(100, 103), k=count) for count in (40, 60))
+    flags = "--load-format=dummy", "--enable-trace-replay", "--enable-scale-out"
+    settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": "fixed", "model": tmp_path / "model"}
+    with vllm({"method": "draftd"}, daemon, "TreeWorker", *flags, **settings) as server:
+        sampling = {"trace_decode_token_ids": response, "max_tokens": 60, "temperature": 0}
+        body = {"token_ids": prompt, "sampling_params": sampling}
+        reply = server.http.post("/inference/v1/generate", json=body)
+        assert reply.is_success, reply.text
+        assert reply.json()["choices"][0]["token_ids"] == response
+        assert server.metric(SIDE_BRANCHES) > 5
+
+
+def test_whole_engine_says_why_it_keeps_to_chains(plain, daemon):
+    with vllm({"method": "draftd"}, daemon, DRAFTD_SHAPE="tree") as server:
+        assert server.log.count("because of attention kernels other than FlashAttention 3") == 1
+        assert server.chat(max_tokens=20) == plain(max_tokens=20)
 
 
 def test_whole_engine_takes_fewer_steps_when_the_daemon_has_the_schema(plain, daemon):

@@ -3,13 +3,18 @@
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip  It patches torch, so it is first.
 
 import torch
+from flash_stand_in import flash_attention
 from prometheus_client import Counter
 from vllm import _cpu_ops
+from vllm.v1.attention.backends import cpu_attn, fa_utils
 from vllm.v1.worker.gpu import model_runner
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
+from draftd.engines.tree_batch import TreeBatch
+
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
+SIDE_BRANCHES = Counter("test_side_branches", "Accepted paths that did not start their draft")
 
 
 def store(key, value, key_cache, value_cache, slots, *_, **__):
@@ -78,3 +83,51 @@ class AdaptiveWorker(AsyncWorker):
         adaptive_verification.get_query_lens_mismatch_unsupported_backend = lambda *_, **__: None
         adaptive_verification.get_varlen_cudagraph_unsupported_backend = lambda *_, **__: None
         super().__init__(vllm_config, *args, **kwargs)
+
+
+class TreeWorker(Worker):
+    """Has FlashAttention 3's cache, and PyTorch in the place of its kernel, as trees need."""
+
+    def __init__(self, vllm_config, *args, **kwargs):
+        fa_utils.flash_attn_varlen_func = flash_attention
+        cpu_attn.CPUAttentionMetadata.max_num_splits = 0
+        attention = cpu_attn.CPUAttentionBackendImpl
+        attention.vllm_flash_attn_version = 3
+        attention.do_kv_cache_update = store_side_by_side
+        attention.forward = attend_side_by_side
+        super().__init__(vllm_config, *args, **kwargs)
+
+    def load_model(self, **options):
+        super().load_model(**options)
+        walk = TreeBatch.walk
+
+        def counting_walk(batch, samples, positions, slots, *others):
+            tokens, counts = walk(batch, samples, positions, slots, *others)
+            for path, count in zip(batch._paths[slots].tolist(), counts.tolist(), strict=True):
+                SIDE_BRANCHES.inc(path[: count - 1] != list(range(count - 1)))
+            return tokens, counts
+
+        TreeBatch.walk = counting_walk
+
+
+class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
+    pass
+
+
+def store_side_by_side(attention, layer, key, value, cache, slots):
+    store(key, value, *cache.chunk(2, -1), slots)
+
+
+def attend_side_by_side(attention, layer, query, key, value, cache, metadata, output, **_):
+    if metadata is not None:
+        starts, lengths = metadata.query_start_loc, metadata.seq_lens
+        attend(
+            query,
+            *cache.chunk(2, -1),
+            output,
+            starts,
+            lengths,
+            attention.scale,
+            metadata.block_table,
+        )
+    return output

@@ -130,4 +130,5 @@ def remembering(server):
             answers[key] = server.chat(task, **fields)
         return answers[key]
 
+    chat.server = server
     return chat

@@ -80,6 +80,21 @@ def test_random_batches_get_the_drafts_of_their_own_texts(daemon, device, round_
     assert daemon.requests() == 0
 
 
+def test_a_tree_comes_with_its_parents_and_is_filled_up_as_a_chain(daemon, device):
+    engine = Engine(daemon, device, policy="blend")
+    prompt = [1, 2, 9, 1, 3, 8]
+    engine.texts[0] = []
+    engine.add(0, prompt)
+    engine.relay.open(100, prompt, None, tree=True)
+    engine.add(0, [1])
+    drafts, parents = (torch.zeros(1, WIDTH, dtype=torch.int32, device=device) for _ in range(2))
+    chances = torch.zeros(1, WIDTH, device=device)
+    engine.relay.exchange([100], engine.upload([0]), [LONGEST], 2, drafts, chances, None, parents)
+    assert sorted(drafts[0, :2].tolist()) == [2, 3]
+    assert parents.tolist() == [[-1, -1, 1]]
+    engine.relay.shutdown()
+
+
 def test_chances_are_conditional_and_a_draft_leaves_room_for_the_last_token(daemon, device):
     engine = Engine(daemon, device, policy="blend")
     engine.open(0, LOOP[:-1])

@@ -206,19 +206,20 @@ void BindDrafter(nb::module_& module) {
 class BoundRelay {
  public:
   BoundRelay(nb::object drafter, size_t width, nb::handle words, nb::handle tails,
-             nb::handle drafts, nb::handle chances, bool stay_awake)
+             nb::handle drafts, nb::handle parents, nb::handle chances, bool stay_awake)
       : drafter_(std::move(drafter)),
         words_(words, PyBUF_WRITABLE),
         tails_(tails),
         drafts_(drafts, PyBUF_WRITABLE),
+        parents_(parents, PyBUF_WRITABLE),
         chances_(chances, PyBUF_WRITABLE),
         rows_((*tails_).size() / (width + 2)) {
     Require((*words_).size() >= 2 && (*drafts_).size() == rows_ * width &&
-                (*chances_).size() == rows_ * width,
+                (*parents_).size() == rows_ * width && (*chances_).size() == rows_ * width,
             "the relay's arrays do not fit each other");
     relay_ = nb::cast<Drafter&>(drafter_).StartRelay(
         {rows_, width, &(*words_).front(), &(*words_).back(), (*tails_).data(), (*drafts_).data(),
-         (*chances_).data()},
+         (*parents_).data(), (*chances_).data()},
         stay_awake);
   }
 
@@ -248,6 +249,7 @@ class BoundRelay {
   const Borrowed<uint32_t> words_;
   const Int32s tails_;
   const Borrowed<int32_t> drafts_;
+  const Borrowed<int32_t> parents_;
   const Borrowed<float> chances_;
   const size_t rows_;
   ProcessOwned<client::Relay> relay_;
@@ -255,7 +257,8 @@ class BoundRelay {
 
 void BindRelay(nb::module_& module) {
   nb::class_<BoundRelay>(module, "Relay")
-      .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, bool>())
+      .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
+                    bool>())
       .def("open",
            [](BoundRelay& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) {

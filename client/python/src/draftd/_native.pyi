@@ -55,6 +55,7 @@ class Relay:
         words: Int32s,
         tails: Int32s,
         drafts: Int32s,
+        parents: Int32s,
         chances: NDArray[Any],
         stay_awake: bool,
         /,

@@ -49,6 +49,7 @@ class TokenRelay:
         self._words = shared(32)  # The first and the last, which are a cache line apart.
         self._tails = shared(rows, width + 2)
         self._drafts = shared(rows, width)
+        self._parents = shared(rows, width)
         self._chances = shared(rows, width, dtype=torch.float32)
         self._relay = _native.Relay(
             bridge.drafter._core,
@@ -56,6 +57,7 @@ class TokenRelay:
             self._words.numpy(),
             self._tails.numpy(),
             self._drafts.numpy(),
+            self._parents.numpy(),
             self._chances.numpy(),
             on_gpu,
         )
@@ -90,9 +92,10 @@ class TokenRelay:
         drafts: torch.Tensor,
         chances: torch.Tensor,
         draft_cost: float | None = None,
+        parents: torch.Tensor | None = None,
     ) -> None:
         """Sends the new tokens of those requests, which are in those slots, and fills a row of
-        `drafts` and of `chances` for each. Both must be contiguous, and `width` wide."""
+        `drafts`, `chances` and `parents` for each. They must be contiguous, and `width` wide."""
         rows, deadline = len(slots), self._bridge.drafter.deadline
         number = self._relay.queue_step(
             _wire.ids(ids), _wire.integers(max_lengths), max_draft, deadline, draft_cost
@@ -103,6 +106,8 @@ class TokenRelay:
             self._tails[:rows] = self._table.tails(slots, self._width + 1)
             self._relay.post_and_await(number)
             drafts[:rows], chances[:rows] = self._drafts[:rows], self._chances[:rows]
+        if parents is not None:
+            parents[:rows].copy_(self._parents[:rows], non_blocking=self._in_stream)
         self._bridge.note_step()
         self._update_tally()
         self._bridge.report()

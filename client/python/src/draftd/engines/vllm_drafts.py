@@ -1,6 +1,6 @@
 """draftd's drafts for vLLM's requests, which both kinds of speculator get from here."""
 
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,11 @@ from draftd.engines.metrics import Reporter
 from draftd.engines.token_relay import ShadowRelay, TokenRelay, TokenTable
 from draftd.engines.versions import require_hooks, warn_if_untested
 from draftd.engines.vllm_grammars import VllmGrammars
-from draftd.engines.vllm_setup import settings_of
+from draftd.engines.vllm_setup import choices_of, settings_of
 from draftd.options import Options
+
+if TYPE_CHECKING:
+    from draftd.engines.vllm_trees import VllmTrees
 
 _SPECULATOR = "vllm.v1.worker.gpu.spec_decode.speculator:BaseSpeculator"
 _HOOKS = {
@@ -46,7 +49,10 @@ class VllmDrafts:
         shape = (req_states.max_num_reqs, self.width)
         self.tokens = torch.zeros(shape, dtype=torch.int64, device=device)
         self.chances = torch.zeros(shape, dtype=torch.float32, device=device)
+        self._parents = torch.zeros(shape, dtype=torch.int32, device=device)
+        # draftd's worker sets these two.
         self.listener: Listener | None = None
+        self.trees: VllmTrees | None = None
         self.bridge: Bridge | None = None
         self.relay: TokenRelay | ShadowRelay | None = None
         self._grammars: VllmGrammars | None = None
@@ -54,8 +60,8 @@ class VllmDrafts:
             logger.info("draftd: its mode is off, so the daemon is not called")
         elif get_tp_group().rank_in_group == 0:
             warn_if_untested("vllm")
-            if self._settings.shape == "tree":
-                logger.warning("draftd: chains in place of trees, since vLLM verifies only chains")
+            if self._settings.shape == "tree" and self.is_on and not choices_of(spec).trees:
+                logger.warning("draftd: chains in place of trees, with this kind of parallelism")
             tokenizer = cached_tokenizer_from_config(vllm_config.model_config)
             if self._settings.grammar == "on":
                 self._grammars = VllmGrammars(vllm_config, tokenizer)
@@ -74,9 +80,10 @@ class VllmDrafts:
 
     def open(self, slot: int, request: Any) -> None:
         """Also for a preempted request that resumes, perhaps with its last tokens taken back."""
+        name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params
+        tree = self.trees is not None and self.trees.open(slot, sampling)
         if self.bridge is None or self.relay is None:
             return
-        name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params
         if name in self.ids:
             self.relay.close(self.ids[name])
         id = self._id_of_slot[slot] = self.ids[name] = self.bridge.new_id()
@@ -84,7 +91,8 @@ class VllmDrafts:
             {"draftd_publish": "never"} if "_warmup_" in name else sampling and sampling.extra_args
         )
         grammar = self._grammars and self._grammars.of(sampling, tokens, request.prompt_len)
-        self.relay.open(id, tokens, chosen, len(tokens) - request.prompt_len, grammar=grammar)
+        output_length = len(tokens) - request.prompt_len
+        self.relay.open(id, tokens, chosen, output_length, grammar=grammar, tree=tree)
 
     def close(self, names: set[str]) -> None:
         if self.relay is None:
@@ -98,6 +106,7 @@ class VllmDrafts:
         """Sends the batch's new tokens, and fills `tokens` and `chances`. Only rank 0 has the
         chances, unless they are shared."""
         tokens, chances = self.tokens[: batch.num_reqs], self.chances[: batch.num_reqs]
+        parents = self._parents[: batch.num_reqs]
         slots, ids = batch.idx_mapping, self._id_of_slot[batch.idx_mapping_np]
         if isinstance(self.relay, TokenRelay):
             learned = self.listener.draft_cost if self.listener else None
@@ -109,6 +118,7 @@ class VllmDrafts:
                 tokens,
                 chances,
                 self._settings.draft_cost or learned,
+                parents if self.trees else None,
             )
         elif self.relay is not None:
             self.relay.observe(ids, slots)
@@ -119,6 +129,9 @@ class VllmDrafts:
         get_tp_group().broadcast(tokens, 0)
         if share_chances:
             get_tp_group().broadcast(chances, 0)
+        if self.trees:
+            get_tp_group().broadcast(parents, 0)
+            self.trees.batch.parents[slots] = parents
 
     def announce(self, batch: Any) -> None:
         """Tells the listener of the drafts, once they are final."""

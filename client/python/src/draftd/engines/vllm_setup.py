@@ -31,6 +31,7 @@ class Choices:
     has_own_ceilings: bool
     head_tokens: int = 0
     by_cost: bool = False  # Whether a worker sets each step's lengths.
+    trees: bool = False  # Whether a worker is to verify trees, if it can.
 
 
 def choices_of(spec: Any) -> Choices:
@@ -93,8 +94,12 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
 
     spec, parallel = config.speculative_config, config.parallel_config
     settings, choices = settings_of(spec), choices_of(spec)
-    lengths = settings.lengths or ("auto" if current_platform.is_cpu() else "fixed")
-    choices.by_cost = settings.mode == "on" and lengths == "auto" and _steps_alone(config)
+    drafts_alone = settings.mode == "on" and _steps_alone(config)
+    choices.trees = drafts_alone and settings.shape == "tree"
+    lengths = settings.lengths or (
+        "auto" if current_platform.is_cpu() or choices.trees else "fixed"
+    )
+    choices.by_cost = drafts_alone and lengths == "auto"
     ceilings = _ceilings(settings, choices) if _steps_alone(config) else []
     if ceilings:
         spec.num_speculative_tokens = max(spec.num_speculative_tokens, ceilings[0][2])
@@ -103,7 +108,7 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
     if choices.by_cost and can_trim_on_device(config):
         spec.enable_adaptive_verification = True
     complete(config)
-    if choices.by_cost and not parallel.worker_cls.startswith(_WORKERS):
+    if (choices.by_cost or choices.trees) and not parallel.worker_cls.startswith(_WORKERS):
         parallel.worker_cls = f"{_WORKERS}.{parallel.worker_cls.replace('.', ':')}"
     vllm_requests.install()
 

@@ -1,20 +1,23 @@
-"""vLLM's worker, made to verify only the draft tokens that are likely to pay.
+"""vLLM's worker, made to verify trees, and only the draft tokens that are likely to pay.
 
 vLLM takes a worker's class by name. This module has a subclass of any worker, under that worker's
 qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
 """
 
+import contextlib
 import functools
 import pkgutil
 from typing import Any
 
 from draftd.engines.versions import require_hooks
 from draftd.engines.vllm_costs import measure_costs
+from draftd.engines.vllm_setup import choices_of
 from draftd.engines.vllm_trimming import Trimmer, choose_trimmer
 
 _HOOKS = {
     "vllm.v1.worker.gpu.model_runner:GPUModelRunner._dummy_run": "uniform_decode context_len",
     "vllm.v1.worker.gpu_worker:Worker.compile_or_warm_up_model": "",
+    "vllm.v1.worker.gpu_worker:Worker.load_model": "",
     "vllm.v1.worker.gpu_worker:Worker.execute_model": "scheduler_output",
 }
 
@@ -27,13 +30,22 @@ def __getattr__(name: str) -> type:
     class Worker(pkgutil.resolve_name(name.replace(":", "."))):  # type: ignore[misc]
         _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
 
-        def compile_or_warm_up_model(self) -> Any:
+        def load_model(self, **options: Any) -> None:
             require_hooks("vllm", _HOOKS)
-            self._trimmer = None
-            times = super().compile_or_warm_up_model()
+            super().load_model(**options)
             runner = self.model_runner
-            self._trimmer = choose_trimmer(runner, measure_costs(runner))
-            runner.speculator.drafts.listener = self._trimmer
+            if choices_of(runner.speculative_config).trees:
+                from draftd.engines.vllm_trees import VllmTrees
+
+                runner.speculator.drafts.trees = VllmTrees.install(runner)
+
+        def compile_or_warm_up_model(self) -> Any:
+            runner, self._trimmer = self.model_runner, None
+            drafts = runner.speculator.drafts
+            with drafts.trees.warming_up() if drafts.trees else contextlib.nullcontext():
+                times = super().compile_or_warm_up_model()
+            if choices_of(runner.speculative_config).by_cost:
+                drafts.listener = self._trimmer = choose_trimmer(runner, measure_costs(runner))
             return times
 
         def execute_model(self, scheduler_output: Any) -> Any:

@@ -1,0 +1,187 @@
+"""Verifying trees in an engine that has a paged cache, and that knows only chains.
+
+The engine lays a draft's nodes out as it would a chain's tokens, and stores their keys and values
+in the same places. Four kernels do the rest. None waits for the device, so the host need not know
+any draft's shape.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from draftd.engines import _tree_kernels as kernels
+
+# A node's ancestors are the bits of one integer.
+MOST_NODES = 63
+_MOVED_AT_ONCE = 2048
+
+
+def _power_of_two(least: int) -> int:
+    return max(16, 1 << (least - 1).bit_length())
+
+
+class TreeBatch:
+    """A *slot* is a request's row in the engine's tables, and `slots` lists those of a step. A
+    cache has the shape (blocks, heads, tokens of a block, a key and then a value).
+
+    `row_starts` says where each request's tokens begin among the step's, and `logit_starts` where
+    its logits do. Both end with the total.
+    """
+
+    def __init__(self, most_requests: int, width: int, device: torch.device) -> None:
+        self._width, self._block = width, _power_of_two(width)
+        self._tile = 64 if device.type == "cuda" else 256  # Triton's interpreter likes few tiles.
+        # By slot. The caller fills these two: who may have a tree, and each node's parent or -1.
+        self.allowed = torch.zeros(most_requests, dtype=torch.int32, device=device)
+        self.parents = torch.zeros(most_requests, width, dtype=torch.int32, device=device)
+        self._paths = torch.zeros_like(self.parents)
+        # By place in the step. A request that has a chain has a size of zero.
+        self._sizes = torch.zeros_like(self.allowed)
+        self._ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
+        self._caches: Sequence[torch.Tensor] = ()
+        self._cache_offsets = torch.empty(0)
+
+    def use_caches(self, caches: Sequence[torch.Tensor]) -> None:
+        """One for each layer, all of one type, shape and strides."""
+        first = caches[0]
+        offsets = [(cache.data_ptr() - first.data_ptr()) // first.itemsize for cache in caches]
+        self._caches, self._cache_offsets = caches, torch.tensor(offsets, device=first.device)
+
+    def clear(self) -> None:
+        """For a step that is not laid out."""
+        self._sizes.zero_()
+
+    def lay_out(
+        self,
+        slots: torch.Tensor,
+        logit_starts: torch.Tensor,
+        row_starts: torch.Tensor,
+        prefill_lengths: torch.Tensor,
+        positions: torch.Tensor,
+        key_counts: torch.Tensor,
+    ) -> None:
+        """Gives each node the position of its depth, and ends a tree's keys at its root.
+
+        Causal attention lines the last row up with the last key. So with those `key_counts`, the
+        rows of a tree see no node, and miss up to as many keys of the history as there are nodes.
+        """
+        kernels.lay_out[(len(key_counts),)](
+            slots,
+            logit_starts,
+            row_starts,
+            prefill_lengths,
+            self.allowed,
+            self.parents,
+            positions,
+            key_counts,
+            self._sizes,
+            self._ancestors,
+            len(slots),
+            self._width,
+            self._block,
+            num_warps=1,
+        )
+
+    def finish_attention(
+        self,
+        queries: torch.Tensor,
+        output: torch.Tensor,
+        lse: torch.Tensor,
+        cache: torch.Tensor,
+        block_table: torch.Tensor,
+        row_starts: torch.Tensor,
+        key_counts: torch.Tensor,
+        scale: float,
+    ) -> None:
+        """Adds to causal attention's `output` the keys that it missed, and each node's ancestors.
+        `lse` is its log-sum-exp, by head and token. A CUDA graph can capture this."""
+        _, cache_heads, block_size, _ = cache.shape
+        group, head_size = queries.shape[1] // cache_heads, queries.shape[2]
+        tiles = -(-(self._width + 1) * group // self._tile)
+        kernels.finish_attention[(len(row_starts) - 1, cache_heads, tiles)](
+            queries,
+            output,
+            lse,
+            cache,
+            block_table,
+            row_starts,
+            key_counts,
+            self._sizes,
+            self._ancestors,
+            scale,
+            *queries.stride()[:2],
+            *output.stride()[:2],
+            lse.stride(0),
+            block_table.stride(0),
+            *cache.stride()[:3],
+            self._width,
+            group,
+            block_size,
+            head_size,
+            self._tile,
+            2 * self._block,
+            _power_of_two(head_size),
+        )
+
+    def walk(
+        self,
+        samples: torch.Tensor,
+        positions: torch.Tensor,
+        slots: torch.Tensor,
+        logit_starts: torch.Tensor,
+        prefill_lengths: torch.Tensor,
+        drafts: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """From the root, follows the child that equals the token sampled there, while there is one.
+        Every token is thus one that the engine has sampled after its true context.
+
+        `samples` and `positions` are by row of logits, and `drafts` by slot. Returns a row of
+        tokens for each request, and how many of them count.
+        """
+        tokens = samples.new_zeros(len(slots), self._width + 1)
+        counts = torch.empty(len(slots), dtype=torch.int32, device=samples.device)
+        kernels.walk[(len(slots),)](
+            samples,
+            positions,
+            slots,
+            logit_starts,
+            prefill_lengths,
+            drafts,
+            self.parents,
+            self._paths,
+            tokens,
+            counts,
+            self._width,
+            self._block,
+            num_warps=1,
+        )
+        return tokens, counts
+
+    def move_paths(
+        self,
+        slots: torch.Tensor,
+        row_starts: torch.Tensor,
+        places: torch.Tensor,
+        counts: torch.Tensor,
+    ) -> None:
+        """Moves the keys and values of the nodes that were walked to where a chain's would be, in
+        all layers. `places` says where in a cache each of the step's tokens is."""
+        first = self._caches[0]
+        _, heads, block_size, features = first.shape
+        grid = len(slots), len(self._caches), -(-heads * features // _MOVED_AT_ONCE)
+        kernels.move_paths[grid](
+            first,
+            self._cache_offsets,
+            slots,
+            row_starts,
+            places,
+            self._sizes,
+            counts,
+            self._paths,
+            *first.stride()[:3],
+            self._width,
+            block_size,
+            heads,
+            features,
+            _MOVED_AT_ONCE,
+        )

@@ -1,0 +1,201 @@
+"""Makes vLLM's model runner verify trees. Its scheduler sees an accepted chain, as usual."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.config import get_layers_from_vllm_config
+from vllm.model_executor.layers.attention import Attention
+from vllm.utils.torch_utils import canonicalize_singleton_dim_strides
+from vllm.v1.attention.backends import fa_utils
+from vllm.v1.worker.gpu.spec_decode.rejection_sampler import RejectionSampler
+
+from draftd._log import logger
+from draftd.engines.tree_batch import TreeBatch
+from draftd.engines.versions import require_hooks
+from draftd.engines.vllm_tree_safety import why_chain_for_request, why_chains_for_engine
+
+_GPU = "vllm.v1.worker.gpu"
+_HOOKS = {
+    f"{_GPU}.model_runner:GPUModelRunner.prepare_attn": "input_batch",
+    f"{_GPU}.model_runner:GPUModelRunner.prepare_dummy_attn": "input_batch",
+    f"{_GPU}.spec_decode.rejection_sampler:RejectionSampler._verify": "logits pos cu_num_logits",
+    f"{_GPU}.sample.sampler:Sampler.sample": "logits pos input_ids return_logprobs",
+}
+
+
+class VllmTrees:
+    """Every rank has one. It takes over parts of the runner, once the model is loaded."""
+
+    @classmethod
+    def install(cls, runner: Any) -> "VllmTrees | None":
+        """Returns None, and logs why, if this engine must keep to chains."""
+        require_hooks("vllm", _HOOKS)
+        layers = list(get_layers_from_vllm_config(runner.vllm_config, Attention).values())
+        if cause := why_chains_for_engine(runner, layers):
+            logger.warning("draftd: chains in place of trees, because of %s", cause)
+            return None
+        return cls(runner, layers)
+
+    def __init__(self, runner: Any, layers: list[Any]) -> None:
+        self._states, self._layers = runner.req_states, layers
+        self.batch = TreeBatch(runner.max_num_reqs, runner.num_speculative_steps, runner.device)
+        self._allowed = np.zeros(runner.max_num_reqs, bool)  # The host's copy of the batch's.
+        self._causes_told: set[str] = set()
+        self._serving = False
+        # Where the step's tokens are in the cache, or None if the step can have no tree.
+        self.places: torch.Tensor | None = None
+
+        runner.prepare_attn = functools.partial(self._prepare, runner.prepare_attn)
+        runner.prepare_dummy_attn = functools.partial(
+            self._prepare_dummy, runner.prepare_dummy_attn
+        )
+        runner.rejection_sampler = _TreeSampler(runner, self)
+        for layer in layers:
+            layer.impl.forward = functools.partial(self._attend, layer.impl.forward)
+
+    @contextlib.contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Until it ends, requests get chains, and passes compile the kernel that graphs need."""
+        self._serving = False
+        yield
+        self.batch.use_caches([layer.kv_cache for layer in self._layers])
+        self._serving = True
+        logger.info("draftd: drafts are verified as trees")
+
+    def open(self, slot: int, sampling: Any) -> bool:
+        """Returns whether the request may have trees."""
+        cause = why_chain_for_request(sampling) if self._serving and sampling else ""
+        if cause and cause not in self._causes_told:
+            self._causes_told.add(cause)
+            logger.warning("draftd: chains in place of trees for %s", cause)
+        self._allowed[slot] = cause is None
+        self.batch.allowed[slot].fill_(cause is None)
+        return cause is None
+
+    def _prepare(self, prepare: Any, step: Any) -> Any:
+        block_tables, places = prepare(step)  # It goes by the positions of a chain.
+        if step.num_draft_tokens > 0 and self._allowed[step.idx_mapping_np].any():
+            self.places = places[0]
+            self.batch.lay_out(
+                step.idx_mapping,
+                step.cu_num_logits,
+                step.query_start_loc,
+                self._states.prefill_len.gpu,
+                step.positions,
+                step.seq_lens,
+            )
+        else:
+            self._clear()
+        return block_tables, places
+
+    def _prepare_dummy(self, prepare: Any, *args: Any, **kwargs: Any) -> Any:
+        self._clear()
+        return prepare(*args, **kwargs)
+
+    def _clear(self) -> None:
+        if self.places is not None:
+            self.places = None
+            self.batch.clear()
+
+    def _attend(
+        self,
+        forward: Any,
+        layer: Any,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        cache: torch.Tensor,
+        metadata: Any,
+        output: torch.Tensor,
+        **options: Any,
+    ) -> Any:
+        # A graph must hold the kernel for trees, whatever is in the step that it is captured on.
+        for_graphs = not self._serving or (
+            query.is_cuda and torch.cuda.is_current_stream_capturing()
+        )
+        plain = metadata is None or metadata.max_query_len == 1
+        if plain or (self.places is None and not for_graphs):
+            return forward(layer, query, key, value, cache, metadata, output, **options)
+        attention, rows = layer.impl, metadata.num_actual_tokens
+        keys, values = cache.transpose(1, 2).split(attention.head_size, dim=-1)
+        _, lse = fa_utils.flash_attn_varlen_func(
+            q=query[:rows],
+            k=canonicalize_singleton_dim_strides(keys),
+            v=canonicalize_singleton_dim_strides(values),
+            out=output[:rows],
+            cu_seqlens_q=metadata.query_start_loc,
+            max_seqlen_q=metadata.max_query_len,
+            seqused_k=metadata.seq_lens,
+            max_seqlen_k=metadata.max_seq_len,
+            softmax_scale=attention.scale,
+            causal=True,
+            block_table=metadata.block_table,
+            scheduler_metadata=metadata.scheduler_metadata,
+            num_splits=metadata.max_num_splits,
+            fa_version=attention.vllm_flash_attn_version,
+            return_softmax_lse=True,
+        )
+        self.batch.finish_attention(
+            query,
+            output,
+            lse,
+            cache,
+            metadata.block_table,
+            metadata.query_start_loc,
+            metadata.seq_lens,
+            attention.scale,
+        )
+        return output
+
+
+class _TreeSampler(RejectionSampler):  # type: ignore[misc]
+    """In a step with trees it samples at every node and walks them. A chain is one too."""
+
+    def __init__(self, runner: Any, trees: VllmTrees) -> None:
+        super().__init__(runner.sampler, runner.speculative_config, runner.device)
+        self._trees, self._states = trees, runner.req_states
+
+    def __call__(self, logits: torch.Tensor, step: Any, *args: Any) -> Any:
+        result = super().__call__(logits, step, *args)
+        if (places := self._trees.places) is not None:
+            self._trees.batch.move_paths(
+                step.idx_mapping, step.query_start_loc, places, result.num_sampled
+            )
+        return result
+
+    def _verify(self, logits: torch.Tensor, *args: Any) -> Any:
+        if self._trees.places is None:
+            return super()._verify(logits, *args)
+        _, inputs, positions, starts, slots, slots_on_host, slot_of_row, *more = args
+        samples, processed = self.sampler.sample(
+            logits,
+            slot_of_row,
+            slots,
+            slots_on_host,
+            positions,
+            inputs,
+            *more,
+            return_logprobs=True,
+        )
+        if self.sampler.trace_replay_state is not None:
+            samples = self._replayed(samples, slot_of_row, positions)
+        prefill_lengths, drafts = self._states.prefill_len.gpu, self._states.draft_tokens
+        return processed, *self._trees.batch.walk(
+            samples, positions, slots, starts, prefill_lengths, drafts
+        )
+
+    def _replayed(
+        self, samples: torch.Tensor, slot_of_row: torch.Tensor, positions: torch.Tensor
+    ) -> torch.Tensor:
+        """A request's trace_decode_token_ids take the place of what was sampled, by depth."""
+        replay = self.sampler.trace_replay_state
+        recorded = replay.trace_token_ids.gpu
+        index = positions + 1 - self._states.prompt_len.gpu[slot_of_row]
+        forced = (index >= 0) & (index < replay.trace_len.gpu[slot_of_row])
+        return torch.where(
+            forced, recorded[slot_of_row, index.clamp(0, recorded.shape[1] - 1)], samples
+        )

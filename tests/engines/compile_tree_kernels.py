@@ -1,0 +1,41 @@
+"""Compiles each kernel of a TreeBatch for Hopper in place of launching it, which needs no GPU."""
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import mangle_type
+
+from draftd.engines import _tree_kernels
+from draftd.engines.tree_batch import TreeBatch
+
+
+class Compiler:
+    def __init__(self, kernel):
+        self._kernel = kernel
+
+    def __getitem__(self, grid):
+        return self._compile
+
+    def _compile(self, *arguments, **options):
+        types, constants = {}, {}
+        for parameter, value in zip(self._kernel.params, arguments, strict=True):
+            types[parameter.name] = "constexpr" if parameter.is_constexpr else mangle_type(value)
+            if parameter.is_constexpr:
+                constants[parameter.name] = value
+        source = ASTSource(self._kernel, types, constants)
+        print(triton.compile(source, GPUTarget("cuda", 90, 32), options).name)
+
+
+for name in "lay_out", "finish_attention", "walk", "move_paths":
+    setattr(_tree_kernels, name, Compiler(getattr(_tree_kernels, name)))
+batch = TreeBatch(4, 32, torch.device("cpu"))
+batch._tile = 64
+words, longs = torch.zeros(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int64)
+queries = torch.zeros(4, 32, 128, dtype=torch.bfloat16)
+cache = torch.zeros(2, 8, 16, 256, dtype=torch.bfloat16)
+batch.use_caches([cache])
+batch.lay_out(longs, words, words, words, longs, words)
+batch.finish_attention(queries, queries, torch.zeros(32, 4), cache, words[None], words, words, 0.1)
+batch.walk(longs, longs, longs, words, words, longs)
+batch.move_paths(longs, words, longs, words)
