@@ -1,5 +1,6 @@
 # docker build -t draftd .                      For NVIDIA GPUs, with driver 580.65 or later.
 # docker build -t draftd:cpu --target cpu .
+# docker build --target wheels --output dist .   The wheels, on any system that has Docker.
 #
 # Both are plain Debian. The CUDA runtime is linked into the daemon, and the container toolkit
 # brings the driver, so only the compiler comes from NVIDIA's image.
@@ -19,6 +20,12 @@ RUN /src/scripts/install /out
 FROM sources AS build-gpu
 COPY --from=toolkit /usr/local/cuda-13.0 /usr/local/cuda
 RUN /src/scripts/install /out -DCMAKE_CUDA_COMPILER=/usr/local/cuda/bin/nvcc
+
+FROM build-gpu AS build-wheels
+RUN /src/scripts/package
+
+FROM scratch AS wheels
+COPY --from=build-wheels /src/dist /
 
 FROM ${BASE} AS runtime
 RUN apt-get update -qq \

@@ -61,14 +61,14 @@ use_python_tools() {
   use_python build/venv --requirement scripts/requirements.txt
 }
 
-# Puts the programs that check deploy/, and a broker, on the PATH. Debian lacks three of them, and
+# Puts the programs that check deploy/, and a broker, on the PATH. Debian lacks four of them, and
 # without micromamba their tests are skipped.
 use_deployment_tools() {
   local directory=$PWD/build/tools
   install_packages haproxy
   if [[ ! -e $directory/conda ]] && command -v micromamba >/dev/null; then
     micromamba create --quiet --yes --prefix "$directory/conda" --channel conda-forge \
-      docker-compose grpcurl kubernetes-helm
+      actionlint docker-compose grpcurl kubernetes-helm
   fi
   # These two are unpacked, since installing them would start their servers.
   if [[ ! -e $directory/usr/bin/promtool ]]; then

@@ -9,11 +9,15 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(../core core)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+# scripts/package asks for Python's stable ABI, which nanobind reaches through its backend package.
+if(SKBUILD_SABI_COMPONENT)
+  set(stable_abi BACKEND_MODULE nanobind_backend)
+endif()
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${stable_abi}
   native/drafter.cc native/mailbox.cc native/module.cc)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(_native PRIVATE draftd_client_core)

@@ -124,3 +124,7 @@ def test_grpcurl_can_call_the_daemon_by_reflection():
             "draftd.v1.Drafter/Step",
         )
     assert json.loads(reply)["drafts"]["tokens"] == [13, 14, 15]
+
+
+def test_the_release_workflow_is_valid():
+    assert tool("actionlint", ROOT / ".github/workflows/release.yaml") == ""

@@ -7,6 +7,16 @@
 #include <exception>
 #include <span>
 
+// Python 3.10 has the same buffer protocol, but only 3.11 lists it in the stable ABI. nanobind's
+// arrays would not need it, but they allocate for each array of each step.
+#if defined(Py_LIMITED_API) && Py_LIMITED_API < 0x030b0000
+#pragma push_macro("Py_LIMITED_API")
+#undef Py_LIMITED_API
+#undef Py_BUFFER_H
+#include <pybuffer.h>
+#pragma pop_macro("Py_LIMITED_API")
+#endif
+
 namespace draftd::python {
 
 namespace nb = nanobind;

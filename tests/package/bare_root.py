@@ -1,0 +1,36 @@
+"""scripts/test-package runs this where only Python and the wheels are installed."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import tasks
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import draftd
+from draftd.engines.transformers import Speculator
+
+
+def draftctl(*arguments):
+    (socket,) = Path("/tmp").glob("draftd-*/socket")
+    return json.loads(
+        subprocess.check_output(["draftctl", f"--server=unix:{socket}", "--json", *arguments])
+    )
+
+
+assert not any(map(shutil.which, ["cc", "c++", "nvcc"]))
+tokenizer = AutoTokenizer.from_pretrained("/model")
+model = AutoModelForCausalLM.from_pretrained("/model", dtype="float32")
+inputs = tokenizer.apply_chat_template(
+    tasks.edit(0), add_generation_prompt=True, return_tensors="pt"
+)
+plain = model.generate(**inputs, max_new_tokens=56)
+
+speculator = Speculator(tokenizer, corpus="main", deadline_ms=1000)
+assert model.generate(**inputs, max_new_tokens=56, custom_generate=speculator).equal(plain)
+accepted = speculator.bridge.totals()["accepted_tokens"]
+assert accepted > 20
+assert draftctl("health")["version"] == draftd.__version__
+assert [corpus["name"] for corpus in draftctl("corpus", "list")["corpora"]] == ["main"]
+print(f"The output is the same, and {accepted} of its tokens were drafted.")
