@@ -13,7 +13,9 @@
 namespace draftd::blend {
 
 // Marks a token of a text that is only context for later ones, since it is counted elsewhere.
-constexpr Token AsContext(Token token) { return token == kSeparator ? token : -2 - token; }
+constexpr Token AsContext(Token token) {
+  return token < Follower::kTokenLimit ? -2 - token : kSeparator;  // A separator stays one.
+}
 
 // For large arrays that have been paid for. Unlike a vector's, its memory has huge pages.
 inline Heap ScratchHeap() { return {&HostMemory(), &MemoryBudget::Unlimited()}; }
