@@ -26,9 +26,13 @@ void Capacity::GrowIfWorthwhile(size_t needed) {
 }
 
 size_t Capacity::WithHeadroom(size_t lines) const {
-  size_t size = kLeastLines;
-  if (growth_ == Growth::kByQuarter) size = std::max(size, lines + lines / 4);
-  while (size < lines) size += size / 4;
+  // Just below the size at which counts begin. A smaller corpus has only its index to go by, and a
+  // fixed size could leave that so full that its oldest text is crowded out.
+  constexpr size_t kFixedAbove = 4000;
+  size_t size = std::max(kLeastLines, lines + lines / 4);
+  if (growth_ == Growth::kFixedSizes && size > kFixedAbove) {
+    for (size = kLeastLines; size < lines;) size += size / 4;
+  }
   return std::min(max_lines_, size);
 }
 

@@ -19,7 +19,7 @@ class Capacity {
 
   // The size of an index decides which contexts share a bucket, and so changes drafts a little.
   enum class Growth {
-    kFixedSizes,  // Each is a quarter above the last. The same text always gets the same size.
+    kFixedSizes,  // Once it is large, the same text always gets the same size.
     kByQuarter,   // To a quarter above what is needed. Weights of version 1 keep their drafts so.
   };
 
