@@ -105,8 +105,8 @@ absl::Status CorpusCounts::StartBuild(const CorpusText& text) {
   if (budget_.Room(kPurpose) < needed) return absl::OkStatus();
   DRAFTD_ASSIGN_OR_RETURN(auto charge, budget_.TakeIfFree(needed, kPurpose));
   stop_build_ = {};
-  build_ =
-      counter_->Start<Table>([&backend = backend_, text, stop = stop_build_.get_token()]() mutable {
+  build_ = counter_->Start<Table>(
+      [&backend = backend_, text = text, stop = stop_build_.get_token()]() mutable {
         return Count(backend, std::move(text), stop);
       });
   build_charge_ = std::move(charge);
