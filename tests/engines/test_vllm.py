@@ -132,13 +132,13 @@ class TestTreesInVllm(WholeEngine):
         later = {"messages": STORY["messages"] + turns, "max_tokens": 8}
         hits = server.metric(self.cached_tokens)
         logprobs = server.logprobs(**later)
-        assert (
-            server.metric(self.cached_tokens) - hits >= 96
-        )  # The first prompt is under 40 tokens.
+        # The first prompt is under 40 tokens.
+        assert server.metric(self.cached_tokens) - hits >= 96
         assert logprobs == pytest.approx(plain.server.logprobs(**later), abs=1e-3)
 
-    def test_a_seed_gives_the_text_that_it_does_without_drafts(self, server, plain):
-        sampled = {"temperature": 0.9, "seed": 3, "max_tokens": 30}
+    @pytest.mark.parametrize("limits", [{}, {"top_p": 0.8, "top_k": 5}], ids=["all", "top"])
+    def test_a_seed_gives_the_text_that_it_does_without_drafts(self, server, plain, limits):
+        sampled = {"temperature": 0.9, "seed": 3, "max_tokens": 30} | limits
         assert server.chat(2, **sampled) == plain(2, **sampled)
 
     def test_a_request_with_a_penalty_gets_chains_beside_one_with_trees(self, server, plain):

@@ -2,15 +2,19 @@
 
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip  It patches torch, so it is first.
 
+from unittest import mock
+
 import torch
 from flash_stand_in import flash_attention
 from prometheus_client import Counter
-from vllm import _cpu_ops
+from vllm import SamplingParams, _cpu_ops
 from vllm.v1.attention.backends import cpu_attn, fa_utils
-from vllm.v1.worker.gpu import model_runner
+from vllm.v1.sample.ops import topk_topp_sampler
+from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
+from draftd.engines import _tree_kernels
 from draftd.engines.tree_batch import TreeBatch
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
@@ -54,6 +58,7 @@ class Worker(CPUWorker):
         _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
         _cpu_ops.cpu_attn_reshape_and_cache = store
         _cpu_ops.cpu_attention_with_kv_cache = attend
+        topk_topp_sampler.HAS_TRITON = False  # That kernel fails in the interpreter.
         widen_tiles(gumbel.gumbel_sample)
         widen_tiles(rejection_sampler_utils.rejection_sample)
         super().__init__(vllm_config, *args, **kwargs)
@@ -84,6 +89,13 @@ class AdaptiveWorker(AsyncWorker):
         adaptive_verification.get_varlen_cudagraph_unsupported_backend = lambda *_, **__: None
         super().__init__(vllm_config, *args, **kwargs)
 
+    def compile_or_warm_up_model(self):
+        """With the made-up steps by which vLLM compiles its kernels on a GPU."""
+        plainer = SamplingParams(temperature=0.9, top_p=0.9, repetition_penalty=1.2, logprobs=1)
+        with mock.patch.object(SamplingParams, "for_sampler_warmup", return_value=plainer):
+            warmup.warmup_kernels(self.model_runner, self.execute_model, self.sample_tokens)
+        return super().compile_or_warm_up_model()
+
 
 class TreeWorker(Worker):
     """Has FlashAttention 3's cache, and PyTorch in the place of its kernel, as trees need."""
@@ -111,7 +123,16 @@ class TreeWorker(Worker):
 
 
 class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
-    pass
+    def compile_or_warm_up_model(self):
+        """It fails the start unless the warm-up launches every kernel for trees."""
+        names = "lay_out", "finish_attention", "walk", "move_paths"
+        spies = {name: mock.MagicMock() for name in names}
+        for name, spy in spies.items():
+            spy.__getitem__.side_effect = getattr(_tree_kernels, name).__getitem__
+        with mock.patch.multiple(_tree_kernels, **spies):
+            times = super().compile_or_warm_up_model()
+        assert [name for name, spy in spies.items() if not spy.__getitem__.called] == []
+        return times
 
 
 def store_side_by_side(attention, layer, key, value, cache, slots):

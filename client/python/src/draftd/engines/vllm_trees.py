@@ -1,8 +1,6 @@
 """Makes vLLM's model runner verify trees. Its scheduler sees an accepted chain, as usual."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,7 +43,7 @@ class VllmTrees:
         self.batch = TreeBatch(runner.max_num_reqs, runner.num_speculative_steps, runner.device)
         self._allowed = np.zeros(runner.max_num_reqs, bool)  # The host's copy of the batch's.
         self._causes_told: set[str] = set()
-        self._serving = False
+        self.serving = False
         # Where the step's tokens are in the cache, or None if the step can have no tree.
         self.places: torch.Tensor | None = None
 
@@ -57,18 +55,21 @@ class VllmTrees:
         for layer in layers:
             layer.impl.forward = functools.partial(self._attend, layer.impl.forward)
 
-    @contextlib.contextmanager
-    def warming_up(self) -> Iterator[None]:
-        """Until it ends, requests get chains, and passes compile the kernel that graphs need."""
-        self._serving = False
-        yield
+    def start_warm_up(self) -> None:
+        """From now on requests get chains, but their steps launch every kernel that a tree needs.
+        One that was compiled later would stall the engine."""
+        self.serving = False
         self.batch.use_caches([layer.kv_cache for layer in self._layers])
-        self._serving = True
+
+    def start_serving(self) -> None:
+        """Call it once the cache has its final size."""
+        self.serving = True
+        self.batch.use_caches([layer.kv_cache for layer in self._layers])
         logger.info("draftd: drafts are verified as trees")
 
     def open(self, slot: int, sampling: Any) -> bool:
         """Returns whether the request may have trees."""
-        cause = why_chain_for_request(sampling) if self._serving and sampling else ""
+        cause = why_chain_for_request(sampling) if self.serving and sampling else ""
         if cause and cause not in self._causes_told:
             self._causes_told.add(cause)
             logger.warning("draftd: chains in place of trees for %s", cause)
@@ -78,7 +79,8 @@ class VllmTrees:
 
     def _prepare(self, prepare: Any, step: Any) -> Any:
         block_tables, places = prepare(step)  # It goes by the positions of a chain.
-        if step.num_draft_tokens > 0 and self._allowed[step.idx_mapping_np].any():
+        may_branch = self._allowed[step.idx_mapping_np].any()
+        if step.num_draft_tokens > 0 and (may_branch or not self.serving):
             self.places = places[0]
             self.batch.lay_out(
                 step.idx_mapping,
@@ -114,11 +116,9 @@ class VllmTrees:
         **options: Any,
     ) -> Any:
         # A graph must hold the kernel for trees, whatever is in the step that it is captured on.
-        for_graphs = not self._serving or (
-            query.is_cuda and torch.cuda.is_current_stream_capturing()
-        )
-        plain = metadata is None or metadata.max_query_len == 1
-        if plain or (self.places is None and not for_graphs):
+        capturing = query.is_cuda and torch.cuda.is_current_stream_capturing()
+        may_skip = self.places is None and self.serving and not capturing
+        if may_skip or metadata is None or metadata.max_query_len == 1:
             return forward(layer, query, key, value, cache, metadata, output, **options)
         attention, rows = layer.impl, metadata.num_actual_tokens
         keys, values = cache.transpose(1, 2).split(attention.head_size, dim=-1)
@@ -170,6 +170,8 @@ class _TreeSampler(RejectionSampler):  # type: ignore[misc]
     def _verify(self, logits: torch.Tensor, *args: Any) -> Any:
         if self._trees.places is None:
             return super()._verify(logits, *args)
+        if not self._trees.serving:  # Steps with no tree need their kernels compiled too.
+            super()._verify(logits, *args)
         _, inputs, positions, starts, slots, slots_on_host, slot_of_row, *more = args
         samples, processed = self.sampler.sample(
             logits,

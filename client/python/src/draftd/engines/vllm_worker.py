@@ -4,7 +4,6 @@ vLLM takes a worker's class by name. This module has a subclass of any worker, u
 qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
 """
 
-import contextlib
 import functools
 import pkgutil
 from typing import Any
@@ -17,6 +16,7 @@ from draftd.engines.vllm_trimming import Trimmer, choose_trimmer
 _HOOKS = {
     "vllm.v1.worker.gpu.model_runner:GPUModelRunner._dummy_run": "uniform_decode context_len",
     "vllm.v1.worker.gpu_worker:Worker.compile_or_warm_up_model": "",
+    "vllm.v1.worker.gpu_worker:Worker.extend_kv_cache": "num_blocks",
     "vllm.v1.worker.gpu_worker:Worker.load_model": "",
     "vllm.v1.worker.gpu_worker:Worker.execute_model": "scheduler_output",
 }
@@ -40,17 +40,30 @@ def __getattr__(name: str) -> type:
                 runner.speculator.drafts.trees = VllmTrees.install(runner)
 
         def compile_or_warm_up_model(self) -> Any:
-            runner, self._trimmer = self.model_runner, None
-            drafts = runner.speculator.drafts
-            with drafts.trees.warming_up() if drafts.trees else contextlib.nullcontext():
-                times = super().compile_or_warm_up_model()
-            if choices_of(runner.speculative_config).by_cost:
-                drafts.listener = self._trimmer = choose_trimmer(runner, measure_costs(runner))
+            self._trimmer = None
+            if trees := self.model_runner.speculator.drafts.trees:
+                trees.start_warm_up()
+            times = super().compile_or_warm_up_model()
+            if not self.cache_config.enable_extensible_kv_cache:
+                self._start_serving()
             return times
+
+        def extend_kv_cache(self, num_blocks: int) -> None:
+            """Until now such a cache had only a few blocks, which are too quick to read."""
+            super().extend_kv_cache(num_blocks)
+            self._start_serving()
 
         def execute_model(self, scheduler_output: Any) -> Any:
             if self._trimmer is not None:
                 scheduler_output = self._trimmer.trim(scheduler_output)
             return super().execute_model(scheduler_output)
+
+        def _start_serving(self) -> None:
+            runner = self.model_runner
+            drafts = runner.speculator.drafts
+            if drafts.trees:
+                drafts.trees.start_serving()
+            if choices_of(runner.speculative_config).by_cost:
+                drafts.listener = self._trimmer = choose_trimmer(runner, measure_costs(runner))
 
     return Worker
