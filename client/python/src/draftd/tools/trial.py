@@ -62,7 +62,12 @@ def _environment() -> dict[str, str]:
 def _own_daemon(program: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         address = f"unix:{folder}/socket"
-        command = [program, f"--listen={address}", "--device=cpu"]
+        command = [
+            program,
+            f"--listen={address}",
+            "--device=cpu",
+            f"--exit-with-parent={os.getpid()}",
+        ]
         log = Path(folder, "log")
         with (
             log.open("w") as errors,
