@@ -33,7 +33,6 @@ RUN apt-get update -qq \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --user-group --no-create-home draftd \
  && install -d -o draftd -g draftd -m 750 /run/draftd /var/lib/draftd
-COPY LICENSE /usr/share/doc/draftd/
 USER 10001:10001
 # The health check follows this, so set it and not --listen.
 ENV DRAFTD_LISTEN=unix:/run/draftd/draftd.sock
@@ -42,8 +41,8 @@ HEALTHCHECK --interval=10s --start-period=5m \
 ENTRYPOINT ["draftd", "--state-dir=/var/lib/draftd"]
 
 FROM runtime AS cpu
-COPY --from=build-cpu /out/bin/draftd /out/bin/draftctl /usr/local/bin/
+COPY --from=build-cpu /out /usr/local
 
 FROM runtime AS gpu
 ENV NVIDIA_DRIVER_CAPABILITIES=compute NVIDIA_REQUIRE_CUDA=cuda>=13.0
-COPY --from=build-gpu /out/bin/draftd /out/bin/draftctl /usr/local/bin/
+COPY --from=build-gpu /out /usr/local

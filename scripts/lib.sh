@@ -5,13 +5,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # The toolkit's installer leaves nvcc off the PATH.
 PATH=$PATH:/usr/local/cuda/bin
 
-build_packages=(
-  cmake g++ ninja-build pkg-config python3-pip
-  grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev
-  protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+library_packages=(
+  grpc-proto libabsl-dev libc-ares-dev libgrpc++-dev libprotobuf-dev libre2-dev libssl-dev zlib1g-dev
   libcli11-dev libdlpack-dev libfmt-dev liblzma-dev libspdlog-dev libxxhash-dev nlohmann-json3-dev
   libnats-dev prometheus-cpp-dev
-  libgmock-dev libgtest-dev
+)
+build_packages=(
+  cmake g++ ninja-build pkg-config protobuf-compiler protobuf-compiler-grpc python3-pip
+  libgmock-dev libgtest-dev "${library_packages[@]}"
 )
 
 # Installs those of the named Debian packages that are missing.

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import draftd_server
 import tasks
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -20,6 +21,8 @@ def draftctl(*arguments):
 
 
 assert not any(map(shutil.which, ["cc", "c++", "nvcc"]))
+notices = Path(draftd_server.__file__).parent / "share/doc/draftd"
+assert all((notices / name).stat().st_size for name in ("xgrammar.txt", "libgrpc++-dev.txt"))
 tokenizer = AutoTokenizer.from_pretrained("/model")
 model = AutoModelForCausalLM.from_pretrained("/model", dtype="float32")
 inputs = tokenizer.apply_chat_template(
