@@ -18,7 +18,6 @@ namespace {
 using trace::Text;
 
 constexpr char kClient[] = "bench";
-constexpr int32_t kDraftTokens = 8;
 constexpr int kWarmUpSteps = 20;
 
 struct Flags {
@@ -28,6 +27,8 @@ struct Flags {
   std::vector<int> contexts = {32768};
   std::vector<int> batches = {256};
   int steps = 1000;
+  int32_t max_draft = 8;
+  bool tree = false;
   size_t corpus_tokens = 16 << 20;
   bool worst_case = false;
 };
@@ -104,12 +105,15 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
                           {.limits = {.memory_bytes = size_t{1} << 40}, .index_threads = 8}));
   const bool shares = policy == "blend" && flags.corpus_tokens > 0;
   if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*coordinator, text, flags.corpus_tokens));
+  DraftOptions options = kSubjects.at(policy);
+  options.max_draft = flags.max_draft;
+  options.tree = flags.tree && policy == "blend";
   StepOutput output;
   StepBuilder opens;
   for (int row = 0; row < batch; ++row) {
     opens.Open({.id = static_cast<RequestId>(row),
                 .tokens = text.Slice(row, batch, 0, context),
-                .options = kSubjects.at(policy),
+                .options = options,
                 .corpus = {shares ? kClient : ""},
                 .publish = shares ? Publish::kRunning : Publish::kNever});
   }
@@ -129,11 +133,11 @@ absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const 
     for (int row = 0; row < batch; ++row) {
       const int count = std::uniform_int_distribution(3, 5)(random);
       builder.Append(row, lengths[row], text.Slice(row, batch, lengths[row], count));
-      builder.Draft(row, {kDraftTokens});
+      builder.Draft(row, {flags.max_draft});
       lengths[row] += count;
     }
     step = builder.Build(kClient);
-    if (policy == "ngram") step.drafts.threshold = batch * kDraftTokens / 2;
+    if (policy == "ngram") step.drafts.threshold = batch * flags.max_draft / 2;
     DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
     if (number < 0) continue;
     DRAFTD_ASSIGN_OR_RETURN(result.micros.emplace_back(), timed.last_micros());
@@ -188,6 +192,8 @@ int main(int argc, char** argv) {
       ->allow_extra_args(false)
       ->check(CLI::PositiveNumber);
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
+  app.add_option("--max-draft", flags.max_draft)->check(CLI::PositiveNumber);
+  app.add_flag("--tree", flags.tree, "For blend");
   app.add_option("--corpus-tokens", flags.corpus_tokens, "For blend, whose requests also feed it");
   app.add_flag("--worst-case", flags.worst_case,
                "In place of the traces, one token repeated and then a new one");
