@@ -21,9 +21,8 @@ struct Pass {
   const char* corpus;
   size_t examples;                      // The most that it gives.
   std::span<const Document> documents;  // That the corpus starts with.
+  bool quoting = false;                 // Whether it replays the trace with quotes planted in it.
 };
-constexpr Pass kPasses[] = {{1, "train", 150'000}, {8, "train", 50'000}, {1, "", 25'000}};
-constexpr Pass kQuotingPass = {1, "train", 50'000};
 
 struct Seen {
   blend::Inputs inputs;
@@ -98,40 +97,45 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Example>> RunPasses(std::span<const trace::Recording> trace,
+                                               std::initializer_list<Pass> passes, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<Example> examples;
+  for (const Pass& pass : passes) {
+    DRAFTD_RETURN_IF_ERROR(pass.quoting ? RunPass(MakeQuotingTrace(trace, pass.examples, random),
+                                                  pass, random, examples)
+                                        : RunPass(trace, pass, random, examples));
+  }
+  return examples;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
                                                      uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<Example> examples;
-  for (const Pass& pass : kPasses) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
-  DRAFTD_RETURN_IF_ERROR(RunPass(MakeQuotingTrace(trace, kQuotingPass.examples, random),
-                                 kQuotingPass, random, examples));
-  return examples;
+  return RunPasses(trace,
+                   {{1, "train", 150'000},
+                    {8, "train", 50'000},
+                    {1, "", 25'000},
+                    {1, "train", 50'000, {}, /*quoting=*/true}},
+                   seed);
 }
 
 absl::StatusOr<std::vector<Example>> CollectWithOwnCorpus(std::span<const trace::Recording> trace,
                                                           std::span<const Document> documents,
                                                           uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<Example> examples;
-  const Pass passes[] = {{1, "train", 75'000, documents},
-                         {8, "train", 75'000, documents.last(documents.size() / 2)},
-                         {1, "train", 40'000, documents.first(documents.size() / 4)}};
-  for (const Pass& pass : passes) DRAFTD_RETURN_IF_ERROR(RunPass(trace, pass, random, examples));
-  const Pass quoting = {1, "train", 20'000, documents};
-  DRAFTD_RETURN_IF_ERROR(
-      RunPass(MakeQuotingTrace(trace, quoting.examples, random), quoting, random, examples));
-  return examples;
+  return RunPasses(trace,
+                   {{1, "train", 75'000, documents},
+                    {8, "train", 75'000, documents.last(documents.size() / 2)},
+                    {1, "train", 40'000, documents.first(documents.size() / 4)},
+                    {1, "train", 20'000, documents, /*quoting=*/true}},
+                   seed);
 }
 
 absl::StatusOr<std::vector<Example>> CollectWithOtherCorpus(std::span<const trace::Recording> trace,
                                                             std::span<const Document> documents,
                                                             uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<Example> examples;
-  DRAFTD_RETURN_IF_ERROR(RunPass(trace, {1, "train", 20'000, documents}, random, examples));
-  return examples;
+  return RunPasses(trace, {{1, "train", 20'000, documents}}, seed);
 }
 
 }  // namespace draftd::train
