@@ -4,18 +4,24 @@
 #include <exception>
 #include <new>
 #include <system_error>
+#include <type_traits>
 
 #include "absl/status/status.h"
 
 namespace draftd {
 
-// Returns what `function` returns, which is a Status or a StatusOr. draftd throws nothing itself,
-// but the standard library does when it runs out of memory or threads. That is RESOURCE_EXHAUSTED,
-// and any other exception is INTERNAL.
-template <typename Function>
-auto Catching(Function&& function) -> decltype(function()) {
+// Returns the Status or StatusOr that `function` returns, or OK if it returns nothing. draftd
+// throws nothing itself, but the standard library does when it runs out of memory or threads. That
+// is RESOURCE_EXHAUSTED, and any other exception is INTERNAL.
+template <typename Function, typename Result = std::invoke_result_t<Function>>
+std::conditional_t<std::is_void_v<Result>, absl::Status, Result> Catching(Function&& function) {
   try {
-    return function();
+    if constexpr (std::is_void_v<Result>) {
+      function();
+      return absl::OkStatus();
+    } else {
+      return function();
+    }
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("the host is out of memory");
   } catch (const std::system_error& error) {

@@ -16,8 +16,9 @@ namespace {
 // False unless that is a whole frame of a place.
 bool ReadPlace(absl::string_view payload, const SnapshotReader& reader) {
   StoredPlace place;
-  if (payload.size() < sizeof(place) || !absl::StartsWith(payload, BytesOf(place.mark)))
+  if (payload.size() < sizeof(place) || !absl::StartsWith(payload, BytesOf(place.mark))) {
     return false;
+  }
   std::memcpy(&place, payload.data(), sizeof(place));
   payload.remove_prefix(sizeof(place));
   std::vector<StoredPlace::Writer> writers(payload.size() / sizeof(StoredPlace::Writer));

@@ -90,7 +90,7 @@ absl::Status RunDaemon(Flags flags, std::unique_ptr<Backend> backend, const Life
   DRAFTD_ASSIGN_OR_RETURN(auto server,
                           transport::Server::Start(*coordinator, flags.server, snapshots.get()));
   const PeriodicThread reaper(std::chrono::seconds(1), [&] {
-    Catching([&] { return Expire(*coordinator), absl::OkStatus(); }).IgnoreError();
+    Catching([&] { Expire(*coordinator); }).IgnoreError();
     monitor.LogLosses(ops::LimitedLog::Clock::now());
   });
   ops::MemoryTrimmer trimmer(coordinator->limits().memory_bytes);

@@ -94,8 +94,9 @@ absl::StatusOr<TokenTexts> ReadTokenTexts(const std::string& path) {
     const absl::Status status = ReadTiktokenLine(line, tokens);
     return status.ok() ? status : at(trace::Describe(path, {number}), status);
   }));
-  if (!json_text.empty())
+  if (!json_text.empty()) {
     DRAFTD_RETURN_IF_ERROR(at(Escaped(path), ReadTokenizerJson(json_text, tokens)));
+  }
   if (tokens.texts.empty()) return absl::InvalidArgumentError(Escaped(path) + " holds no tokens");
   return tokens;
 }

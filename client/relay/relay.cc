@@ -70,8 +70,9 @@ uint32_t Relay::Queue(Step step) {
 
 void Relay::PostAndAwait(uint32_t number) {
   std::atomic_ref<uint32_t>(*board_.posted).store(number);
-  if (PollUntil(Clock::now() + kChoreInterval, [&] { return Reached(*board_.answered, number); }))
+  if (PollUntil(Clock::now() + kChoreInterval, [&] { return Reached(*board_.answered, number); })) {
     return;
+  }
   AwaitIdle();
 }
 

@@ -74,8 +74,9 @@ Connection::Connection(const std::string& address, std::chrono::milliseconds tim
       transport_(std::move(transport)),
       shared_(std::make_shared<Shared>()),
       timeout_(timeout) {
-  if (transport_.empty())
+  if (transport_.empty()) {
     transport_ = std::string(absl::StripAsciiWhitespace(Variable("DRAFTD_TRANSPORT")));
+  }
 }
 
 std::shared_ptr<grpc::Channel> Connection::Prepare(grpc::ClientContext& context) const {

@@ -45,8 +45,9 @@ class Interleaving {
           std::max({row.blend.indexed, row.length - kFetchedTokens, kLongestOrder});
       for (int32_t at = first; at < row.length; ++at) {
         DRAFTD_UNROLL
-        for (int job = 0; job < kInsertJobs; ++job)
+        for (int job = 0; job < kInsertJobs; ++job) {
           FetchInsertion(row.blend.index, job, row.text + at);
+        }
       }
     }
     RowList drafting;

@@ -42,8 +42,9 @@ void Coordinator::Step(const StepInput& step, StepOutput& output,
   const absl::StatusOr<std::weak_ptr<Client>> applied = ApplyStep(step, output);
   output.times.total = watch.elapsed();
   answer(applied.status());
-  if (const auto client = applied.ok() ? applied->lock() : nullptr)
+  if (const auto client = applied.ok() ? applied->lock() : nullptr) {
     client->FinishStep(step, output);
+  }
   resources_.observer.OnStep(step, applied.status(), output);
 }
 

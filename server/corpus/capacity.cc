@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/corpus/counts.h"
+
 namespace draftd {
 
 absl::Status Capacity::GrowExactly(size_t needed) {
@@ -29,6 +31,7 @@ size_t Capacity::WithHeadroom(size_t lines) const {
   // Just below the size at which counts begin. A smaller corpus has only its index to go by, and a
   // fixed size could leave that so full that its oldest text is crowded out.
   constexpr size_t kFixedAbove = 4000;
+  static_assert(kFixedAbove < CountedLines::kLeastText);
   size_t size = std::max(kLeastLines, lines + lines / 4);
   if (growth_ == Growth::kFixedSizes && size > kFixedAbove) {
     for (size = kLeastLines; size < lines;) size += size / 4;

@@ -22,8 +22,8 @@ size_t BytesTaken(const Change& change) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backlog>> Backlog::Open(const Options& options, const Link& link,
-                                                       Counts& counts) {
-  std::unique_ptr<Backlog> backlog(new Backlog(options, link, counts));
+                                                       Totals& totals) {
+  std::unique_ptr<Backlog> backlog(new Backlog(options, link, totals));
   const std::string& folder = options.backlog_folder;
   if (folder.empty()) return backlog;
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return FileError("make", folder);
@@ -47,7 +47,7 @@ bool Backlog::Add(Change change) {
     // Drops have room of their own, so that no load keeps one out.
     const size_t limit = options_.queue_bytes + (change.header().drop() ? SIZE_MAX / 2 : 0);
     if (bytes_ > 0 && bytes_ + BytesTaken(change) > limit) {
-      counts_.unsent_tokens += change.tokens();
+      totals_.unsent_tokens += change.tokens();
       return false;
     }
   }
@@ -66,7 +66,7 @@ bool Backlog::Add(Change change) {
 void Backlog::Enqueue(Change change) {
   const MutexLock lock(mutex_);
   bytes_ += BytesTaken(change);
-  counts_.waiting_tokens += change.tokens();
+  totals_.waiting_tokens += change.tokens();
   waiting_.push_back(std::move(change));
 }
 
@@ -91,8 +91,8 @@ void Backlog::SendSome() {
     // Their order makes no difference, so one that keeps failing need not hold up the others.
     if (!settled) return waiting_.splice(waiting_.end(), taken);
     bytes_ -= BytesTaken(change);
-    counts_.waiting_tokens -= change.tokens();
-    (status.ok() ? counts_.sent_tokens : counts_.unsent_tokens) += change.tokens();
+    totals_.waiting_tokens -= change.tokens();
+    (status.ok() ? totals_.sent_tokens : totals_.unsent_tokens) += change.tokens();
   }
 }
 

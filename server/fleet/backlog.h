@@ -14,7 +14,7 @@ class Backlog {
  public:
   // Takes up the changes in the options' folder. All three must outlive the result.
   static absl::StatusOr<std::unique_ptr<Backlog>> Open(const Options& options, const Link& link,
-                                                       Counts& counts);
+                                                       Totals& totals);
   ~Backlog() { stopping_ = true; }
 
   // Returns once it is on disk, if there is a folder. False if too much is waiting, and it is given
@@ -22,8 +22,8 @@ class Backlog {
   bool Add(Change change);
 
  private:
-  Backlog(const Options& options, const Link& link, Counts& counts)
-      : options_(options), link_(link), counts_(counts) {}
+  Backlog(const Options& options, const Link& link, Totals& totals)
+      : options_(options), link_(link), totals_(totals) {}
 
   void Enqueue(Change change);
   // Sends changes until one fails.
@@ -31,7 +31,7 @@ class Backlog {
 
   const Options& options_;
   const Link& link_;
-  Counts& counts_;
+  Totals& totals_;
   std::atomic<bool> stopping_ = false;
   Mutex mutex_;
   std::list<Change> waiting_ ABSL_GUARDED_BY(mutex_);

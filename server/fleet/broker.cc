@@ -80,8 +80,9 @@ absl::StatusOr<uint64_t> FindStreams(const Nats& nats, const Options* options) {
   std::string description;
   for (const Stream stream : {Stream::kDrops, Stream::kText}) {
     absl::StatusOr<json> info = Call(nats, "STREAM.INFO", stream);
-    if (options != nullptr && absl::IsNotFound(info.status()))
+    if (options != nullptr && absl::IsNotFound(info.status())) {
       info = MakeStream(nats, *options, stream);
+    }
     if (!info.ok()) {
       return absl::UnavailableError(
           absl::StrCat("JetStream's stream ", NameOf(stream), ": ", info.status().message()));
@@ -140,8 +141,9 @@ absl::StatusOr<Nats::Subscription> Broker::Listen(const std::string& topic,
     Arrival arrival;
     arrival.bytes = std::move(message.data);
     arrival.topic = topic;
-    if (message.subject == LiveSubject(Subject(Stream::kDrops, topic)))
+    if (message.subject == LiveSubject(Subject(Stream::kDrops, topic))) {
       arrival.stream = Stream::kDrops;
+    }
     if (absl::SimpleAtoi(message.sequence, &arrival.sequence) &&
         absl::SimpleAtoi(message.last_sequence, &arrival.previous)) {
       handler(std::move(arrival));

@@ -13,13 +13,13 @@ class BrokerFleet final : public Fleet, public Replicator {
   BrokerFleet(Options options, CorpusStore& store, Receiver::OnDropped on_dropped)
       : options_(std::move(options)),
         store_(store),
-        receiver_(options_, link_, store, counts_, std::move(on_dropped)) {
+        receiver_(options_, link_, store, totals_, std::move(on_dropped)) {
     store_.SetReplicator(this);
   }
   ~BrokerFleet() override { store_.SetReplicator(nullptr); }
 
   absl::Status OpenBacklog() {
-    DRAFTD_ASSIGN_OR_RETURN(backlog_, Backlog::Open(options_, link_, counts_));
+    DRAFTD_ASSIGN_OR_RETURN(backlog_, Backlog::Open(options_, link_, totals_));
     return absl::OkStatus();
   }
 
@@ -72,7 +72,7 @@ class BrokerFleet final : public Fleet, public Replicator {
     return {connected, std::move(problem), std::chrono::duration<double>(receiver_.lag()).count(),
             receiver_.corpora()};
   }
-  const Counts& counts() const override { return counts_; }
+  const Totals& totals() const override { return totals_; }
 
  private:
   Outcome Send(const std::shared_ptr<const Broker>& broker, Change change) {
@@ -80,7 +80,7 @@ class BrokerFleet final : public Fleet, public Replicator {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(10);
     if (broker &&
         change.Send(*broker, [&] { return std::chrono::steady_clock::now() < deadline; }).ok()) {
-      counts_.sent_tokens += change.tokens();
+      totals_.sent_tokens += change.tokens();
       return Outcome::kStored;
     }
     if (backlog_->Add(std::move(change))) return Outcome::kQueued;
@@ -90,9 +90,9 @@ class BrokerFleet final : public Fleet, public Replicator {
 
   const Options options_;
   CorpusStore& store_;
-  Counts counts_;
+  Totals totals_;
   Link link_{options_};
-  Outbox outbox_{options_, link_, counts_};
+  Outbox outbox_{options_, link_, totals_};
   std::unique_ptr<Backlog> backlog_;
   Receiver receiver_;
 };

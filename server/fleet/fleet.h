@@ -37,7 +37,7 @@ class Fleet {
   virtual absl::StatusOr<Outcome> Drop(const CorpusName& name) = 0;
 
   virtual Health health() const = 0;
-  virtual const Counts& counts() const = 0;
+  virtual const Totals& totals() const = 0;
 };
 
 }  // namespace draftd::fleet

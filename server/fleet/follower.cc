@@ -45,7 +45,7 @@ Follower::Events Follower::Refresh(Clock::time_point now) {
   std::erase_if(loads_, [&](const auto& entry) {
     const auto& [load, first_sequence, last_heard] = entry.second;
     if (now - last_heard < kPatience) return false;
-    if (load) counts_.missed_tokens += load->text().size() * blend::kLineTokens;
+    if (load) totals_.missed_tokens += load->text().size() * blend::kLineTokens;
     return true;
   });
   return std::exchange(events_, {});
@@ -100,7 +100,7 @@ void Follower::TakeText(const Stored& stored) {
                                      : StorePublished(*message);
   });
   if (!status.ok()) {
-    counts_.missed_tokens +=
+    totals_.missed_tokens +=
         std::max(LineCount(*message), message->load_lines()) * blend::kLineTokens;
     options_.log(true, absl::StrCat("text from the broker is not in corpus ", Quoted(key_.name),
                                     ": ", status.message()));
@@ -120,13 +120,13 @@ absl::Status Follower::StorePublished(const Message& message) {
   const std::vector<blend::Line> lines = LinesIn(message);
   if (had >= message.first_line() + lines.size()) return absl::OkStatus();
   if (had > 0 && had < message.first_line()) {
-    counts_.missed_tokens += (message.first_line() - had) * blend::kLineTokens;
+    totals_.missed_tokens += (message.first_line() - had) * blend::kLineTokens;
   }
   Stamp stamp = StampOf(message);
   stamp.first_line = std::max(had, message.first_line());
   const auto added = std::span(lines).subspan(stamp.first_line - message.first_line());
   target->Receive(stamp, added);
-  counts_.received_tokens += added.size() * blend::kLineTokens;
+  totals_.received_tokens += added.size() * blend::kLineTokens;
   return absl::OkStatus();
 }
 
@@ -149,20 +149,21 @@ absl::Status Follower::StoreLoaded(const Message& message, uint64_t sequence) {
   if (message.first_line() > load->text().size()) {
     return absl::DataLossError("a part of a load is no longer in the stream");
   }
-  if (message.first_line() == load->text().size())
+  if (message.first_line() == load->text().size()) {
     DRAFTD_RETURN_IF_ERROR(load->Add(LinesIn(message)));
+  }
   if (load->text().size() < message.load_lines()) {
     pending.load = std::move(load);
     return absl::OkStatus();
   }
   loads_.erase(message.writer());
   DRAFTD_RETURN_IF_ERROR(store_.Commit(*load, message.may_expire()).status());
-  counts_.received_tokens += message.load_lines() * blend::kLineTokens;
+  totals_.received_tokens += message.load_lines() * blend::kLineTokens;
   return absl::OkStatus();
 }
 
 void Follower::PassOver(const absl::Status& cause) {
-  ++counts_.bad_messages;
+  ++totals_.bad_messages;
   options_.log(true, absl::StrCat("a message for corpus ", Quoted(key_.name),
                                   " was passed over: ", cause.message()));
 }

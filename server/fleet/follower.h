@@ -17,8 +17,8 @@ class Follower {
   using Clock = std::chrono::steady_clock;
 
   // The last three must outlive this.
-  Follower(CorpusKey key, CorpusStore& store, const Options& options, Counts& counts)
-      : key_(std::move(key)), store_(store), options_(options), counts_(counts) {}
+  Follower(CorpusKey key, CorpusStore& store, const Options& options, Totals& totals)
+      : key_(std::move(key)), store_(store), options_(options), totals_(totals) {}
 
   const CorpusKey& key() const { return key_; }
   // Of the last message that it has taken.
@@ -64,7 +64,7 @@ class Follower {
   CorpusKey key_;
   CorpusStore& store_;
   const Options& options_;
-  Counts& counts_;
+  Totals& totals_;
   Clock::time_point wanted_until_;
   StreamPosition position_;
   int64_t dropped_at_ = 0;

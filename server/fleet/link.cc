@@ -45,8 +45,9 @@ void Link::Maintain() {
   for (std::string& url : made ? made->nats().DiscoveredUrls() : std::vector<std::string>()) {
     constexpr size_t kMostDiscovered = 16;
     if (std::ranges::count(urls_, url) > 0) continue;
-    if (urls_.size() == options_.urls.size() + kMostDiscovered)
+    if (urls_.size() == options_.urls.size() + kMostDiscovered) {
       urls_.erase(urls_.end() - kMostDiscovered);
+    }
     urls_.push_back(std::move(url));
   }
 }

@@ -146,9 +146,7 @@ absl::StatusOr<Nats::Subscription> Nats::Subscribe(const std::string& subject,
   const auto deliver = [](natsConnection*, natsSubscription*, natsMsg* message, void* closure) {
     const OwnedMessage owner(message);
     // A message that is lost here is fetched later, like any other that did not come.
-    Catching([&] {
-      return (*static_cast<Handler*>(closure))(Copy(message)), absl::OkStatus();
-    }).IgnoreError();
+    Catching([&] { (*static_cast<Handler*>(closure))(Copy(message)); }).IgnoreError();
   };
   auto closure = std::make_unique<Handler>(std::move(handler));
   natsSubscription* subscription = nullptr;

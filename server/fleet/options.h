@@ -22,14 +22,14 @@ struct Options {
   int replicas = 0;
   // Of published text that waits to be sent, and again of loads and drops.
   size_t queue_bytes = 256 << 20;
-  std::string
-      backlog_folder;  // Where those loads and drops outlive the daemon, unless it is empty.
+  // Where those loads and drops outlive the daemon, unless it is empty.
+  std::string backlog_folder;
   // Gets one line for the log at a time, from any thread.
   std::function<void(bool is_warning, const std::string& line)> log = [](auto&&...) {};
 };
 
 // Tokens are counted as they are stored, in whole lines.
-struct Counts {
+struct Totals {
   std::atomic<uint64_t> sent_tokens = 0;
   std::atomic<uint64_t> received_tokens = 0;
   std::atomic<uint64_t> unsent_tokens = 0;  // Given up, because too much was waiting.

@@ -29,15 +29,15 @@ Outbox::~Outbox() {
     changed_.NotifyAll();
   }
   thread_.join();
-  if (counts_.waiting_tokens == 0) return;
-  options_.log(true, absl::StrCat("stopping with ", counts_.waiting_tokens.load(),
+  if (totals_.waiting_tokens == 0) return;
+  options_.log(true, absl::StrCat("stopping with ", totals_.waiting_tokens.load(),
                                   " tokens that the broker does not have"));
 }
 
 void Outbox::Add(const CorpusKey& key, const Stamp& stamp, const CorpusText& text, size_t lines) {
   const MutexLock lock(mutex_);
   if (bytes_ + lines * sizeof(StoredLine) > options_.queue_bytes) {
-    counts_.unsent_tokens += lines * blend::kLineTokens;
+    totals_.unsent_tokens += lines * blend::kLineTokens;
     return;
   }
   std::deque<Message>& queue = waiting_[key.full_name()];
@@ -51,7 +51,7 @@ void Outbox::Add(const CorpusKey& key, const Stamp& stamp, const CorpusText& tex
     AddLines(text, text.end() - lines + done, count, queue.back());
   }
   bytes_ += lines * sizeof(StoredLine);
-  counts_.waiting_tokens += lines * blend::kLineTokens;
+  totals_.waiting_tokens += lines * blend::kLineTokens;
   changed_.NotifyOne();
 }
 
@@ -66,7 +66,7 @@ void Outbox::Forget(const CorpusName& name, int64_t time) {
 
 void Outbox::Release(const Message& message) {
   bytes_ -= kMessageBytes + message.lines().size();
-  counts_.waiting_tokens -= LineCount(message) * blend::kLineTokens;
+  totals_.waiting_tokens -= LineCount(message) * blend::kLineTokens;
 }
 
 std::optional<Message> Outbox::Take() {
@@ -95,7 +95,7 @@ void Outbox::Run() {
     }
     const MutexLock lock(mutex_);
     if (status.ok()) {
-      counts_.sent_tokens += LineCount(*message) * blend::kLineTokens;
+      totals_.sent_tokens += LineCount(*message) * blend::kLineTokens;
       Release(*message);
       continue;
     }

@@ -16,8 +16,8 @@ namespace draftd::fleet {
 class Outbox {
  public:
   // All three must outlive this.
-  Outbox(const Options& options, const Link& link, Counts& counts)
-      : options_(options), link_(link), counts_(counts) {}
+  Outbox(const Options& options, const Link& link, Totals& totals)
+      : options_(options), link_(link), totals_(totals) {}
   // Sends what is left, for as long as the broker takes it promptly.
   ~Outbox();
 
@@ -34,7 +34,7 @@ class Outbox {
 
   const Options& options_;
   const Link& link_;
-  Counts& counts_;
+  Totals& totals_;
   Mutex mutex_;
   CondVar changed_;
   std::map<CorpusName, std::deque<Message>> waiting_ ABSL_GUARDED_BY(mutex_);

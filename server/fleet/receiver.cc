@@ -37,12 +37,12 @@ struct Receiver::Inbox {
   std::map<CorpusName, CorpusKey> uses ABSL_GUARDED_BY(mutex);
 };
 
-Receiver::Receiver(const Options& options, const Link& link, CorpusStore& store, Counts& counts,
+Receiver::Receiver(const Options& options, const Link& link, CorpusStore& store, Totals& totals,
                    OnDropped on_dropped)
     : options_(options),
       link_(link),
       store_(store),
-      counts_(counts),
+      totals_(totals),
       on_dropped_(std::move(on_dropped)),
       inbox_(std::make_shared<Inbox>()) {
   for (const auto& corpus : store_.All()) NoteUse(corpus->key());
@@ -131,7 +131,7 @@ void Receiver::ReadInbox(Clock::duration patience) {
       // Corpora that exist are never turned away.
       if (entries_.size() >= store_.max_corpora() && !store_.Get(name)) continue;
       const MutexLock lock(mutex_);
-      found = entries_.emplace(topic, Entry{{key, store_, options_, counts_}}).first;
+      found = entries_.emplace(topic, Entry{{key, store_, options_, totals_}}).first;
     }
     Update(found->second,
            [&, &key = key](Follower& follower) { follower.NoteUse(key, Clock::now()); });
@@ -155,7 +155,10 @@ void Receiver::TakeArrival(Entry& entry, Arrival arrival) {
     gap = arrival.previous > follower.sequence();
     if (!gap) follower.TakeText(arrival);
   });
-  if (!gap) return void(unindexed_.insert(arrival.topic));
+  if (!gap) {
+    unindexed_.insert(arrival.topic);
+    return;
+  }
   FallBehind(arrival.topic, entry);
   if (entry.early.size() == kMaxEarly) entry.early.pop_front();
   entry.early.push_back(std::move(arrival));

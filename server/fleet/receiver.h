@@ -22,7 +22,7 @@ class Receiver {
   using OnDropped = std::function<void(const CorpusName&)>;
 
   // The references must outlive this.
-  Receiver(const Options& options, const Link& link, CorpusStore& store, Counts& counts,
+  Receiver(const Options& options, const Link& link, CorpusStore& store, Totals& totals,
            OnDropped on_dropped);
   ~Receiver();
 
@@ -70,7 +70,7 @@ class Receiver {
   const Options& options_;
   const Link& link_;
   CorpusStore& store_;
-  Counts& counts_;
+  Totals& totals_;
   const OnDropped on_dropped_;
   const std::shared_ptr<Inbox> inbox_;
   std::atomic<bool> stopping_ = false;

@@ -32,8 +32,9 @@ class Search {
   // Returns the state that the parser is in, with all that follows it; or kDead, to give up.
   State Visit(int depth) {
     const auto signature = parser_.Signature();
-    if (!signature || (numbers_ += signature->size()) > kMaxSignatureNumbers)
+    if (!signature || (numbers_ += signature->size()) > kMaxSignatureNumbers) {
       return ByteTable::kDead;
+    }
     const auto [found, added] = states_.try_emplace(*signature, rows.size());
     const State state = found->second;
     if (!added) return state;

@@ -24,9 +24,8 @@ class CompilerProcess {
   CompilerProcess(const CompilerProcess&) = delete;
   CompilerProcess& operator=(const CompilerProcess&) = delete;
 
-  // Starts the process if none is running. UNAVAILABLE
-  // says nothing about the grammar, and any other error would come again. DEADLINE_EXCEEDED is for
-  // the job's time.
+  // Starts the process if none is running. UNAVAILABLE says nothing about the grammar, and any
+  // other error would come again. DEADLINE_EXCEEDED is for the job's time.
   absl::StatusOr<Compiled> Compile(const Job& job, absl::string_view source);
 
  private:

@@ -75,8 +75,9 @@ void Parser::RollbackBytes(int32_t count) {
 
 std::optional<uint8_t> Parser::ForcedByte() const {
   // A grammar that names single tokens has ways on that are not bytes.
-  if (Chart::Grammar(Inside(matcher_))->has_token_edges || matcher_.IsCompleted())
+  if (Chart::Grammar(Inside(matcher_))->has_token_edges || matcher_.IsCompleted()) {
     return std::nullopt;
+  }
   const ByteSet bytes = NextBytes();
   if (bytes.count() != 1) return std::nullopt;
   uint8_t byte = 0;

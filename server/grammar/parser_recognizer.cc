@@ -31,13 +31,17 @@ class ParserRecognizer final : public Recognizer {
   }
 
   bool Accept(Token token) override {
-    if (length_ < parsed_.size() && parsed_[length_] == token) return ++length_, true;
+    if (length_ < parsed_.size() && parsed_[length_] == token) {
+      ++length_;
+      return true;
+    }
     return WithParser([&] {
       const bool timed = !quick();
       const nanoseconds start = timed ? ThreadTime() : nanoseconds();
       const bool legal = parser_.Accept(token);
-      if (timed)
+      if (timed) {
         spare_time_ = std::min(kSpareTime, spare_time_ + kTokenTime - (ThreadTime() - start));
+      }
       if (spare_time_.count() < 0) FailAsTooSlow();
       if (legal) parsed_.push_back(token);
       length_ = parsed_.size();
@@ -88,11 +92,11 @@ class ParserRecognizer final : public Recognizer {
     decltype(use()) result = {};
     if (!status_.ok()) return result;
     const absl::Status caught = Catching([&] {
-      if (length_ < parsed_.size())
+      if (length_ < parsed_.size()) {
         parser_.Rollback(static_cast<int32_t>(parsed_.size() - length_));
+      }
       parsed_.resize(length_);
       result = use();
-      return absl::OkStatus();
     });
     // xgrammar's message could hold tokens.
     if (!caught.ok()) status_ = {caught.code(), "the grammar's parser failed"};

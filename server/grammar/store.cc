@@ -54,7 +54,7 @@ absl::Status Store::Register(const std::string& tenant, const VocabularySpec& vo
   {
     const MutexLock lock(mutex_);
     if (const auto found = vocabularies_.find(key); found != vocabularies_.end()) {
-      known = (found->second = {found->second.value}).value;
+      known = found->second.Hold();
     }
   }
   if (known) {
@@ -78,7 +78,7 @@ absl::StatusOr<std::shared_ptr<const Compilation>> Store::Compile(const std::str
   const MutexLock lock(mutex_);
   if (const auto found = grammars_.find(key); found != grammars_.end()) {
     const Compilation& known = *found->second.value;
-    if (!known.done() || known.lasting_) return (found->second = {found->second.value}).value;
+    if (!known.done() || known.lasting_) return found->second.Hold();
   }
   const auto vocabulary = vocabularies_.find({tenant, std::string(grammar.vocabulary_id)});
   if (vocabulary == vocabularies_.end()) {
@@ -143,17 +143,18 @@ void Store::Serve(Queue& queue) {
     const Job job = {next->kind_, next->whitespace_, time, limits_.grammar_memory_bytes};
     auto compiled = Catching([&] { return process->Compile(job, next->source_); });
     if (absl::IsDeadlineExceeded(compiled.status()) && time < whole_time) {
-      compiled = Catching([&] {
+      const absl::Status handed_on = Catching([&] {
         const MutexLock lock(mutex_);
-        return Enqueue(slow_, next), absl::CancelledError();
+        Enqueue(slow_, next);
       });
-      if (absl::IsCancelled(compiled.status())) continue;
+      if (handed_on.ok()) continue;
+      compiled = handed_on;
     }
-    Load(*next, std::move(compiled));
+    TakeResult(*next, std::move(compiled));
   }
 }
 
-void Store::Load(Compilation& compilation, absl::StatusOr<Compiled> compiled) {
+void Store::TakeResult(Compilation& compilation, absl::StatusOr<Compiled> compiled) {
   compilation.lasting_ = !absl::IsUnavailable(compiled.status());
   if (!compiled.ok()) return compilation.Finish(compiled.status(), {});
   Registration& vocabulary = *compilation.vocabulary_;

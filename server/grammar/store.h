@@ -78,6 +78,11 @@ class Store {
  private:
   template <typename T>
   struct Cached {
+    std::shared_ptr<T> Hold() {
+      last_held = TimePoint::max();
+      return value;
+    }
+
     std::shared_ptr<T> value;
     TimePoint last_held = TimePoint::max();  // Until Expire finds that nobody holds it.
   };
@@ -95,7 +100,7 @@ class Store {
   std::shared_ptr<Compilation> Dequeue(Queue& queue);
   void Serve(Queue& queue);
   // Finishes it with what the compiler gave.
-  static void Load(Compilation& compilation, absl::StatusOr<Compiled> compiled);
+  static void TakeResult(Compilation& compilation, absl::StatusOr<Compiled> compiled);
 
   const Limits limits_;
   std::atomic<bool> stopping_ = false;

@@ -111,23 +111,23 @@ class PrometheusMetrics final : public Metrics {
     set(calls_, levels.calls);
     set(lanes_, levels.lanes);
     set(serving_, levels.serving);
-    if (levels.fleet != nullptr) SetBroker(levels.fleet->health(), levels.fleet->counts());
+    if (levels.fleet != nullptr) SetBroker(levels.fleet->health(), levels.fleet->totals());
   }
 
  private:
-  void SetBroker(const fleet::Health& health, const fleet::Counts& counts) {
+  void SetBroker(const fleet::Health& health, const fleet::Totals& totals) {
     const auto raise = [](Counter& counter, uint64_t total) {
       counter.Increment(static_cast<double>(total) - counter.Value());
     };
     broker_up_.Set(health.connected ? 1 : 0);
     broker_down_.Set(health.connected ? 0 : 1);
     broker_lag_.Set(health.lag_seconds);
-    broker_waiting_.Set(static_cast<double>(counts.waiting_tokens));
-    raise(broker_sent_, counts.sent_tokens);
-    raise(broker_received_, counts.received_tokens);
-    raise(broker_unsent_, counts.unsent_tokens);
-    raise(broker_missed_, counts.missed_tokens);
-    raise(broker_bad_, counts.bad_messages);
+    broker_waiting_.Set(static_cast<double>(totals.waiting_tokens));
+    raise(broker_sent_, totals.sent_tokens);
+    raise(broker_received_, totals.received_tokens);
+    raise(broker_unsent_, totals.unsent_tokens);
+    raise(broker_missed_, totals.missed_tokens);
+    raise(broker_bad_, totals.bad_messages);
   }
 
   void Refused(const char* what, absl::StatusCode code, int count) {

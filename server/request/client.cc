@@ -65,7 +65,7 @@ ClientActivity Client::activity() const {
 }
 
 absl::Status Client::Guarded(absl::FunctionRef<void()> work) {
-  absl::Status status = Catching([&] { return work(), absl::OkStatus(); });
+  absl::Status status = Catching(work);
   if (!status.ok()) {
     last_step_ = {};
     requests_.clear();

@@ -31,8 +31,9 @@ absl::StatusOr<DraftMasks> DraftMasks::Create(std::span<const uint32_t> words, i
         absl::StrCat("masks of ", masks.width, " words do not cover a vocabulary of ", vocab_size));
   }
   DRAFTD_RETURN_IF_ERROR(CheckRange("mask_words", masks.width, 1, mask::kMaxDimension));
-  if (vocab_size != kMaxVocabSize)
+  if (vocab_size != kMaxVocabSize) {
     DRAFTD_RETURN_IF_ERROR(mask::CheckIsBitmask(masks.width, vocab_size));
+  }
   // The last mask is for the token that the engine samples after the draft.
   if (!draft_past) masks.max_depth = count - 1;
   for (int32_t depth = 0; depth < count && !masks.dead_end; ++depth) {

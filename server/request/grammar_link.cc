@@ -70,13 +70,18 @@ grammar::Matcher* GrammarLink::Follow(std::span<const Token> output, TimePoint d
 
 bool GrammarLink::Check() {
   if (!matcher_) return compilation_ != nullptr;
-  if (absl::Status status = matcher_->status(); !status.ok()) return Fail(std::move(status)), false;
+  absl::Status status = matcher_->status();
+  if (status.ok()) status = PayForMatcher();
+  if (!status.ok()) Fail(status);
+  return status.ok();
+}
+
+absl::Status GrammarLink::PayForMatcher() {
   const size_t bytes = matcher_->bytes();
-  if (bytes <= charge_.bytes()) return true;
-  auto more = budget_.Take(bytes + bytes / 4 - charge_.bytes());
-  if (!more.ok()) return Fail(more.status()), false;
-  charge_.Add(*std::move(more));
-  return true;
+  if (bytes <= charge_.bytes()) return absl::OkStatus();
+  DRAFTD_ASSIGN_OR_RETURN(auto more, budget_.Take(bytes + bytes / 4 - charge_.bytes()));
+  charge_.Add(std::move(more));
+  return absl::OkStatus();
 }
 
 absl::Status GrammarLink::AddMask(std::span<const Token> output, std::span<const Token> path,

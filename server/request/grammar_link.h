@@ -50,6 +50,7 @@ class GrammarLink {
  private:
   explicit GrammarLink(MemoryBudget& budget) : budget_(budget) {}
 
+  absl::Status PayForMatcher();
   // For good.
   void Fail(absl::Status cause);
 

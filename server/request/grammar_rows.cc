@@ -107,8 +107,9 @@ void GrammarRows::WriteTo(const StepRows& all, const StepInput::Drafts& drafts,
                                        drafts.ids[row.index], std::move(cause)});
     };
     if (drafts.want_masks && row.matcher != nullptr) {
-      if (absl::Status status = WriteMasks(row, all, output); !status.ok())
+      if (absl::Status status = WriteMasks(row, all, output); !status.ok()) {
         report(std::move(status));
+      }
     }
     row.link->Check();
     if (absl::Status error = row.link->TakeError(); !error.ok()) report(std::move(error));

@@ -45,8 +45,9 @@ void SetColumn(const std::vector<From>& values, google::protobuf::RepeatedField<
 }
 
 DraftOptions FromWire(const v1::DraftOptions& wire, DraftOptions options) {
-  if (wire.policy() != v1::POLICY_UNSPECIFIED)
+  if (wire.policy() != v1::POLICY_UNSPECIFIED) {
     options.policy = static_cast<PolicyId>(wire.policy());
+  }
   if (wire.has_max_draft()) options.max_draft = wire.max_draft();
   if (wire.has_min_ngram()) options.min_ngram = wire.min_ngram();
   if (wire.has_max_ngram()) options.max_ngram = wire.max_ngram();
@@ -180,13 +181,13 @@ void ToWire(const fleet::Fleet& fleet, v1::BrokerLink& wire) {
   wire.set_problem(health.problem);
   wire.set_lag_seconds(health.lag_seconds);
   wire.set_corpora(health.corpora);
-  const fleet::Counts& counts = fleet.counts();
-  wire.set_sent_tokens(counts.sent_tokens);
-  wire.set_received_tokens(counts.received_tokens);
-  wire.set_waiting_tokens(counts.waiting_tokens);
-  wire.set_unsent_tokens(counts.unsent_tokens);
-  wire.set_missed_tokens(counts.missed_tokens);
-  wire.set_bad_messages(counts.bad_messages);
+  const fleet::Totals& totals = fleet.totals();
+  wire.set_sent_tokens(totals.sent_tokens);
+  wire.set_received_tokens(totals.received_tokens);
+  wire.set_waiting_tokens(totals.waiting_tokens);
+  wire.set_unsent_tokens(totals.unsent_tokens);
+  wire.set_missed_tokens(totals.missed_tokens);
+  wire.set_bad_messages(totals.bad_messages);
 }
 
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire) {

@@ -98,8 +98,9 @@ TEST(BatcherTest, SecondBatchIsLaunchedEarlyOnlyIfItIsFull) {
       work.payload.resize(payload);
       return batcher.Run(work);
     }));
-    while (device.launched != launched || batcher.queue_length() != queued)
+    while (device.launched != launched || batcher.queue_length() != queued) {
       std::this_thread::yield();
+    }
   };
   call(10, /*launched=*/1, /*queued=*/0);
   call(10, 1, 1);

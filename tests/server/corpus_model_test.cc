@@ -167,8 +167,9 @@ class CorpusModelTest : public CorpusFixture {
     // A build that is under way may have been struck already, and the next load would count on it.
     for (const auto& corpus : store().All()) corpus->AwaitBuild();
     faults_.Disarm();
-    if (faulty)
+    if (faulty) {
       faults_.Arm(static_cast<Faults::Kind>(random_.Between(0, 2)), random_.Between(0, 2));
+    }
     const int kind = random_.Between(0, 99);
     // Nothing is loaded into the first two corpora.
     if (kind < 25 && which >= 2) return Load(which, faulty);

@@ -134,8 +134,9 @@ TEST_P(DraftMasksTest, RandomDraftsObeyRandomMasksAndComeFromWhereTheySay) {
     }
     if (open.options.policy == PolicyId::kBlend) continue;
     Tokens cut;
-    while (cut.size() < free.size() && allows(cut.size(), free[cut.size()]))
+    while (cut.size() < free.size() && allows(cut.size(), free[cut.size()])) {
       cut.push_back(free[cut.size()]);
+    }
     ASSERT_EQ(output.tokens, cut);
   }
   EXPECT_GT(drafted, 600);

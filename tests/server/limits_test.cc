@@ -145,8 +145,9 @@ TEST_P(LimitsTest, FullBudgetRefusesOpensWhileLiveRequestsGoOn) {
   Apply(StepBuilder().Open(Reopen(0, kLoop, PolicyId::kAutomaton)));
   const Tokens prompt = RandomText(7).Next({}, 2000, 500);
   RequestId next = 1;
-  while (Send(StepBuilder().Open(Reopen(next, prompt, PolicyId::kAutomaton))).errors.empty())
+  while (Send(StepBuilder().Open(Reopen(next, prompt, PolicyId::kAutomaton))).errors.empty()) {
     ++next;
+  }
   EXPECT_GT(next, 8);
   EXPECT_THAT(Refusal(StepBuilder().Fork(next, 1)),
               StatusIs(StatusCode::kResourceExhausted, "memory budget"));

@@ -80,8 +80,9 @@ class GrpcServer final : public Server {
     SetLimits(options, builder_);
     // Reflection lists only services that are registered, and the acceptor's are not. These stand
     // in for them, under a host name that no call has.
-    for (const auto& service : listed_)
+    for (const auto& service : listed_) {
       builder_.RegisterService("reflection.invalid", service.get());
+    }
     // With chmod afterwards, the socket would be open to others for a moment.
     const mode_t old_mask = umask(~options.socket_mode & 0777);
     server_ = builder_.BuildAndStart();

@@ -61,9 +61,8 @@ class LookAhead:
         is_plain = kwargs.get("inputs_embeds") is None and config.prefill_chunk_size is None
         if not is_plain or self._cache.get_seq_length() > 0:
             return self._model._prefill(text, config, kwargs, **options)
-        draft = (
-            self._new_draft().first_branch()
-        )  # A tree's mask would be the prompt's size squared.
+        # A tree's mask would be the prompt's size squared.
+        draft = self._new_draft().first_branch()
         text, kwargs = self._with(draft, kwargs)
         return self._keep(self._model._prefill(text, config, kwargs, **options), draft)
 
