@@ -140,7 +140,18 @@ void Receiver::ReadInbox(Clock::duration patience) {
   corpus_count_ = entries_.size();
   for (Arrival& arrival : arrivals) {
     const auto found = entries_.find(arrival.topic);
-    if (found != entries_.end()) TakeArrival(found->second, std::move(arrival));
+    if (found == entries_.end()) continue;
+    if (arrival.stream == Stream::kText) StartOverIfSequenceIsReused(found->second, arrival);
+    TakeArrival(found->second, std::move(arrival));
+  }
+}
+
+void Receiver::StartOverIfSequenceIsReused(Entry& entry, const Arrival& arrival) {
+  const uint64_t last = std::exchange(entry.last_heard, arrival.sequence);
+  // After a purge, a message has none before it.
+  const bool passes_over_last = arrival.previous != 0 && arrival.previous < last;
+  if (arrival.sequence <= last || passes_over_last) {
+    Update(entry, [](Follower& follower) { follower.StartOver(); });
   }
 }
 

@@ -47,6 +47,7 @@ class Receiver {
     Clock::time_point checked;
     uint64_t goal = 0;  // The broker's last sequence, as of then.
     uint64_t last_drop = 0;
+    uint64_t last_heard = 0;  // The sequence of the latest text that has arrived.
     std::optional<Broker::Reader> reader;
     std::deque<Arrival> early;  // The latest that came while it was behind.
   };
@@ -57,6 +58,9 @@ class Receiver {
   void IndexNewText();
   // Waits for the inbox, for at most that long, and then empties it.
   void ReadInbox(Clock::duration patience);
+  // A server that wrongly takes itself for its cluster's leader announces messages that the stream
+  // does not keep. Their sequences are then used again, so the corpus must read all anew.
+  void StartOverIfSequenceIsReused(Entry& entry, const Arrival& arrival);
   void TakeArrival(Entry& entry, Arrival arrival);
   void UseBroker(std::shared_ptr<const Broker> broker);
   void Sweep();

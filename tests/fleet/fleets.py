@@ -1,7 +1,9 @@
 """Real brokers on loopback, and real daemons that use them."""
 
+import base64
 import contextlib
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -13,6 +15,11 @@ import pytest
 from conftest import BUILD, Daemon, eventually
 
 from draftd import Connection, Drafter, Options, _wire
+
+
+def broker_version():
+    printed = subprocess.check_output(["nats-server", "--version"], text=True)
+    return tuple(map(int, re.findall(r"\d+", printed)[:2]))
 
 
 def free_ports(count):
@@ -62,6 +69,18 @@ class Broker:
             link.sendall(b"PUB %s reply %d\r\n%s\r\n" % (subject.encode(), len(payload), payload))
             next(line for line in lines if line.startswith(b"MSG"))
             return json.loads(lines.readline())
+
+    def announce(self, stored, sequence, previous):
+        """As if the stream had just taken that message, which `request` has got from it."""
+        header = b"NATS/1.0\r\nNats-Sequence: %d\r\nNats-Last-Sequence: %d\r\n\r\n"
+        header %= sequence, previous
+        whole = header + base64.b64decode(stored["data"])
+        start = b"HPUB live.%s %d %d" % (stored["subject"].encode(), len(header), len(whole))
+        with socket.create_connection(("127.0.0.1", self.port), 60) as link:
+            link.sendall(b'CONNECT {"verbose":false,"headers":true}\r\n')
+            link.sendall(b"%s\r\n%s\r\nPING\r\n" % (start, whole))
+            with link.makefile("rb") as lines:
+                assert b"PONG\r\n" in lines
 
     def messages(self):
         return self.request("$JS.API.STREAM.INFO.DRAFTD_TEXT")["state"]["messages"]

@@ -1,6 +1,7 @@
 """Daemons that share their corpora through a real broker."""
 
 import base64
+import functools
 import shutil
 
 import pytest
@@ -192,6 +193,29 @@ def test_a_broker_that_has_lost_its_streams_is_used_anew(broker, pair):
     assert all_hold(pair, once(*range(8)))
 
 
+def test_a_sequence_that_the_broker_uses_twice_hides_no_text(broker, pair):
+    first, second = pair
+    use(second, "c")
+    first.calls.load_corpus("c", [document(1)])
+    assert all_hold(pair, once(1))
+    stored = broker.request("$JS.API.STREAM.MSG.GET.DRAFTD_TEXT", b'{"seq": 1}')["message"]
+    broker.announce(stored, sequence=2, previous=1)
+    for number in 2, 3:
+        first.calls.load_corpus("c", [document(number)])
+    assert all_hold(pair, once(1, 2, 3))
+
+
+def test_daemons_go_on_with_the_rest_of_a_cluster_when_their_server_dies(fleet):
+    known = fleet.start_brokers(3)
+    pair = first, second = fleet.start_daemon(), fleet.start_daemon()
+    use(second, "c")
+    first.calls.load_corpus("c", [document(1)])
+    assert all_hold(pair, once(1))
+    known.kill()
+    first.calls.load_corpus("c", [document(2)])
+    assert all_hold(pair, once(1, 2))
+
+
 def test_others_text_does_not_keep_an_idle_corpus(fleet, broker):
     first, second = fleet.start_daemon(), fleet.start_daemon("--corpus-idle-seconds=1")
     publish(second, "c", document(1))
@@ -249,7 +273,7 @@ def test_mutual_tls_and_a_token(fleet, pem, tmp_path):
 
 
 def test_rollouts_of_one_prompt_help_each_other_across_daemons(pair):
-    def rollout(daemon, prompt, output):
+    def rollout(daemon, prompt, output, **request):
         settings = Settings.load(
             {
                 "server": daemon.address,
@@ -259,16 +283,16 @@ def test_rollouts_of_one_prompt_help_each_other_across_daemons(pair):
             }
         )
         bridge = Bridge("test", settings, Options())
-        bridge.open(1, [*prompt, *output[:2]], None, output_length=2)
+        bridge.open(1, [*prompt, *output[:2]], request, output_length=2)
         draft = bridge.step([1], [1], output[2:3])[0].tolist()
         bridge.close(1, output[3:])
         bridge.drafter.shutdown(60)
         return draft
 
     assert rollout(pair[0], [1, 2], document(1)) == []
-    eventually(
-        lambda: rollout(pair[1], [1, 2], [*document(1)[:6], 9])[:4] == [1003, 1004, 1005, 1006]
-    )
+    # It publishes nothing, or one try could draft from the last.
+    sample = functools.partial(rollout, pair[1], [1, 2], document(1), draftd_publish="never")
+    eventually(lambda: sample()[:4] == [1003, 1004, 1005, 1006])
     assert rollout(pair[1], [1, 3], document(1)) == []
     with pytest.raises(ValueError, match="needs a corpus"):
         Settings.load({"corpus_per": "prompt"})

@@ -1,4 +1,4 @@
-"""Three daemons and a broker of three servers, each of which is killed, frozen and restarted.
+"""Three daemons and their broker's servers, each of which is killed, frozen and restarted.
 
 DRAFTD_SOAK_SECONDS and DRAFTD_SOAK_SEED set how long it runs, and which faults come.
 """
@@ -9,10 +9,35 @@ import random
 import time
 from collections import Counter
 
+import pytest
 from conftest import eventually
-from fleets import Fleet, document, held, link, publish, use
+from fleets import Fleet, broker_version, document, held, link, publish, use
+
+from draftd import DraftdError
 
 CORPORA = ["a", "b", "c"]
+
+
+def despite_a_late_drop(call):
+    """An earlier drop can reach the daemon during the call, which then fails and says so."""
+    try:
+        return call()
+    except DraftdError as error:
+        if error.code not in ("ABORTED", "NOT_FOUND"):
+            raise
+    return despite_a_late_drop(call)
+
+
+def load(daemon, name, documents):
+    return despite_a_late_drop(lambda: daemon.calls.load_corpus(name, documents).broker)
+
+
+def drop(daemon, name):
+    def make_and_drop():
+        publish(daemon, name, document(0))
+        return daemon.calls.drop_corpus(name)
+
+    return despite_a_late_drop(make_and_drop)
 
 
 class Soak:
@@ -44,13 +69,11 @@ class Soak:
         daemon = self.random.choice([one for one in self.fleet.daemons if one not in self.down])
         name, chance = self.random.choice(CORPORA), self.random.random()
         if chance < 0.02 and name != "a":
-            publish(daemon, name, document(0))  # So that there is one to drop.
-            self.done["drops " + daemon.calls.drop_corpus(name)] += 1
+            self.done["drops " + drop(daemon, name)] += 1
             self.loaded[name], self.published[name] = set(), set()
         elif chance < 0.25:
             numbers = list(itertools.islice(self.numbers, self.random.choice([1, 1, 1, 150])))
-            loaded = daemon.calls.load_corpus(name, [document(number, 900) for number in numbers])
-            self.done["loads " + loaded.broker] += 1
+            self.done["loads " + load(daemon, name, [document(n, 900) for n in numbers])] += 1
             self.loaded[name].update(numbers)
         else:
             self.published[name].add(number := next(self.numbers))
@@ -64,9 +87,12 @@ class Soak:
         return self.loaded[name] <= counts.keys() <= self.loaded[name] | self.published[name]
 
 
-def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path):
+@pytest.mark.parametrize("servers", [1, 3])
+def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path, servers):
     with Fleet(tmp_path) as fleet:
-        fleet.start_brokers(3)
+        if servers > 1 and broker_version() < (2, 10):
+            pytest.skip("under these faults, the copies of a stream in NATS 2.9 can come to differ")
+        fleet.start_brokers(servers)
         for _ in range(3):
             fleet.start_daemon("--snapshot-seconds=2")
         soak = Soak(fleet, int(os.environ.get("DRAFTD_SOAK_SEED", "1")))
@@ -77,8 +103,7 @@ def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path):
                 time.sleep(0.02)
             soak.fault()
         away = next(one for one in fleet.daemons if one not in soak.down)
-        away.calls.load_corpus("c", [document(0)])
-        away.calls.drop_corpus("c")
+        drop(away, "c")
         for bring_back in soak.down.values():
             bring_back()
         print(dict(soak.done))
