@@ -46,6 +46,10 @@ add_test_program(soak_test SOURCES soak/clients.cc soak/soak_test.cc
   LIBRARIES draftd_client draftd_kernels)
 add_dependencies(soak_test draftd)
 
+# tests/fleet/test_fleet.py runs it.
+add_executable(nats_churn fleet/nats_churn.cc)
+target_link_libraries(nats_churn PRIVATE draftd_fleet)
+
 # Only scripts/fuzz links it. Other builds know its sources, for the linter.
 add_executable(fuzz EXCLUDE_FROM_ALL fuzz/lane.cc fuzz/main.cc fuzz/parsers.cc fuzz/steps.cc)
 target_link_libraries(fuzz PRIVATE draftd_client draftd_npy draftd_transport draftd_trace)

@@ -3,6 +3,8 @@
 #include <nats/nats.h>
 
 #include <cstdlib>
+#include <list>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -10,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "base/catching.h"
 #include "base/files.h"
+#include "base/mutex.h"
 #include "base/random_id.h"
 #include "base/status_macros.h"
 
@@ -68,9 +71,36 @@ absl::Status SetCredentials(const Options& options, natsOptions* nats) {
 
 }  // namespace
 
+// Subscriptions that have ended, and cannot be freed yet. The thread that reads the connection may
+// be handing one a message, and the client's 3.4, which Debian has, then crashes. That thread is
+// known to be past them once a later request has been answered, or the connection is closed.
+class Nats::Ended {
+ public:
+  using List = std::list<std::unique_ptr<natsSubscription, Destroyer<natsSubscription_Destroy>>>;
+
+  void Add(List more) {
+    const MutexLock lock(mutex_);
+    list_.splice(list_.end(), more);
+  }
+  List Take() {
+    const MutexLock lock(mutex_);
+    return std::exchange(list_, {});
+  }
+
+ private:
+  Mutex mutex_;
+  List list_ ABSL_GUARDED_BY(mutex_);
+};
+
 void Nats::Unsubscribe::operator()(natsSubscription* subscription) const {
-  natsSubscription_Destroy(subscription);
+  natsSubscription_Unsubscribe(subscription);  // It fails only if the connection has ended it.
+  Ended::List one;
+  one.emplace_back(subscription);
+  ended->Add(std::move(one));
 }
+
+Nats::Nats(natsConnection* connection)
+    : connection_(connection), ended_(std::make_shared<Ended>()) {}
 
 absl::StatusOr<std::unique_ptr<Nats>> Nats::Connect(const Options& options,
                                                     const std::vector<std::string>& urls) {
@@ -120,10 +150,13 @@ std::vector<std::string> Nats::DiscoveredUrls() const {
 absl::StatusOr<std::string> Nats::Request(const std::string& subject,
                                           absl::string_view data) const {
   natsMsg* reply = nullptr;
-  DRAFTD_RETURN_IF_ERROR(
+  Ended::List ended_before = ended_->Take();
+  const absl::Status status =
       Check(natsConnection_Request(&reply, connection_, subject.c_str(), data.data(),
-                                   static_cast<int>(data.size()), kTimeoutMilliseconds)));
-  return Copy(OwnedMessage(reply).get()).data;
+                                   static_cast<int>(data.size()), kTimeoutMilliseconds));
+  if (status.ok()) return Copy(OwnedMessage(reply).get()).data;
+  ended_->Add(std::move(ended_before));
+  return status;
 }
 
 absl::Status Nats::RequestMany(const std::string& subject, absl::string_view data,
@@ -131,7 +164,7 @@ absl::Status Nats::RequestMany(const std::string& subject, absl::string_view dat
   const std::string inbox = absl::StrCat("_INBOX.", absl::Hex(RandomId()));
   natsSubscription* replies = nullptr;
   DRAFTD_RETURN_IF_ERROR(Check(natsConnection_SubscribeSync(&replies, connection_, inbox.c_str())));
-  const Subscription owner(replies);
+  const Subscription owner(replies, {ended_});
   DRAFTD_RETURN_IF_ERROR(Check(natsConnection_PublishRequest(
       connection_, subject.c_str(), inbox.c_str(), data.data(), static_cast<int>(data.size()))));
   natsMsg* reply = nullptr;
@@ -154,7 +187,7 @@ absl::StatusOr<Nats::Subscription> Nats::Subscribe(const std::string& subject,
                                                         deliver, closure.get())));
   // The client calls this after the last message.
   const auto release = [](void* owned) { delete static_cast<Handler*>(owned); };
-  Subscription owner(subscription);
+  Subscription owner(subscription, {ended_});
   DRAFTD_RETURN_IF_ERROR(
       Check(natsSubscription_SetOnCompleteCB(subscription, release, closure.release())));
   return owner;

@@ -29,9 +29,12 @@ struct NatsMessage {
 // Thread-safe. It does not connect again once it has broken, and no call waits for more than a few
 // seconds. Every error is UNAVAILABLE.
 class Nats {
+  class Ended;
+
  public:
   struct Unsubscribe {
     void operator()(__natsSubscription* subscription) const;
+    std::shared_ptr<Ended> ended;
   };
   using Subscription = std::unique_ptr<__natsSubscription, Unsubscribe>;
   using Handler = std::function<void(NatsMessage)>;
@@ -53,9 +56,10 @@ class Nats {
   absl::StatusOr<Subscription> Subscribe(const std::string& subject, Handler handler) const;
 
  private:
-  explicit Nats(__natsConnection* connection) : connection_(connection) {}
+  explicit Nats(__natsConnection* connection);
 
   __natsConnection* const connection_;
+  const std::shared_ptr<Ended> ended_;
 };
 
 }  // namespace draftd::fleet

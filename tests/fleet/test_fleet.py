@@ -2,10 +2,14 @@
 
 import base64
 import functools
+import os
 import shutil
+import socket
+import subprocess
+import time
 
 import pytest
-from conftest import ROOT, eventually, run, started
+from conftest import BUILD, ROOT, eventually, run, started
 from fleets import Fleet, document, held, link, once, publish, use
 
 from draftd import Connection, Options
@@ -214,6 +218,20 @@ def test_daemons_go_on_with_the_rest_of_a_cluster_when_their_server_dies(fleet):
     known.kill()
     first.calls.load_corpus("c", [document(2)])
     assert all_hold(pair, once(1, 2))
+
+
+def test_a_subscription_can_end_while_its_messages_arrive(broker):
+    """glibc fills freed memory, so that a use of it crashes."""
+    environment = os.environ | {"MALLOC_PERTURB_": "165"}
+    with (
+        socket.create_connection(("127.0.0.1", broker.port), 60) as sender,
+        subprocess.Popen([BUILD / "bin/nats_churn", broker.url], env=environment) as churn,
+    ):
+        sender.sendall(b'CONNECT {"verbose":false}\r\n')
+        while churn.poll() is None:
+            sender.sendall(b"PUB busy 1\r\na\r\n" * 300)
+            time.sleep(0.0003)
+    assert churn.returncode == 0
 
 
 def test_others_text_does_not_keep_an_idle_corpus(fleet, broker):

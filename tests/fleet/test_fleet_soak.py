@@ -49,6 +49,7 @@ class Soak:
         self.loaded = {name: set() for name in CORPORA}
         self.published = {name: set() for name in CORPORA}
         self.done = Counter()
+        self.last_wrong = None
 
     def fault(self):
         victim = self.random.choice(self.fleet.brokers + self.fleet.daemons)
@@ -84,7 +85,11 @@ class Soak:
         use(daemon, name)
         counts = held(daemon, name) or Counter()
         assert set(counts.values()) <= {1}, "a document is stored twice"
-        return self.loaded[name] <= counts.keys() <= self.loaded[name] | self.published[name]
+        missing = self.loaded[name] - counts.keys()
+        dropped = counts.keys() - self.loaded[name] - self.published[name]
+        if missing or dropped:  # pytest shows it if the test fails.
+            self.last_wrong = f"{daemon.address}, {name}: lacks {missing}, still has {dropped}"
+        return not missing and not dropped
 
 
 @pytest.mark.parametrize("servers", [1, 3])
@@ -96,6 +101,7 @@ def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path, se
         for _ in range(3):
             fleet.start_daemon("--snapshot-seconds=2")
         soak = Soak(fleet, int(os.environ.get("DRAFTD_SOAK_SEED", "1")))
+        fleet.callback(lambda: print(soak.last_wrong))
         end = time.monotonic() + float(os.environ.get("DRAFTD_SOAK_SECONDS", "30"))
         while time.monotonic() < end:
             for _ in range(soak.random.randint(5, 25)):
