@@ -14,7 +14,8 @@ from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
-from draftd.engines import _tree_kernels
+from draftd.engines import _tree_kernels, vllm_worker
+from draftd.engines.lengths import StepCosts
 from draftd.engines.tree_batch import TreeBatch
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
@@ -123,6 +124,13 @@ class TreeWorker(Worker):
 
 
 class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
+    """A token costs as little as on a GPU, or no side branch would be worth verifying."""
+
+    def load_model(self, **options):
+        super().load_model(**options)
+        costs = StepCosts({1: 1.0, 64: 1.1}, self.model_runner.max_num_tokens)
+        vllm_worker.measure_costs = lambda runner: costs
+
     def compile_or_warm_up_model(self):
         """It fails the start unless the warm-up launches every kernel for trees."""
         names = "lay_out", "finish_attention", "walk", "move_paths"
