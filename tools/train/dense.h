@@ -1,4 +1,4 @@
-// One layer of the scorer in floating point, which learns by Adam.
+// One layer of the scorer in floating point.
 #pragma once
 
 #include <algorithm>
@@ -6,9 +6,11 @@
 #include <cmath>
 #include <random>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "kernels/blend/scorer.h"
+#include "tools/train/optimizers.h"
 
 namespace draftd::train {
 
@@ -51,25 +53,16 @@ class Dense {
   }
 
   void Update(float learning_rate) {
-    constexpr float kMomentumDecay = 0.9F;
-    constexpr float kVarianceDecay = 0.999F;
-    constexpr float kWeightDecay = 0.05F;
-    // Keeps the averages of a dead unit from decaying into denormal numbers, which are slow.
-    constexpr float kTiny = 1e-12F;
-    variance_decay_ = std::max(variance_decay_ * kVarianceDecay, kTiny);
-    const float correction = 1 / (1 - variance_decay_);
-    for (int row = 0; row <= kFanIn; ++row) {
-      for (int unit = 0; unit < kUnits; ++unit) {
-        const float gradient = std::exchange(gradient_[row][unit], 0) + kTiny;
-        float& momentum = momentum_[row][unit];
-        float& variance = variance_[row][unit];
-        float& weight = weights_[row][unit];
-        momentum += (1 - kMomentumDecay) * (gradient - momentum);
-        variance += (1 - kVarianceDecay) * (gradient * gradient - variance);
-        weight -= learning_rate *
-                  (momentum / (std::sqrt(variance * correction) + 1e-6F) + kWeightDecay * weight);
-      }
-    }
+    constexpr float kWeightDecay = 0.01F;
+    const Matrix gradient = std::exchange(gradient_, {});
+    const auto step = [&](int row, const Units& direction) {
+      for (float& weight : weights_[row]) weight *= 1 - learning_rate * kWeightDecay;
+      AddScaled(weights_[row], -learning_rate, direction);
+    };
+    const auto rows = std::span(gradient).template first<kFanIn>();
+    const auto directions = optimizer_.Directions(rows);
+    for (int row = 0; row < kFanIn; ++row) step(row, directions[row]);
+    step(kFanIn, bias_optimizer_.Directions(std::span(gradient).template last<1>())[0]);
     for (int unit = 0; unit < kUnits; ++unit) {
       for (int i = 0; i < kFanIn; ++i) transposed_[unit][i] = weights_[i][unit];
     }
@@ -106,18 +99,11 @@ class Dense {
   // A row of units for each input, and then the biases.
   using Matrix = std::array<Units, kFanIn + 1>;
 
-  template <size_t kSize>
-  static void AddScaled(std::array<float, kSize>& sums, float scale,
-                        const std::array<float, kSize>& values) {
-    for (size_t i = 0; i < kSize; ++i) sums[i] += scale * values[i];
-  }
-
   alignas(64) Matrix weights_;
   alignas(64) Matrix gradient_ = {};
-  Matrix momentum_ = {};
-  Matrix variance_ = {};
   alignas(64) std::array<Inputs, kUnits> transposed_ = {};  // As of the last update.
-  float variance_decay_ = 1;
+  std::conditional_t<kUnits == 1, Adam<kFanIn, kUnits>, Muon<kFanIn, kUnits>> optimizer_;
+  Adam<1, kUnits> bias_optimizer_;
 };
 
 }  // namespace draftd::train

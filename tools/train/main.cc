@@ -1,6 +1,7 @@
 // draftd-train: from trace files to a weights file for `draftd --weights`.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <iostream>
 
@@ -53,17 +54,19 @@ absl::StatusOr<Examples> Collect(const Flags& flags) {
 }
 
 blend::Weights Train(const Examples& examples, const Flags& flags) {
-  constexpr size_t kBatch = 128;
-  constexpr float kPeakRate = 2.5e-3F;
+  // Large batches learn best, as long as an epoch has enough of them.
+  constexpr size_t kLargestBatch = 2048;
+  const size_t batch_size = std::clamp<size_t>(examples.size() / 512, 128, kLargestBatch);
+  const float peak_rate = 8e-3F * std::sqrt(static_cast<float>(batch_size) / kLargestBatch);
   constexpr float kWarmUpUpdates = 200;
   std::mt19937_64 random(flags.seed);
   const auto draw = [&] { return &examples[random() % examples.size()]; };
   std::vector<const Example*> sample(20'000);
   std::ranges::generate(sample, draw);
   const auto network = std::make_unique<Network>(sample, random);
-  std::vector<const Example*> batch(kBatch);
+  std::vector<const Example*> batch(batch_size);
 
-  const size_t epoch_updates = CeilDiv(examples.size(), kBatch);
+  const size_t epoch_updates = CeilDiv(examples.size(), batch_size);
   const auto all_updates = static_cast<float>(epoch_updates * flags.epochs);
   size_t updates = 0;
   for (int epoch = 1; epoch <= flags.epochs; ++epoch) {
@@ -72,11 +75,11 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
       std::ranges::generate(batch, draw);
       for (const Example* example : batch) loss += network->Learn(*example);
       const auto done = static_cast<float>(updates++);
-      network->Update(kPeakRate * std::min(1.0F, (done + 1) / kWarmUpUpdates) *
+      network->Update(peak_rate * std::min(1.0F, (done + 1) / kWarmUpUpdates) *
                       (1 - done / all_updates));
     }
     std::cerr << absl::StrFormat("epoch %d: log loss %.4f\n", epoch,
-                                 loss / static_cast<double>(epoch_updates * kBatch));
+                                 loss / static_cast<double>(epoch_updates * batch_size));
   }
   return network->Quantize(sample);
 }
