@@ -12,7 +12,6 @@ import torch
 from conftest import MODEL, eventually
 from engine_server import model_folder, serving
 from safetensors.torch import save_file
-from transformers import AutoConfig, LlamaModel
 from whole_engine import WholeEngine, remembering, steps_for_schemas
 
 ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
@@ -153,6 +152,7 @@ def test_whole_engine_with_three_ranks_verifies_trees(plain, daemon):
     settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": "fixed"}
     with vllm({"method": "draftd"}, daemon, "TreeWorker", ranks=3, **settings) as server:
         assert server.chats(range(2)) == [plain(0), plain(1)]
+        assert server.chat(**STORY) == plain(**STORY)
         assert server.metric(SIDE_BRANCHES) > 0
 
 
@@ -221,6 +221,9 @@ def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):
 @pytest.fixture(scope="module")
 def random_head(tmp_path_factory):
     """An EAGLE head. Its drafts are hardly ever right, so it shows the plumbing and no more."""
+    # This imports Triton, which test_vllm_tree_batch.py must first have told to interpret.
+    from transformers import AutoConfig, LlamaModel
+
     folder = tmp_path_factory.mktemp("head")
     config = AutoConfig.from_pretrained(MODEL, num_hidden_layers=1, dtype="float32")
     config.save_pretrained(folder)
