@@ -2,7 +2,9 @@
 
 import base64
 import contextlib
+import itertools
 import json
+import random
 import re
 import shutil
 import socket
@@ -22,12 +24,14 @@ def broker_version():
     return tuple(map(int, re.findall(r"\d+", printed)[:2]))
 
 
+def is_free(port):
+    with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+
+
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in sockets]
+    """Below those that Linux gives to outgoing connections, which could take a stopped server's."""
+    return list(itertools.islice(filter(is_free, random.sample(range(20000, 32000), 99)), count))
 
 
 class Broker:
