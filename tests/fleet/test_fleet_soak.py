@@ -109,6 +109,7 @@ def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path, se
                 time.sleep(0.02)
             soak.fault()
         away = next(one for one in fleet.daemons if one not in soak.down)
+        load(away, "c", [document(0)])
         drop(away, "c")
         for bring_back in soak.down.values():
             bring_back()
