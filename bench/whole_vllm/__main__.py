@@ -5,20 +5,22 @@ recorded response, so the times are real and the drafts meet real text.
 """
 
 import argparse
+import itertools
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from daemon_process import DaemonProcess
 from replay import replay
-from workload import Request, read_workload
+from run import Run
+from workload import Request, read_documents, read_workload
 
-from draftd.engines.settings import Settings
+from draftd import Connection
 
 LLAMA_8B = {
     "architectures": ["LlamaForCausalLM"],
@@ -33,23 +35,7 @@ LLAMA_8B = {
     "rms_norm_eps": 1e-5,
     "torch_dtype": "bfloat16",
 }
-MOST_TOKENS_IN_A_GRAPH = 2048
-
-
-class Run:
-    """BATCH, and then any of: ,cuda (the daemon is on the engine's GPU) ,dead (it is killed
-    first) ,faults (it is killed, restarted, frozen and resumed) and ,FLAG=VALUE (one of its flags,
-    such as cpu-threads=4)."""
-
-    def __init__(self, text: str) -> None:
-        batch, *words = text.split(",")
-        self.text, self.batch, self.faults = text, int(batch), "faults" in words
-        self.dead = "dead" in words
-        flags = [word for word in words if word not in ("cuda", "dead", "faults")]
-        if self.batch < 1 or any("=" not in flag for flag in flags):
-            raise ValueError(text)
-        self.flags = ["--device=" + ("cuda" if "cuda" in words else "cpu")]
-        self.flags += ["--" + flag for flag in flags]
+CORPUS = "bench"
 
 
 def parse_flags() -> argparse.Namespace:
@@ -58,57 +44,48 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("runs", nargs="+", type=Run, help=Run.__doc__)
     parser.add_argument("--traces", nargs="+", type=Path, required=True, help="taken in turn")
     parser.add_argument("--equal-tokens", action="store_true", help="from each of the traces")
-    parser.add_argument(
-        "--draft", type=int, default=8, help="tokens in a chain; the most, if DRAFTD_LENGTHS=auto"
-    )
-    parser.add_argument("--requests", type=int, help="default: 9 for each in the batch, up to 450")
+    parser.add_argument("--draft", type=int, help="num_speculative_tokens")
+    parser.add_argument("--requests", type=int, help="default: 12 times one more than the batch")
     parser.add_argument("--max-prompt", type=int, default=3000, help="longer ones are left out")
     parser.add_argument("--max-response", type=int, default=256, help="longer ones are cut")
-    parser.add_argument("--draftd", default="build/bin/draftd", help="the daemon's program")
+    parser.add_argument("--draftd", help="a daemon's program, in place of the engine's private one")
     parser.add_argument("--speculative", type=json.loads, default={}, help="more of its config")
     parser.add_argument("--engine", type=json.loads, default={}, help="more arguments of LLM")
     parser.add_argument("--model", type=json.loads, default={}, help="changes to config.json")
-    return parser.parse_args()
+    flags = parser.parse_args()
+    for run in flags.runs:
+        if run.needs_own_daemon and not (flags.method == "draftd" and flags.draftd):
+            parser.error(f"the run {run.text} needs the method draftd, and --draftd")
+    return flags
 
 
-def graph_sizes(most_requests: int, lengths: Sequence[int]) -> list[int]:
-    batches = {1, 2, 4, 8, 12, *range(16, most_requests, 16), most_requests}
-    sizes = {batch * (1 + k) for batch in batches if batch <= most_requests for k in lengths}
-    return sorted(size for size in sizes if size <= MOST_TOKENS_IN_A_GRAPH)
+def workload_of(flags: argparse.Namespace, run: Run) -> list[Request]:
+    traces = [run.trace] if run.trace else flags.traces
+    return read_workload(traces, flags.max_prompt, flags.max_response, flags.equal_tokens)
 
 
-def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Request]) -> Any:
+def start_engine(flags: argparse.Namespace, folder: Path, requests: Iterable[Request]) -> Any:
     from vllm import LLM
 
     highest = max(max(request.prompt + request.response) for request in requests)
     model = LLAMA_8B | {"vocab_size": max(200064, highest + 1)} | flags.model
     (folder / "config.json").write_text(json.dumps(model))
-    speculative = {"method": flags.method, "num_speculative_tokens": flags.draft}
+    speculative = {"method": flags.method}
+    if flags.draft:
+        speculative |= {"num_speculative_tokens": flags.draft}
     if flags.method == "ngram":
         speculative |= {"prompt_lookup_min": 1, "prompt_lookup_max": 8}
-    most_requests = max(run.batch for run in flags.runs)
-    lengths = [0 if flags.method == "none" else flags.draft]
-    if flags.method == "draftd" and (chosen := Settings.load()).mode != "on":
-        lengths = [0]
-    elif flags.method == "draftd" and (
-        chosen.lengths == "auto" or (chosen.shape == "tree" and not chosen.lengths)
-    ):
-        lengths = [length for length in (0, 1, 2, 4, 8, 16, 32) if length <= flags.draft]
     settings = {
         "load_format": "dummy",
         "skip_tokenizer_init": True,
         "enable_trace_replay": True,
         "max_model_len": flags.max_prompt + flags.max_response + 256,
-        "max_num_seqs": most_requests,
+        "max_num_seqs": max(run.batch for run in flags.runs),
         "max_num_batched_tokens": 8192,
         "kv_cache_memory_bytes": 24 << 30,
         "worker_extension_cls": "probe.Probe",
         # Decode steps run in CUDA graphs, and those with a prefill run eagerly.
-        "compilation_config": {
-            "mode": 0,
-            "cudagraph_mode": "FULL_DECODE_ONLY",
-            "cudagraph_capture_sizes": graph_sizes(most_requests, lengths),
-        },
+        "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
         "speculative_config": None if flags.method == "none" else speculative | flags.speculative,
     }
     return LLM(str(folder), **settings | flags.engine)
@@ -119,12 +96,14 @@ def measure(
 ) -> dict[str, Any]:
     faults: list[Callable[[], None]] = []
     if daemon:
-        daemon.start(run.flags)  # A new one, with an empty corpus.
+        daemon.start(run.flags)
         if run.faults:
             faults = [daemon.kill, lambda: daemon.launch(run.flags), daemon.freeze, daemon.resume]
+    if address := llm.collective_rpc("daemon_address")[0]:
+        start_corpus(Connection(address), run.load)
     # This loads the kernels for long and short prompts, and lets the client connect again.
-    for prompt, count_to_warm in (64, run.batch), (None, 12), (64, run.batch):
-        warm = [Request(r.prompt[:prompt], r.response[:16]) for r in requests[-count_to_warm:]]
+    for prompt, count_to_warm in (64, run.batch), (None, 6), (64, run.batch):
+        warm = [Request(r.prompt[:prompt], r.response[:8]) for r in requests[-count_to_warm:]]
         replay(llm.llm_engine, warm, run.batch, draftd_publish="never")
         time.sleep(0.25)
     llm.reset_prefix_cache()
@@ -138,28 +117,35 @@ def measure(
     return report | (daemon.take_times() if daemon and not (faults or run.dead) else {})
 
 
+def start_corpus(connection: Connection, documents: Path | None) -> None:
+    """It holds those documents, and nothing from an earlier run."""
+    if any(corpus.name == CORPUS for corpus in connection.corpora()):
+        connection.drop_corpus(CORPUS)
+    if documents:
+        connection.load_corpus(CORPUS, read_documents(documents))
+
+
 def main() -> None:
     flags = parse_flags()
     try:
-        requests = read_workload(
-            flags.traces, flags.max_prompt, flags.max_response, flags.equal_tokens
-        )
+        workloads = [workload_of(flags, run) for run in flags.runs]
     except (OSError, ValueError) as error:
         raise SystemExit(str(error)) from None
     # The engine's worker is another process, and must find the probe.
     paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    os.environ["DRAFTD_CORPUS"] = CORPUS
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        os.environ.update(DRAFTD_SERVER=f"unix:{folder}/draftd.sock", DRAFTD_CORPUS="bench")
         daemon = None
-        if flags.method == "draftd":
-            daemon = DaemonProcess(flags.draftd, os.environ["DRAFTD_SERVER"])
+        if flags.method == "draftd" and flags.draftd:
+            address = os.environ["DRAFTD_SERVER"] = f"unix:{folder}/draftd.sock"
+            daemon = DaemonProcess(flags.draftd, address)
             stack.callback(daemon.kill)
             daemon.start(["--device=cpu"])
-        llm = start_engine(flags, Path(folder), requests)
+        llm = start_engine(flags, Path(folder), itertools.chain(*workloads))
         stack.callback(llm.llm_engine.engine_core.shutdown)
-        for run in flags.runs:
-            count = flags.requests or min(9 * run.batch, 450)
+        for run, requests in zip(flags.runs, workloads, strict=True):
+            count = flags.requests or 12 * (run.batch + 1)
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
 

@@ -12,6 +12,10 @@ class Probe:
     model_runner: Any
     _waits: list[tuple[torch.cuda.Event, torch.cuda.Event]]
 
+    def daemon_address(self) -> str | None:
+        bridge = getattr(self.model_runner.speculator, "bridge", None)
+        return bridge and bridge.connection.address
+
     def start_probe(self) -> None:
         """Also has the drafter forget what earlier runs taught it."""
         speculator = self.model_runner.speculator

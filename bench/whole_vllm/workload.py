@@ -24,7 +24,7 @@ def read_workload(
     files = [
         [
             Request(prompt, response[:max_response])
-            for prompt, response in _read(path)
+            for prompt, response in _read(path, "prompt", "response")
             if 0 < len(prompt) <= max_prompt and response
         ]
         for path in paths
@@ -39,6 +39,10 @@ def read_workload(
     return requests
 
 
+def read_documents(path: Path) -> Iterator[list[int]]:
+    return (tokens for (tokens,) in _read(path, "tokens"))
+
+
 def _in_equal_shares(files: Sequence[Sequence[Request]]) -> Iterator[Request]:
     """Ends when a file does, since a request that came again would be drafted from the corpus."""
     rests, tokens = [iter(file) for file in files], [0] * len(files)
@@ -47,18 +51,17 @@ def _in_equal_shares(files: Sequence[Sequence[Request]]) -> Iterator[Request]:
         yield request
 
 
-def _read(path: Path) -> Iterator[Request]:
+def _read(path: Path, *keys: str) -> Iterator[list[list[int]]]:
+    """The tokens under those keys, for each line."""
     with _OPENERS.get(path.suffix, open)(path, "rt", encoding="utf-8-sig") as lines:
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
             try:
                 record = json.loads(line)
-                request = Request(list(record["prompt"]), list(record["response"]))
-                if not all(
-                    type(token) is int and token >= 0 for token in itertools.chain(*request)
-                ):
+                texts = [list(record[key]) for key in keys]
+                if not all(type(token) is int and token >= 0 for token in itertools.chain(*texts)):
                     raise ValueError("a token is not a whole number from 0 up")
             except (KeyError, TypeError, ValueError) as error:
                 raise ValueError(f"{path}:{number} is not a recording: {error!r}") from None
-            yield request
+            yield texts

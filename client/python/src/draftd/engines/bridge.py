@@ -47,8 +47,8 @@ class Bridge:
     ) -> None:
         self.settings = settings
         self.new_id = itertools.count(1).__next__
-        connection = connection_for(settings)
-        self.drafter = Drafter(connection, deadline=settings.deadline_ms / 1000, name=engine)
+        self.connection = connection_for(settings)
+        self.drafter = Drafter(self.connection, deadline=settings.deadline_ms / 1000, name=engine)
         self._options = options
         self._shadow = Shadow(self.drafter) if settings.mode == "shadow" else None
         self._report = report

@@ -76,6 +76,11 @@ class Settings:
             raise ValueError("draftd's shape tree needs the blend policy")
         return cls(**values)
 
+    @property
+    def may_blend(self) -> bool:
+        """Only that policy has corpora, trees and probabilities."""
+        return self.policy in ("", "blend")
+
     def options_for(
         self, base: Options, request: Mapping[str, Any], prompt: ArrayLike = ()
     ) -> Options:
@@ -92,7 +97,8 @@ class Settings:
         if not isinstance(publish, str) or publish not in _PUBLISH:
             raise ValueError(f"draftd_publish must be one of {_PUBLISH}")
         changes: dict[str, Any] = {
-            "policy": self.policy or None,
+            # The daemon's own default might be a policy that has no trees.
+            "policy": self.policy or ("blend" if base.tree else None),
             "draft_cost": self.draft_cost or None,
             "tenant": _name(chosen, "draftd_tenant", "") or self.tenant,
             "corpus": corpus,

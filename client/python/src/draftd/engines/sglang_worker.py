@@ -60,7 +60,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             return
         options = Options(
             max_draft=self.draft_token_num - 1,
-            tree=self.topk > 1 and settings.policy in ("", "blend") and settings.shape != "chain",
+            tree=self.topk > 1 and settings.may_blend and settings.shape != "chain",
             vocab_size=self.model_runner.model_config.vocab_size,
             tokenizer_id=tokenizer_id(self.target_worker.tokenizer),
         )

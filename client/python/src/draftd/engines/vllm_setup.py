@@ -19,6 +19,7 @@ _CEILINGS = ((8, 32), (16, 16), (128, 8), (1 << 20, 4))
 # With fixed lengths every place is verified, so a head's draft is widened only in small batches.
 _FIXED_CEILINGS_BESIDE_HEAD = ((32, 8), (1 << 20, 0))
 _EVEN_LENGTHS = (0, 1, 2, 4, 8, 16, 32)
+_TOKENS_IN_A_GRAPH = 1024
 _WORKERS = "draftd.engines.vllm_worker"
 
 
@@ -95,11 +96,12 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
     spec, parallel = config.speculative_config, config.parallel_config
     settings, choices = settings_of(spec), choices_of(spec)
     drafts_alone = settings.mode == "on" and _steps_alone(config)
-    choices.trees = drafts_alone and settings.shape == "tree"
-    lengths = settings.lengths or (
-        "auto" if current_platform.is_cpu() or choices.trees else "fixed"
+    choices.by_cost = drafts_alone and settings.lengths != "fixed"
+    # Side branches pay only where tokens cost little, and each request gets its own share of them.
+    trees_pay = choices.by_cost and settings.may_blend and can_trim_on_device(config)
+    choices.trees = drafts_alone and (
+        settings.shape == "tree" or (settings.shape == "auto" and trees_pay)
     )
-    choices.by_cost = drafts_alone and lengths == "auto"
     ceilings = _ceilings(settings, choices) if _steps_alone(config) else []
     if ceilings:
         spec.num_speculative_tokens = max(spec.num_speculative_tokens, ceilings[0][2])
@@ -107,6 +109,11 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
             spec.num_speculative_tokens_per_batch_size = ceilings
     if choices.by_cost and can_trim_on_device(config):
         spec.enable_adaptive_verification = True
+        graphs = config.compilation_config
+        if graphs.max_decode_cudagraph_capture_tokens is None:
+            # Otherwise vLLM spends memory on graphs for a full batch of the longest drafts.
+            most_requests = config.scheduler_config.max_num_seqs
+            graphs.max_decode_cudagraph_capture_tokens = max(_TOKENS_IN_A_GRAPH, most_requests)
     complete(config)
     if (choices.by_cost or choices.trees) and not parallel.worker_cls.startswith(_WORKERS):
         parallel.worker_cls = f"{_WORKERS}.{parallel.worker_cls.replace('.', ':')}"
@@ -116,7 +123,7 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
 def _ceilings(settings: Settings, choices: Choices) -> list[tuple[int, int, int]]:
     """For num_speculative_tokens_per_batch_size: batch sizes from and to, and their ceiling."""
     head = choices.head_tokens
-    most = 32 if settings.policy in ("", "blend") else 8  # The others give no probabilities.
+    most = 32 if settings.may_blend else 8
     table: tuple[tuple[int, int], ...] = ()
     if settings.mode != "on":
         table = ((1 << 20, 0),)

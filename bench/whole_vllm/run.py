@@ -1,0 +1,24 @@
+"""One timed run, as the command line names it."""
+
+from pathlib import Path
+
+
+class Run:
+    """BATCH, and then any of: ,trace=FILE (in place of --traces) ,load=FILE (lines of {"tokens":
+    [...]} that the corpus starts with). With --draftd also: ,cuda (the daemon is on the engine's
+    GPU) ,dead (it is killed first) ,faults (it is killed, restarted, frozen and resumed) and
+    ,FLAG=VALUE (one of its flags, such as cpu-threads=4)."""
+
+    def __init__(self, text: str) -> None:
+        batch, *words = text.split(",")
+        self.text, self.batch = text, int(batch)
+        values = dict(word.split("=", 1) for word in words if "=" in word)
+        switches = {word for word in words if "=" not in word}
+        if self.batch < 1 or switches - {"cuda", "dead", "faults"}:
+            raise ValueError(text)
+        self.trace = Path(values.pop("trace")) if "trace" in values else None
+        self.load = Path(values.pop("load")) if "load" in values else None
+        self.dead, self.faults = "dead" in switches, "faults" in switches
+        self.needs_own_daemon = bool(values or switches)
+        self.flags = ["--device=" + ("cuda" if "cuda" in switches else "cpu")]
+        self.flags += [f"--{flag}={value}" for flag, value in values.items()]

@@ -1,0 +1,234 @@
+"""Whole vLLM on a GPU, with its own kernels, CUDA graphs and async scheduling. The model is small
+and has random weights. transformers runs it in 32 bits as the reference, one path at a time."""
+
+import contextlib
+import os
+import random
+from collections import Counter
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+import torch
+
+VOCABULARY, SPOKEN, BLOCK = 256, 6, 16
+# The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
+TOLERANCE = 0.12
+DECODE_GRAPHS = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
+# As by default, a step with a prefill runs in graphs too, with attention between them.
+ALL_GRAPHS = {"mode": 0, "cudagraph_mode": "FULL_AND_PIECEWISE", "use_breakable_cudagraph": True}
+
+
+class Model:
+    def __init__(self, folder, device, family="Llama"):
+        import transformers
+
+        torch.manual_seed(0)
+        config = getattr(transformers, f"{family}Config")(
+            vocab_size=VOCABULARY,
+            hidden_size=512,
+            intermediate_size=1024,
+            num_hidden_layers=3,
+            num_attention_heads=8,
+            num_key_value_heads=2,
+            head_dim=128,
+            sliding_window=None,
+            initializer_range=512**-0.5,
+        )
+        network = getattr(transformers, f"{family}ForCausalLM")(config)
+        network.lm_head.weight.data[SPOKEN:] = 0  # With few tokens, even random drafts are right.
+        network.bfloat16().save_pretrained(folder)
+        self.folder = str(folder)
+        loaded = type(network).from_pretrained(folder, dtype=torch.float32)
+        self._network, self._device = loaded.to(device), device
+
+    @torch.inference_mode()
+    def logits_after(self, texts):
+        longest = max(map(len, texts))
+        padded = [text + [0] * (longest - len(text)) for text in texts]
+        logits = self._network(torch.tensor(padded, device=self._device)).logits
+        return logits[range(len(texts)), [len(text) - 1 for text in texts]].cpu()
+
+
+@contextlib.contextmanager
+def engine(model, daemon=None, settings=None, **options):
+    """In this process, so that a test can look into its model runner."""
+    environment = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+    if daemon:
+        chosen = {"server": daemon.address, "deadline_ms": 1000} | (settings or {})
+        options["speculative_config"] = {"method": "draftd", "speculator_options": chosen}
+    defaults = {
+        "skip_tokenizer_init": True,
+        "max_model_len": 256,
+        "max_num_seqs": 6,
+        "max_num_batched_tokens": 256,
+        "block_size": BLOCK,
+        "gpu_memory_utilization": 0.1,
+        "kv_cache_memory_bytes": 1 << 26,
+        "num_gpu_blocks_override": 40,  # So few that requests are preempted.
+        "scheduler_reserve_full_isl": False,
+        "compilation_config": DECODE_GRAPHS,
+    }
+    with mock.patch.dict(os.environ, environment):
+        from vllm import LLM
+
+        llm = LLM(model.folder, **defaults | options)
+        try:
+            assert llm.llm_engine.vllm_config.scheduler_config.async_scheduling
+            yield llm, llm.collective_rpc(lambda worker: worker.model_runner)[0]
+        finally:
+            llm.llm_engine.engine_core.shutdown()
+
+
+def generate(llm, prompts, options=({},)):
+    """The requests take those sampling options in turn."""
+    from vllm import SamplingParams
+
+    common = {"temperature": 0, "max_tokens": 48, "ignore_eos": True, "detokenize": False}
+    sampling = [SamplingParams(**common | options[i % len(options)]) for i in range(len(prompts))]
+    return llm.generate([{"prompt_token_ids": text} for text in prompts], sampling, use_tqdm=False)
+
+
+def random_prompts(seed):
+    rng = random.Random(seed)
+    lengths = [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, *rng.choices(range(3, 120), k=11)]
+    return [rng.choices(range(VOCABULARY), k=length) for length in lengths]
+
+
+def whole_text(result):
+    return [*result.prompt_token_ids, *result.outputs[0].token_ids]
+
+
+class Draft(NamedTuple):
+    """What a step verified for one request. Its rows are the root's and then the nodes'."""
+
+    request: str
+    root_position: int
+    tokens: list[int]
+    parents: list[int]
+    logits: torch.Tensor
+
+    def path_to(self, node):
+        return [*self.path_to(self.parents[node]), self.tokens[node]] if node >= 0 else []
+
+
+class Watcher:
+    """Keeps every step's drafts and logits. It only queues copies, so the host still runs ahead."""
+
+    def __init__(self, runner):
+        self._runner, self._steps = runner, []
+        self._sample, runner.sample = runner.sample, self._watch
+
+    def _watch(self, hidden, step, *others):
+        rows, trees = step.logits_indices, self._runner.speculator.drafts.trees
+        parents = torch.arange(-1, self._runner.num_speculative_steps).expand(step.num_reqs, -1)
+        if trees and trees.places is not None:
+            parents = trees.batch.parents[step.idx_mapping]
+        columns = (
+            step.positions[rows],
+            step.input_ids[rows],
+            self._runner.model.compute_logits(hidden[rows]),
+        )
+        self._steps.append((list(step.req_ids), step.cu_num_logits.clone(), parents, columns))
+        return self._sample(hidden, step, *others)
+
+    def drafts(self):
+        for requests, starts, parents, columns in self._steps:
+            counts = starts.diff().tolist()[: len(requests)]
+            rows = zip(*(column.cpu().split(counts) for column in columns), strict=True)
+            for i, (positions, tokens, logits) in enumerate(rows):
+                nodes = tokens[1:].tolist(), parents[i, : len(tokens) - 1].tolist()
+                yield Draft(requests[i].split("-")[0], int(positions[0]), *nodes, logits.float())
+
+
+def check_logits(model, watcher, results):
+    """Holds each row to its own path, run alone. Returns counts of what the steps had in them."""
+    texts, seen = {result.request_id: whole_text(result) for result in results}, Counter()
+    for draft in watcher.drafts():
+        text, nodes = texts[draft.request], range(-1, len(draft.tokens))
+        history, future = text[: draft.root_position + 1], text[draft.root_position + 1 :]
+        if not future:  # The host queued this step before it knew that the request had ended.
+            continue
+        expected = model.logits_after([history + draft.path_to(node) for node in nodes])
+        torch.testing.assert_close(draft.logits, expected, atol=TOLERANCE, rtol=0)
+        seen["worst error"] = max(seen["worst error"], float((draft.logits - expected).abs().max()))
+        as_chain = model.logits_after([history + draft.tokens[: node + 1] for node in nodes])
+        seen["rows"] += len(nodes)
+        seen["unlike a chain's"] += int(((as_chain - expected).abs() > TOLERANCE).any(1).sum())
+        paths = [draft.path_to(node) for node in nodes]
+        accepted = max((path for path in paths if path == future[: len(path)]), key=len)
+        seen["accepted"] += len(accepted)
+        seen["side branches"] += accepted != draft.tokens[: len(accepted)]
+    print(dict(seen))
+    return seen
+
+
+def draft_at_random(runner, seed):
+    rng, drafts = random.Random(seed), runner.speculator.drafts
+
+    def fetch(step, *_, **__):
+        shape, nodes = (step.num_reqs, drafts.width), range(drafts.width)
+        reaches = rng.choices([1, 3, 6, drafts.width], k=step.num_reqs)
+        parents = [[max(-1, node - rng.randint(1, reach)) for node in nodes] for reach in reaches]
+        on_device = torch.tensor(parents, dtype=torch.int32).to(runner.device, non_blocking=True)
+        drafts.trees.batch.parents[step.idx_mapping] = on_device
+        drafts.tokens[: step.num_reqs] = torch.randint(SPOKEN, shape, device=runner.device)
+        drafts.chances[: step.num_reqs] = 1 - torch.rand(shape, device=runner.device) / 4
+
+    drafts.fetch = fetch
+
+
+@pytest.mark.parametrize(
+    ("family", "lengths", "graphs"),
+    [
+        ("Llama", "auto", DECODE_GRAPHS),
+        ("Qwen3", "auto", ALL_GRAPHS),
+        ("Mistral", "fixed", DECODE_GRAPHS),
+        ("Qwen2", "fixed", ALL_GRAPHS),
+    ],
+)
+def test_whole_engine_gives_each_node_the_logits_of_its_path(
+    gpu, daemon, tmp_path, family, lengths, graphs
+):
+    model, settings = Model(tmp_path, gpu, family), {"shape": "tree", "lengths": lengths}
+    with engine(model, daemon, settings, compilation_config=graphs) as (llm, runner):
+        watcher = Watcher(runner)
+        draft_at_random(runner, seed=1)
+        sampled = {"temperature": 1, "allowed_token_ids": list(range(SPOKEN))}
+        kinds = sampled, {}, sampled | {"top_p": 0.9}, {"repetition_penalty": 1.01}
+        results = generate(llm, random_prompts(seed=2), kinds)
+        later = generate(llm, [whole_text(result) for result in results[-4:]], kinds)
+        seen = check_logits(model, watcher, results + later)
+    assert any(result.num_cached_tokens > len(result.prompt_token_ids) - 32 for result in later)
+    assert seen["side branches"] > 30
+    assert seen["unlike a chain's"] > seen["rows"] / 4  # So wrong attention would show.
+
+
+@pytest.mark.parametrize(
+    ("settings", "on_device"),
+    [({}, True), ({"shape": "chain"}, True), ({}, False)],
+    ids=["default", "chains", "one_length"],
+)
+def test_whole_engine_gives_the_greedy_output_of_no_speculation(
+    gpu, daemon, tmp_path, monkeypatch, settings, on_device
+):
+    model, prompts = Model(tmp_path, gpu), random_prompts(seed=3)
+    with engine(model) as (llm, _):
+        expected = generate(llm, prompts)
+    if not on_device:  # As on other GPUs than Hopper.
+        monkeypatch.setattr("draftd.engines.vllm_setup.can_trim_on_device", lambda config: False)
+    with engine(model, daemon, settings) as (llm, runner):
+        watcher = Watcher(runner)
+        results = generate(llm, prompts)
+        seen = check_logits(model, watcher, results)
+    assert seen["accepted"] > 200
+    assert (seen["side branches"] > 10) == (on_device and not settings)
+    margins = []
+    for plain, drafted in zip(map(whole_text, expected), map(whole_text, results), strict=True):
+        if plain != drafted:
+            at = next(i for i, token in enumerate(plain) if token != drafted[i])
+            (logits,) = model.logits_after([plain[:at]])
+            margins.append(abs(float(logits[plain[at]] - logits[drafted[at]])))
+    print("the margins of the near ties that rounding flipped:", margins)
+    assert len(margins) <= len(prompts) / 2
+    assert max(margins, default=0) < TOLERANCE / 2
