@@ -145,7 +145,7 @@ def main() -> None:
         llm = start_engine(flags, Path(folder), itertools.chain(*workloads))
         stack.callback(llm.llm_engine.engine_core.shutdown)
         for run, requests in zip(flags.runs, workloads, strict=True):
-            count = flags.requests or 12 * (run.batch + 1)
+            count = run.requests or flags.requests or 12 * (run.batch + 1)
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
 
