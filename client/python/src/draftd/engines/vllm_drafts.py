@@ -1,5 +1,6 @@
 """draftd's drafts for vLLM's requests, which both kinds of speculator get from here."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -56,6 +57,7 @@ class VllmDrafts:
         self.bridge: Bridge | None = None
         self.relay: TokenRelay | ShadowRelay | None = None
         self._grammars: VllmGrammars | None = None
+        self._warm_up_totals: dict[str, int] | None = None  # From the first real request on.
         if self._settings.mode == "off":
             logger.info("draftd: its mode is off, so the daemon is not called")
         elif get_tp_group().rank_in_group == 0:
@@ -70,7 +72,8 @@ class VllmDrafts:
                 vocab_size=vllm_config.model_config.get_vocab_size(),
                 tokenizer_id=tokenizer_id(tokenizer),
             )
-            self.bridge = Bridge("vllm", self._settings, options, Reporter(logger))
+            self.bridge = Bridge("vllm", self._settings, options, self._report)
+            self._reporter = Reporter(logger)
             table = TokenTable(req_states.all_token_ids.gpu, req_states.total_len.gpu)
             self.relay = (TokenRelay if self.is_on else ShadowRelay)(self.bridge, table, self.width)
 
@@ -87,9 +90,10 @@ class VllmDrafts:
         if name in self.ids:
             self.relay.close(self.ids[name])
         id = self._id_of_slot[slot] = self.ids[name] = self.bridge.new_id()
-        chosen = (
-            {"draftd_publish": "never"} if "_warmup_" in name else sampling and sampling.extra_args
-        )
+        warming_up = "_warmup_" in name
+        if not warming_up and self._warm_up_totals is None:
+            self._warm_up_totals = self.bridge.totals()
+        chosen = {"draftd_publish": "never"} if warming_up else sampling and sampling.extra_args
         grammar = self._grammars and self._grammars.of(sampling, tokens, request.prompt_len)
         output_length = len(tokens) - request.prompt_len
         self.relay.open(id, tokens, chosen, output_length, grammar=grammar, tree=tree)
@@ -142,3 +146,8 @@ class VllmDrafts:
         if self.relay is not None:
             self.relay.shutdown()
             self.relay = None
+
+    def _report(self, totals: Mapping[str, int]) -> None:
+        """Leaves out vLLM's warm-up, whose requests are made up and whose steps compile kernels."""
+        if (before := self._warm_up_totals) is not None:
+            self._reporter({name: total - before[name] for name, total in totals.items()})
