@@ -57,6 +57,11 @@ def test_a_step_fills_its_graph_and_stays_inside_the_last():
     assert 1 + chosen_total(costs, 0.9, rows=1) == 16
 
 
+def test_one_slow_timing_does_not_rule_out_the_larger_sizes():
+    costs = StepCosts({1: 8.0, 8: 30.0, 16: 8.2, 64: 40.0}, most_tokens=64)
+    assert 1 + chosen_total(costs, 0.7, rows=1) == 16
+
+
 @pytest.mark.parametrize("shared", [False, True])
 def test_recent_gains_scale_with_the_batch_and_fade_without_drafts(shared):
     recent = RecentGains(2, shared)
@@ -64,7 +69,7 @@ def test_recent_gains_scale_with_the_batch_and_fade_without_drafts(shared):
     assert recent.expected(np.array([0, 8, 16]), requests=8) == pytest.approx([0, 4, 6])
     for _ in range(64):
         recent.add(np.zeros((4, 2)))
-    assert recent.expected(np.array([16]), requests=8)[0] < 0.01
+    assert recent.expected(np.array([16]), requests=8)[0] == 0
 
 
 def test_a_tokens_cost_is_learned_through_steps_that_were_held_up():

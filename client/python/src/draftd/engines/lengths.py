@@ -28,7 +28,8 @@ class StepCosts:
         """`timings` has seconds by tokens, for two sizes or more. An engine pads a step to the next
         of its `graph_sizes`. A larger one runs without a CUDA graph, which is a leap in cost."""
         sizes = np.array(sorted(timings))
-        seconds = np.maximum.accumulate([timings[size] for size in sizes])
+        # A size that was slower than a larger one was held up, or else is not worth choosing.
+        seconds = np.minimum.accumulate([timings[size] for size in sizes[::-1]])[::-1]
         tokens = np.arange(most_tokens + 1)
         if graph_sizes:
             beyond = sizes[sizes > graph_sizes[-1]]
@@ -87,6 +88,8 @@ class RecentGains:
 
     _WEIGHT_OF_NEWEST = 1 / 8
     _POINTS_PER_TOKEN = 4
+    # An average only nears zero, and a step with any draft at all takes slower kernels.
+    _LEAST_GAIN = 0.01
 
     def __init__(self, width: int, shared: bool) -> None:
         self._gains_of = gains_if_shared if shared else gains_if_even
@@ -104,7 +107,7 @@ class RecentGains:
         self._gains = gains
 
     def expected(self, sizes: Integers, requests: int) -> Floats:
-        if self._gains is None:
+        if self._gains is None or self._gains[-1] < self._LEAST_GAIN:
             return np.zeros(len(sizes))
         return requests * np.interp(sizes / requests, self._lengths, self._gains)
 

@@ -21,7 +21,7 @@ def measure_costs(runner: Any) -> StepCosts:
     """Every rank must call it, and all get the same result."""
     graph_sizes = _graph_sizes(runner)
     timings: dict[int, float] = {}
-    for requests, each in _shapes(runner, graph_sizes[-1] if graph_sizes else 0):
+    for requests, each in _shapes(runner, graph_sizes):
         timings[requests * each] = seconds = _time(runner, requests, each, context=0)
         if seconds > _ENOUGH * min(timings.values()):
             break
@@ -47,16 +47,31 @@ def _graph_sizes(runner: Any) -> tuple[int, ...]:
     return tuple(range(1, config.compilation_config.max_cudagraph_capture_size + 1))
 
 
-def _shapes(runner: Any, largest_graph: int) -> list[tuple[int, int]]:
-    """Requests and the tokens of each, for two sizes in each doubling, and the largest graph."""
+def _shapes(runner: Any, graph_sizes: tuple[int, ...]) -> list[tuple[int, int]]:
+    """Requests and the tokens of each, for two sizes in each doubling, and the largest graph. With
+    adaptive verification it is every graph: matrix products go up in cost by steps, and a step's
+    total can be set just below one."""
     shapes = {}
     for length, most in even_lengths(runner.vllm_config).items():
         for requests in (1 << power for power in range(most.bit_length())):
             tokens = requests * (length + 1)
             if tokens <= runner.max_num_tokens and length < runner.max_model_len:
                 shapes[tokens] = requests, length + 1
-    by_group = {(int(2 * math.log2(size)), size > largest_graph): size for size in sorted(shapes)}
-    return [shapes[size] for size in by_group.values()]
+    largest = max(graph_sizes, default=0)
+    by_group = {(int(2 * math.log2(size)), size > largest): size for size in sorted(shapes)}
+    if runner.adaptive_verification is None or not graph_sizes:
+        return [shapes[size] for size in by_group.values()]
+    in_graphs = [_with_shortest_drafts(runner, size) for size in graph_sizes]
+    beyond = [shapes[size] for size in by_group.values() if size > largest]
+    return [*filter(None, in_graphs), *beyond]
+
+
+def _with_shortest_drafts(runner: Any, tokens: int) -> tuple[int, int] | None:
+    """Every request has a draft, if there is room for one."""
+    for each in range(min(2, tokens), min(runner.decode_query_len, runner.max_model_len) + 1):
+        if tokens % each == 0 and tokens // each <= runner.max_num_reqs:
+            return tokens // each, each
+    return None
 
 
 @torch.inference_mode()
