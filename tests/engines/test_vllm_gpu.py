@@ -60,12 +60,12 @@ def engine(model, daemon=None, settings=None, **options):
     defaults = {
         "skip_tokenizer_init": True,
         "max_model_len": 256,
-        "max_num_seqs": 6,
-        "max_num_batched_tokens": 256,
+        "max_num_seqs": 24,
+        "max_num_batched_tokens": 512,
         "block_size": BLOCK,
         "gpu_memory_utilization": 0.1,
         "kv_cache_memory_bytes": 1 << 26,
-        "num_gpu_blocks_override": 40,  # So few that requests are preempted.
+        "num_gpu_blocks_override": 100,  # So few that requests are preempted.
         "scheduler_reserve_full_isl": False,
         "compilation_config": DECODE_GRAPHS,
     }
@@ -84,14 +84,14 @@ def generate(llm, prompts, options=({},)):
     """The requests take those sampling options in turn."""
     from vllm import SamplingParams
 
-    common = {"temperature": 0, "max_tokens": 48, "ignore_eos": True, "detokenize": False}
+    common = {"temperature": 0, "max_tokens": 40, "ignore_eos": True, "detokenize": False}
     sampling = [SamplingParams(**common | options[i % len(options)]) for i in range(len(prompts))]
     return llm.generate([{"prompt_token_ids": text} for text in prompts], sampling, use_tqdm=False)
 
 
 def random_prompts(seed):
     rng = random.Random(seed)
-    lengths = [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, *rng.choices(range(3, 120), k=11)]
+    lengths = [1, 2, BLOCK - 1, BLOCK, BLOCK + 1, *rng.choices(range(3, 120), k=27)]
     return [rng.choices(range(VOCABULARY), k=length) for length in lengths]
 
 

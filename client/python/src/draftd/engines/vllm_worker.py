@@ -10,6 +10,7 @@ from typing import Any
 
 from draftd.engines.versions import require_hooks
 from draftd.engines.vllm_costs import measure_costs
+from draftd.engines.vllm_graphs import add_graphs_for_short_drafts
 from draftd.engines.vllm_setup import choices_of
 from draftd.engines.vllm_trimming import Trimmer, choose_trimmer
 
@@ -43,6 +44,7 @@ def __getattr__(name: str) -> type:
             self._trimmer = None
             if trees := self.model_runner.speculator.drafts.trees:
                 trees.start_warm_up()
+            add_graphs_for_short_drafts(self.model_runner)
             times = super().compile_or_warm_up_model()
             if not self.cache_config.enable_extensible_kv_cache:
                 self._start_serving()

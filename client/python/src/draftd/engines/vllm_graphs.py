@@ -1,0 +1,43 @@
+"""More CUDA graphs for vLLM's adaptive verification, so that short drafts do not pay for long ones.
+
+vLLM captures each of those graphs for the longest draft. Its attention then works on wide tiles,
+and holds the kernel for trees, even in a step that has no drafts.
+"""
+
+from typing import Any
+
+from vllm.config import CUDAGraphMode
+from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
+
+from draftd.engines.versions import require_hooks
+
+_HOOKS = {
+    "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager": "decode_query_lens varlen_decode",
+    "vllm.v1.worker.gpu.cudagraph_utils:BatchExecutionDescriptor": "num_tokens max_query_len",
+}
+# The longest draft of each set of graphs. vLLM takes the first that fits, which is the last here.
+_LENGTHS = (8, 0)
+
+
+def add_graphs_for_short_drafts(runner: Any) -> None:
+    """Call it before the graphs are captured."""
+    require_hooks("vllm", _HOOKS)
+    manager = runner.cudagraph_manager
+    to_capture = manager._capture_descs.get(CUDAGraphMode.FULL)
+    if not (to_capture and manager.varlen_decode):
+        return
+    for length in _LENGTHS:
+        if length + 1 >= min(graph.max_query_len or 0 for graph in to_capture):
+            continue
+        shorter = CudaGraphManager(
+            runner.vllm_config,
+            runner.device,
+            CUDAGraphMode.FULL_DECODE_ONLY,
+            decode_query_lens={length + 1: runner.max_num_reqs},
+            varlen_decode=True,
+        )
+        to_capture += shorter._capture_descs[CUDAGraphMode.FULL]
+        for key, graphs in shorter._candidates.items():
+            manager._candidates[key][:0] = graphs
+    # The smaller ones then fit into the memory of the larger.
+    to_capture.sort(key=lambda graph: graph.num_tokens, reverse=True)
