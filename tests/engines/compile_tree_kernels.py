@@ -30,12 +30,13 @@ class Compiler:
 for name in "lay_out", "finish_attention", "walk", "move_paths":
     setattr(_tree_kernels, name, Compiler(getattr(_tree_kernels, name)))
 batch = TreeBatch(4, 32, torch.device("cpu"))
-batch._tile = 64
+batch._tile = 16
 words, longs = torch.zeros(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int64)
 queries = torch.zeros(4, 32, 128, dtype=torch.bfloat16)
 cache = torch.zeros(2, 8, 16, 256, dtype=torch.bfloat16)
 batch.use_caches([cache])
 batch.lay_out(longs, words, words, words, longs, words)
-batch.finish_attention(queries, queries, torch.zeros(32, 4), cache, words[None], words, words, 0.1)
+lse = torch.zeros(32, 4)
+batch.finish_attention(queries, queries, lse, cache, words[None], words, words, 33, 0.1)
 batch.walk(longs, longs, longs, words, words, longs)
 batch.move_paths(longs, words, longs, words)

@@ -125,7 +125,7 @@ class Step:
             return_softmax_lse=True,
         )
         self.batch.finish_attention(
-            queries, output, lse, cache, table, self.starts, self.key_counts, 0.2
+            queries, output, lse, cache, table, self.starts, self.key_counts, WIDTH + 1, 0.2
         )
 
 

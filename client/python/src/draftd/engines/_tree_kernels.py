@@ -84,43 +84,44 @@ def finish_attention(
     key_block: tl.constexpr,
     head_block: tl.constexpr,
 ) -> None:
+    # Its time is that of its chain of loads, so each is begun as soon as its address is known.
     request, cache_head = tl.program_id(0), tl.program_id(1)
-    size = tl.load(sizes + request)
+    size, root = tl.load(sizes + request), tl.load(row_starts + request)
+    start = tl.load(key_counts + request) - size
     first = tl.program_id(2) * tile
     if (size == 0) | (first >= (size + 1) * group):
         return
-    # The query heads that share a head of the cache are packed side by side.
-    packed = first + tl.arange(0, tile)
-    row, head = packed // group, cache_head * group + packed % group
-    real, token = row <= size, (tl.load(row_starts + request) + row).to(tl.int64)
-    feature = tl.arange(0, head_block)[None, :]
-    cells = real[:, None] & (feature < head_size)
-    query_at = (token * query_stride + head * query_head_stride)[:, None] + feature
-    query = tl.load(queries + query_at, cells, 0.0)
-
     # The last `size` keys up to the root's, and then the nodes'.
-    column = tl.arange(0, key_block)
-    start = tl.load(key_counts + request) - size
+    column, feature = tl.arange(0, key_block), tl.arange(0, head_block)[None, :]
     position = start + column
     stored = (position >= 0) & (column < 2 * size)
     page = tl.load(block_table + request * table_stride + position // block_size, stored, 0)
+
+    # The query heads that share a head of the cache are packed side by side.
+    packed = first + tl.arange(0, tile)
+    row, head = packed // group, cache_head * group + packed % group
+    real, token = row <= size, (root + row).to(tl.int64)
+    cells = real[:, None] & (feature < head_size)
+    query_at = (token * query_stride + head * query_head_stride)[:, None] + feature
+    query = tl.load(queries + query_at, cells, 0.0)
+    bits = tl.load(ancestors + request * width + row - 1, real & (row > 0), 0)
+    # A row of a very short history has seen no key so far, and then its output means nothing.
+    begun = real & (start + row > 0)
+    earlier = tl.load(lse + head * lse_stride + token, begun, float("-inf"))
+    output_at = (token * output_stride + head * output_head_stride)[:, None] + feature
+    partial = tl.load(output + output_at, cells & begun[:, None], 0.0).to(tl.float32)
+
     key_at = page.to(tl.int64) * block_stride + position % block_size * token_stride
     pairs = cache + cache_head.to(tl.int64) * head_stride + key_at[:, None] + feature
     keys = tl.load(pairs, stored[:, None] & (feature < head_size), 0.0)
     values = tl.load(pairs + head_size, stored[:, None] & (feature < head_size), 0.0)
 
-    bits = tl.load(ancestors + request * width + row - 1, real & (row > 0), 0)
     shift = tl.minimum(tl.maximum(column - size, 0), 63).to(tl.int64)
     is_ancestor = (bits[:, None] >> shift[None, :] & 1) != 0
     missed = column[None, :] >= row[:, None]
     seen = stored[None, :] & tl.where(column[None, :] < size, missed, is_ancestor)
     scores = tl.where(seen, tl.dot(query, tl.trans(keys)) * scale, float("-inf"))
 
-    # A row of a very short history has seen no key so far, and then its output means nothing.
-    begun = real & (start + row > 0)
-    earlier = tl.load(lse + head * lse_stride + token, begun, float("-inf"))
-    output_at = (token * output_stride + head * output_head_stride)[:, None] + feature
-    partial = tl.load(output + output_at, cells & begun[:, None], 0.0).to(tl.float32)
     top = tl.where(real, tl.maximum(earlier, tl.max(scores, 1)), 0.0)
     weights, earlier_weight = tl.exp(scores - top[:, None]), tl.exp(earlier - top)
     total = tl.where(real, earlier_weight + tl.sum(weights, 1), 1.0)

@@ -30,7 +30,8 @@ class TreeBatch:
 
     def __init__(self, most_requests: int, width: int, device: torch.device) -> None:
         self._width, self._block = width, _power_of_two(width)
-        self._tile = 64 if device.type == "cuda" else 256  # Triton's interpreter likes few tiles.
+        # A GPU has cores to spare, so small tiles end soonest. Triton's interpreter likes few.
+        self._tile = 16 if device.type == "cuda" else 256
         # By slot. The caller fills these two: who may have a tree, and each node's parent or -1.
         self.allowed = torch.zeros(most_requests, dtype=torch.int32, device=device)
         self.parents = torch.zeros(most_requests, width, dtype=torch.int32, device=device)
@@ -91,13 +92,15 @@ class TreeBatch:
         block_table: torch.Tensor,
         row_starts: torch.Tensor,
         key_counts: torch.Tensor,
+        most_rows: int,
         scale: float,
     ) -> None:
         """Adds to causal attention's `output` the keys that it missed, and each node's ancestors.
-        `lse` is its log-sum-exp, by head and token. A CUDA graph can capture this."""
+        `lse` is its log-sum-exp, by head and token. No request has more than `most_rows`. A CUDA
+        graph can capture this."""
         _, cache_heads, block_size, _ = cache.shape
         group, head_size = queries.shape[1] // cache_heads, queries.shape[2]
-        tiles = -(-(self._width + 1) * group // self._tile)
+        tiles = -(-min(self._width + 1, most_rows) * group // self._tile)
         kernels.finish_attention[(len(row_starts) - 1, cache_heads, tiles)](
             queries,
             output,

@@ -147,6 +147,7 @@ class VllmTrees:
             metadata.block_table,
             metadata.query_start_loc,
             metadata.seq_lens,
+            metadata.max_query_len,
             attention.scale,
         )
         return output
