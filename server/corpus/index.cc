@@ -60,7 +60,6 @@ absl::Status CorpusIndex::StartBuild(const CorpusText& text, const RingSize& siz
       DRAFTD_RETURN_IF_ERROR(ring->Fill(backend, begin, text.size(), line));
       return Ring{std::move(ring), origin, text.end()};
     });
-    return absl::OkStatus();
   });
   build_lines_ = size.lines;
   retry_at_ = {};

@@ -64,7 +64,6 @@ absl::Status CorpusText::Append(const CorpusText& other) {
     }
     blocks_.insert(blocks_.end(), shared.begin(), shared.end());
     end_ += other.size();
-    return absl::OkStatus();
   });
 }
 
@@ -90,7 +89,6 @@ absl::Status CorpusText::Reserve(size_t lines) {
           {std::make_unique_for_overwrite<Line[]>(block_lines), room, room + block_lines});
     }
     blocks_.insert(blocks_.end(), added.begin(), added.end());
-    return absl::OkStatus();
   });
 }
 
