@@ -13,7 +13,7 @@ _CAUSES = {
     "timeouts": "{} steps waited out their deadline",
     "skipped": "the daemon was gone or behind in {} steps",
     "refused_requests": "{} requests had wrong draftd settings",
-    "row_errors": "the daemon refused a request {} times",
+    "row_errors": "a request was refused {} times",
     "unprofitable_steps": "in {} steps no draft was likely enough to pay for verifying it",
 }
 
