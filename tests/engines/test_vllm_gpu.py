@@ -56,7 +56,8 @@ def engine(model, daemon=None, settings=None, **options):
     environment = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
     if daemon:
         chosen = {"server": daemon.address, "deadline_ms": 1000} | (settings or {})
-        options["speculative_config"] = {"method": "draftd", "speculator_options": chosen}
+        given = options.get("speculative_config", {})
+        options["speculative_config"] = {"method": "draftd", "speculator_options": chosen} | given
     defaults = {
         "skip_tokenizer_init": True,
         "max_model_len": 256,
@@ -118,6 +119,7 @@ class Watcher:
     def __init__(self, runner):
         self._runner, self._steps = runner, []
         self._sample, runner.sample = runner.sample, self._watch
+        self.opens = runner.speculator.drafts.open = mock.Mock(wraps=runner.speculator.drafts.open)
 
     def _watch(self, hidden, step, *others):
         rows, trees = step.logits_indices, self._runner.speculator.drafts.trees
@@ -199,36 +201,60 @@ def test_whole_engine_gives_each_node_the_logits_of_its_path(
         results = generate(llm, random_prompts(seed=2), kinds)
         later = generate(llm, [whole_text(result) for result in results[-4:]], kinds)
         seen = check_logits(model, watcher, results + later)
+    assert watcher.opens.call_count > len(results + later)  # Some were preempted.
     assert any(result.num_cached_tokens > len(result.prompt_token_ids) - 32 for result in later)
     assert seen["side branches"] > 30
     assert seen["unlike a chain's"] > seen["rows"] / 4  # So wrong attention would show.
 
 
-@pytest.mark.parametrize(
-    ("settings", "on_device"),
-    [({}, True), ({"shape": "chain"}, True), ({}, False)],
-    ids=["default", "chains", "one_length"],
-)
-def test_whole_engine_gives_the_greedy_output_of_no_speculation(
-    gpu, daemon, tmp_path, monkeypatch, settings, on_device
-):
-    model, prompts = Model(tmp_path, gpu), random_prompts(seed=3)
-    with engine(model) as (llm, _):
-        expected = generate(llm, prompts)
-    if not on_device:  # As on other GPUs than Hopper.
-        monkeypatch.setattr("draftd.engines.vllm_setup.can_trim_on_device", lambda config: False)
-    with engine(model, daemon, settings) as (llm, runner):
-        watcher = Watcher(runner)
-        results = generate(llm, prompts)
-        seen = check_logits(model, watcher, results)
-    assert seen["accepted"] > 200
-    assert (seen["side branches"] > 10) == (on_device and not settings)
+def check_output(model, expected, results):
+    """Each is the same, up to a near tie that rounding has flipped."""
     margins = []
     for plain, drafted in zip(map(whole_text, expected), map(whole_text, results), strict=True):
         if plain != drafted:
             at = next(i for i, token in enumerate(plain) if token != drafted[i])
             (logits,) = model.logits_after([plain[:at]])
             margins.append(abs(float(logits[plain[at]] - logits[drafted[at]])))
-    print("the margins of the near ties that rounding flipped:", margins)
-    assert len(margins) <= len(prompts) / 2
+    print("the margins of the near ties:", margins)
+    assert len(margins) <= len(results) / 2
     assert max(margins, default=0) < TOLERANCE / 2
+
+
+def random_head(model, folder):
+    """An EAGLE head. Its drafts are seldom right, so it shows the plumbing and no more."""
+    from safetensors.torch import save_file
+    from transformers import AutoConfig, LlamaModel
+
+    config = AutoConfig.from_pretrained(model.folder, num_hidden_layers=1)
+    config.save_pretrained(folder)
+    weights = {"fc.weight": torch.randn(config.hidden_size, 2 * config.hidden_size) / 50}
+    weights |= LlamaModel(config).layers.state_dict(prefix="layers.")
+    del weights["layers.0.input_layernorm.weight"]
+    save_file(weights, folder / "model.safetensors")
+    return {"method": "draftd_eagle", "model": str(folder), "num_speculative_tokens": 2}
+
+
+@pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length", "head"])
+def test_whole_engine_gives_the_greedy_output_of_no_speculation(
+    gpu, daemon, tmp_path, monkeypatch, case
+):
+    model, prompts = Model(tmp_path / "model", gpu), random_prompts(seed=3)
+    with engine(model) as (llm, _):
+        expected = generate(llm, prompts)
+    settings, options = {}, {}
+    if case == "extended_cache":  # As by default, it gets its size after the warm-up.
+        options = {"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}
+    elif case == "chains":
+        settings = {"shape": "chain"}
+    elif case == "one_length":  # As on other GPUs than Hopper.
+        monkeypatch.setattr("draftd.engines.vllm_setup.can_trim_on_device", lambda config: False)
+    elif case == "head":
+        options = {"speculative_config": random_head(model, tmp_path / "head")}
+    with engine(model, daemon, settings, **options) as (llm, runner):
+        assert bool(runner.cache_config.enable_extensible_kv_cache) == (case == "extended_cache")
+        watcher = Watcher(runner)
+        results = generate(llm, prompts)
+        seen = check_logits(model, watcher, results)
+    assert seen["accepted"] > 200
+    assert (seen["side branches"] > 10) == (case in ("trees", "extended_cache"))
+    check_output(model, expected, results)
