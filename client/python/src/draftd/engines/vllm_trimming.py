@@ -150,8 +150,9 @@ class DeviceTrimmer(_ForecastingTrimmer):
 
     def _apply(self, step: Any, kept: Any) -> Any:
         drafts = step.scheduled_spec_decode_tokens
-        if kept == 0:
-            return super()._apply(step, [0] * len(drafts))
+        if kept == 0 or len(drafts) == 1:  # There is nothing to share out.
+            step = super()._apply(step, [kept] * len(drafts))
+            drafts = step.scheduled_spec_decode_tokens
         # vLLM would go by one earlier step's drafts, which say little of the next in a small batch.
         # It takes the total with the most tokens for their cost, and this table makes that ours.
         table = self._falling.copy()
