@@ -35,6 +35,14 @@ LLAMA_8B = {
     "rms_norm_eps": 1e-5,
     "torch_dtype": "bfloat16",
 }
+# As by default, steps of up to 512 tokens run in CUDA graphs, even those with a prefill. The model
+# is not compiled, and there are fewer sizes, so that the engine starts in seconds.
+GRAPHS = {
+    "mode": 0,
+    "cudagraph_mode": "FULL_AND_PIECEWISE",
+    "use_breakable_cudagraph": True,
+    "prefill_cudagraph_capture_token_sizes": list(range(32, 513, 32)),
+}
 CORPUS = "bench"
 
 
@@ -45,7 +53,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--traces", nargs="+", type=Path, required=True, help="taken in turn")
     parser.add_argument("--equal-tokens", action="store_true", help="from each of the traces")
     parser.add_argument("--draft", type=int, help="num_speculative_tokens")
-    parser.add_argument("--requests", type=int, help="default: 12 times one more than the batch")
+    parser.add_argument("--requests", type=int, default=450, help="the most in a run")
     parser.add_argument("--max-prompt", type=int, default=3000, help="longer ones are left out")
     parser.add_argument("--max-response", type=int, default=256, help="longer ones are cut")
     parser.add_argument("--draftd", help="a daemon's program, in place of the engine's private one")
@@ -84,8 +92,7 @@ def start_engine(flags: argparse.Namespace, folder: Path, requests: Iterable[Req
         "max_num_batched_tokens": 8192,
         "kv_cache_memory_bytes": 24 << 30,
         "worker_extension_cls": "probe.Probe",
-        # Decode steps run in CUDA graphs, and those with a prefill run eagerly.
-        "compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"},
+        "compilation_config": GRAPHS,
         "speculative_config": None if flags.method == "none" else speculative | flags.speculative,
     }
     return LLM(str(folder), **settings | flags.engine)
@@ -145,7 +152,7 @@ def main() -> None:
         llm = start_engine(flags, Path(folder), itertools.chain(*workloads))
         stack.callback(llm.llm_engine.engine_core.shutdown)
         for run, requests in zip(flags.runs, workloads, strict=True):
-            count = run.requests or flags.requests or 12 * (run.batch + 1)
+            count = run.requests or flags.requests
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
 
