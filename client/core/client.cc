@@ -12,6 +12,8 @@ namespace {
 
 // More than a step's header, and the tags and lengths of its columns, can take.
 constexpr size_t kHeaderBytes = 512;
+// The longest pause between attempts to connect, as a multiple of the first.
+constexpr int kMostReconnectTimes = 10;
 
 template <typename... Values>
 std::string Format(const char* format, Values... values) {
@@ -226,6 +228,7 @@ void Client::TakeGreeting(const Reply& reply) {
   }
   if (transport_->negotiating()) return Greet();
   link_ = Link::kUp;
+  failures_ = 0;
   journal_.Log(Topic::kConnected, {Code::kOk, "steps go " + transport_->route()});
 }
 
@@ -253,8 +256,10 @@ void Client::Fail(const Error& cause) {
   journal_.last_error = cause;
   transport_->Close();
   Disconnect();
-  connect_after_ = std::max(
-      connect_after_, timer_.Now() + recovery_.reconnect + requests_.Jitter(recovery_.reconnect));
+  // Each attempt takes milliseconds of the caller's cores, or of its interpreter.
+  failures_ = std::min(failures_ + 1, kMostReconnectTimes);
+  const Duration pause = failures_ * recovery_.reconnect + requests_.Jitter(recovery_.reconnect);
+  connect_after_ = std::max(connect_after_, timer_.Now() + pause);
 }
 
 void Client::Disconnect() {

@@ -105,6 +105,7 @@ class Client {
 
   Link link_ = Link::kDown;
   Deadline connect_after_;
+  int failures_ = 0;  // Since the link was last up.
   bool refused_ = false;
   uint64_t instance_id_ = 0;
   StepLimits limits_;

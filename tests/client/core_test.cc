@@ -265,10 +265,23 @@ TEST_F(CoreTest, WaitReadyWaitsForADaemonThatIsAwayButNotForOneThatRefuses) {
   const auto start = timer_.now;
   EXPECT_FALSE(client_->WaitReady(start + 10s));
   EXPECT_EQ(timer_.now, start + 10s);
-  EXPECT_GT(counts().faults, 400);
+  EXPECT_GT(counts().faults, 50);
   daemon_.failure = core::Code::kUnauthenticated;
   EXPECT_FALSE(client_->WaitReady(start + 20s));
   EXPECT_LT(timer_.now, start + 11s);
+}
+
+TEST_F(CoreTest, AttemptsToConnectSlowDownWhileTheDaemonIsAwayAndNotAfterItHasBeenBack) {
+  Connect();
+  daemon_.running = false;
+  daemon_.Restart();
+  for (const auto end = timer_.now + 10s; timer_.now < end;) Step({});
+  EXPECT_LT(counts().faults, 10s / (9 * kRecovery.reconnect));
+  daemon_.running = true;
+  EXPECT_TRUE(client_->WaitReady(timer_.now + 12 * kRecovery.reconnect));
+  daemon_.BreakStream();
+  Step({});
+  EXPECT_TRUE(client_->WaitReady(timer_.now + 2 * kRecovery.reconnect));
 }
 
 TEST_F(CoreTest, WithNoDaemonNothingPilesUp) {

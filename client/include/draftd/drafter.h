@@ -29,7 +29,8 @@ struct DrafterOptions {
   std::chrono::milliseconds jitter{250};
   // A step stops taking opens once it has this many of their tokens.
   int64_t open_tokens_per_step = 1 << 18;
-  // Between attempts to connect: this, and a random part of it again.
+  // Between attempts to connect: this for each failure in a row, up to ten, and a random part of it
+  // again.
   std::chrono::milliseconds reconnect{100};
   // A stream that has owed a reply for this long is given up.
   std::chrono::milliseconds patience{10'000};

@@ -60,7 +60,8 @@ class Recovery:
     jitter: float = 0.25
     # A step stops taking opens once it has this many of their tokens.
     open_tokens_per_step: int = 1 << 18
-    # Between attempts to connect: this, and a random part of it again.
+    # Between attempts to connect: this for each failure in a row, up to ten, and a random part of
+    # it again.
     reconnect: float = 0.1
     # A stream that has owed a reply for this long is given up.
     patience: float = 10.0
