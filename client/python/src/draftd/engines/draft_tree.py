@@ -13,8 +13,6 @@ class DraftTree:
 
     def __init__(self, tokens: Sequence[int] = (), parents: Sequence[int] = ()) -> None:
         self.tokens, self._parents = list(tokens), list(parents)
-        edges = zip(self._parents, self.tokens, strict=True)
-        self._children = {edge: node for node, edge in enumerate(edges)}
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -24,7 +22,10 @@ class DraftTree:
         return self._parents == list(range(ROOT, len(self) - 1))
 
     def child(self, node: int, token: int) -> int | None:
-        return self._children.get((node, token))
+        for child in range(node + 1, len(self.tokens)):
+            if self.tokens[child] == token and self._parents[child] == node:
+                return child
+        return None
 
     def first_branch(self) -> "DraftTree":
         """The chain that takes each node's first child."""

@@ -1,5 +1,6 @@
 """Measures what speculation would have given, for an engine that is handed no drafts."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,9 +37,9 @@ class Shadow:
 
     def step(self, ids: Int64s, counts: Int32s, tokens: Int32s) -> None:
         self.collect()
-        ends = counts.cumsum().tolist()
+        ends, new = counts.cumsum().tolist(), tokens.tolist()
         for id, count, end in zip(ids.tolist(), counts.tolist(), ends, strict=True):
-            for token in tokens[end - count : end].tolist():
+            for token in new[end - count : end]:
                 self._follow(id, token)
         self._drafter.append(ids, counts, tokens)
         self._asked = [id for id in ids[counts > 0].tolist() if id not in self._walks]
@@ -59,6 +60,7 @@ class Shadow:
             return
         drafts, self._pending = self._pending.result(), None
         self.steps += len(self._asked)
-        for row, id in enumerate(self._asked):
-            parents = drafts.parents[drafts.span(row)]
-            self._walks[id] = _Walk(DraftTree(drafts[row].tolist(), parents.tolist()))
+        tokens, parents = drafts.tokens.tolist(), drafts.parents.tolist()
+        starts = itertools.pairwise([0, *drafts.counts.cumsum().tolist()])
+        for id, (start, end) in zip(self._asked, starts, strict=True):
+            self._walks[id] = _Walk(DraftTree(tokens[start:end], parents[start:end]))
