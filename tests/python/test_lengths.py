@@ -57,6 +57,15 @@ def test_a_step_fills_its_graph_and_stays_inside_the_last():
     assert 1 + chosen_total(costs, 0.9, rows=1) == 16
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(1, 0), (100, 0.9 * 0.25)])
+def test_a_large_batch_does_not_ask_for_tokens_that_likelier_ones_crowd_out(rows, expected):
+    """Two tokens for each request are free, and a third is too dear."""
+    costs = StepCosts({3 * rows: 1.0, 6 * rows: 3.0}, 1024, graph_sizes=(3 * rows, 6 * rows))
+    gains = gains_if_shared(np.tile([0.9, 0.5, 0.25, 0.1], (rows, 1)))
+    total, least = costs.choose(np.arange(len(gains)), gains, rows, rows, context=0)
+    assert (total, least) == (2 * rows, pytest.approx(expected))
+
+
 def test_one_slow_timing_does_not_rule_out_the_larger_sizes():
     costs = StepCosts({1: 8.0, 8: 30.0, 16: 8.2, 64: 40.0}, most_tokens=64)
     assert 1 + chosen_total(costs, 0.7, rows=1) == 16

@@ -47,7 +47,7 @@ class StepCosts:
     def choose(
         self, sizes: Integers, gains: Floats, requests: int, other_tokens: int, context: int
     ) -> tuple[int, float]:
-        """The index of the best size, and the probability below which no token pays for itself.
+        """The index of the best size, and the probability below which no token is worth drafting.
 
         `sizes` are numbers of draft tokens for the step, from the least, and `gains` the tokens
         that each is expected to gain. `requests` have drafts, and `context` tokens in their
@@ -59,8 +59,13 @@ class StepCosts:
         tokens_per_second = np.max((requests + gains) / (self._time(requests + sizes) + reading))
         seconds = self._time(other_tokens + sizes)
         best = int(np.argmax(gains - tokens_per_second * seconds))
+        if len(sizes) == 1:
+            return best, 0.0
         each = (seconds[1:] - seconds[0]) / (sizes[1:] - sizes[0])
-        return best, float(tokens_per_second * each.min()) if each.size else 0.0
+        # A token that would pay is still cut if likelier ones fill the step. How likely those are
+        # is steady in a large batch, and for one request it says nothing of the next step.
+        first_cut = np.append(np.diff(gains) / np.diff(sizes), 0)[best]
+        return best, float(max(tokens_per_second * each.min(), first_cut * (1 - requests**-0.5)))
 
     def _time(self, tokens: Integers) -> Floats:
         return np.take(self._seconds, tokens, mode="clip")
