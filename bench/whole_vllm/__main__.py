@@ -40,7 +40,6 @@ LLAMA_8B = {
 GRAPHS = {
     "mode": 0,
     "cudagraph_mode": "FULL_AND_PIECEWISE",
-    "use_breakable_cudagraph": True,
     "prefill_cudagraph_capture_token_sizes": list(range(32, 513, 32)),
 }
 CORPUS = "bench"
@@ -142,6 +141,8 @@ def main() -> None:
     paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ["DRAFTD_CORPUS"] = CORPUS
+    # Without it, a model that is not compiled has no graphs for the steps with a prefill.
+    os.environ.setdefault("VLLM_USE_BREAKABLE_CUDAGRAPH", "1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         daemon = None
         if flags.method == "draftd" and flags.draftd:
@@ -154,6 +155,7 @@ def main() -> None:
         for run, requests in zip(flags.runs, workloads, strict=True):
             count = run.requests or flags.requests
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
+            heading["graphs"] = llm.llm_engine.vllm_config.compilation_config.cudagraph_mode.name
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
 
 

@@ -14,9 +14,8 @@ import torch
 VOCABULARY, SPOKEN, BLOCK = 256, 6, 16
 # The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
 TOLERANCE = 0.12
-DECODE_GRAPHS = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
-# As by default, a step with a prefill runs in graphs too, with attention between them.
-ALL_GRAPHS = {"mode": 0, "cudagraph_mode": "FULL_AND_PIECEWISE", "use_breakable_cudagraph": True}
+# With the second, as by default, a step with a prefill has graphs too, with attention between them.
+DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
 
 
 class Model:
@@ -51,9 +50,13 @@ class Model:
 
 
 @contextlib.contextmanager
-def engine(model, daemon=None, settings=None, **options):
+def engine(model, daemon=None, settings=None, graphs=DECODE_GRAPHS, **options):
     """In this process, so that a test can look into its model runner."""
-    environment = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1"}
+    environment = {
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VLLM_USE_BREAKABLE_CUDAGRAPH": str(int(graphs == ALL_GRAPHS)),
+    }
     if daemon:
         chosen = {"server": daemon.address, "deadline_ms": 1000} | (settings or {})
         given = options.get("speculative_config", {})
@@ -68,15 +71,17 @@ def engine(model, daemon=None, settings=None, **options):
         "kv_cache_memory_bytes": 1 << 26,
         "num_gpu_blocks_override": 100,  # So few that requests are preempted.
         "scheduler_reserve_full_isl": False,
-        "compilation_config": DECODE_GRAPHS,
+        "compilation_config": {"mode": 0, "cudagraph_mode": graphs},
     }
     with mock.patch.dict(os.environ, environment):
         from vllm import LLM
 
         llm = LLM(model.folder, **defaults | options)
         try:
-            assert llm.llm_engine.vllm_config.scheduler_config.async_scheduling
-            yield llm, llm.collective_rpc(lambda worker: worker.model_runner)[0]
+            (runner,) = llm.collective_rpc(lambda worker: worker.model_runner)
+            assert runner.scheduler_config.async_scheduling
+            assert runner.cudagraph_manager.cudagraph_mode.name == graphs
+            yield llm, runner
         finally:
             llm.llm_engine.engine_core.shutdown()
 
@@ -193,7 +198,7 @@ def test_whole_engine_gives_each_node_the_logits_of_its_path(
     gpu, daemon, tmp_path, family, lengths, graphs
 ):
     model, settings = Model(tmp_path, gpu, family), {"shape": "tree", "lengths": lengths}
-    with engine(model, daemon, settings, compilation_config=graphs) as (llm, runner):
+    with engine(model, daemon, settings, graphs) as (llm, runner):
         watcher = Watcher(runner)
         draft_at_random(runner, seed=1)
         sampled = {"temperature": 1, "allowed_token_ids": list(range(SPOKEN))}
