@@ -6,11 +6,11 @@ from statistics import mean
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-BATCHES = ("1 request", "16 requests", "128 requests")
+BATCHES = ("1 request", "4 requests", "16 requests", "128 requests")
 COLOURS = {
     "No speculation": "#b0b0b0",
     "vLLM's `suffix`": "#707070",
-    "draftd on the CPU": "#1f77b4",
+    "draftd": "#1f77b4",
 }
 
 
@@ -31,7 +31,7 @@ def main() -> None:
             panel.bar_label(bar, fmt="{:,.0f}", padding=3)
     for panel, batch in zip(panels, BATCHES, strict=True):
         panel.set(xlabel=f"{batch} at a time", xticks=[], frame_on=False)
-        panel.margins(x=0.25)
+        panel.margins(x=0.35)
         panel.tick_params(length=0)
     panels[0].invert_yaxis()
     figure.savefig(DOCS / "vllm.png", dpi=110)
