@@ -21,6 +21,7 @@ from run import Run
 from workload import Request, read_documents, read_workload
 
 from draftd import Connection
+from draftd.connection import DEFAULT_ADDRESS
 
 LLAMA_8B = {
     "architectures": ["LlamaForCausalLM"],
@@ -43,6 +44,7 @@ GRAPHS = {
     "prefill_cudagraph_capture_token_sizes": list(range(32, 513, 32)),
 }
 CORPUS = "bench"
+RECONNECT_SECONDS = 1.5  # More than a client's longest pause between two attempts.
 
 
 def parse_flags() -> argparse.Namespace:
@@ -66,9 +68,13 @@ def parse_flags() -> argparse.Namespace:
     return flags
 
 
-def workload_of(flags: argparse.Namespace, run: Run) -> list[Request]:
-    traces = [run.trace] if run.trace else flags.traces
-    return read_workload(traces, flags.max_prompt, flags.max_response, flags.equal_tokens)
+def read_workloads(flags: argparse.Namespace) -> dict[Path | None, list[Request]]:
+    """By a run's own trace, or None for --traces."""
+    limits = flags.max_prompt, flags.max_response, flags.equal_tokens
+    return {
+        trace: read_workload([trace] if trace else flags.traces, *limits)
+        for trace in {run.trace for run in flags.runs}
+    }
 
 
 def start_engine(flags: argparse.Namespace, folder: Path, requests: Iterable[Request]) -> Any:
@@ -103,6 +109,7 @@ def measure(
     faults: list[Callable[[], None]] = []
     if daemon:
         daemon.start(run.flags)
+        time.sleep(RECONNECT_SECONDS)
         if run.faults:
             faults = [daemon.kill, lambda: daemon.launch(run.flags), daemon.freeze, daemon.resume]
     if address := llm.collective_rpc("daemon_address")[0]:
@@ -134,13 +141,14 @@ def start_corpus(connection: Connection, documents: Path | None) -> None:
 def main() -> None:
     flags = parse_flags()
     try:
-        workloads = [workload_of(flags, run) for run in flags.runs]
+        workloads = read_workloads(flags)
     except (OSError, ValueError) as error:
         raise SystemExit(str(error)) from None
     # The engine's worker is another process, and must find the probe.
     paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ["DRAFTD_CORPUS"] = CORPUS
+    os.environ.pop("DRAFTD_SERVER", None)  # The runs must not use a daemon that has other callers.
     # Without it, a model that is not compiled has no graphs for the steps with a prefill.
     os.environ.setdefault("VLLM_USE_BREAKABLE_CUDAGRAPH", "1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
@@ -150,10 +158,15 @@ def main() -> None:
             daemon = DaemonProcess(flags.draftd, address)
             stack.callback(daemon.kill)
             daemon.start(["--device=cpu"])
-        llm = start_engine(flags, Path(folder), itertools.chain(*workloads))
+        llm = start_engine(flags, Path(folder), itertools.chain(*workloads.values()))
         stack.callback(llm.llm_engine.engine_core.shutdown)
-        for run, requests in zip(flags.runs, workloads, strict=True):
-            count = run.requests or flags.requests
+        if llm.collective_rpc("daemon_address")[0] == DEFAULT_ADDRESS:
+            raise SystemExit(
+                "the engine has no private daemon: install draftd-server and stop any daemon at "
+                f"{DEFAULT_ADDRESS}, or pass --draftd"
+            )
+        for run in flags.runs:
+            requests, count = workloads[run.trace], run.requests or flags.requests
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
             heading["graphs"] = llm.llm_engine.vllm_config.compilation_config.cudagraph_mode.name
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
