@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import torch
 from conftest import MODEL, eventually
+from eagle_head import write_random_head
 from engine_server import model_folder, serving
-from safetensors.torch import save_file
 from whole_engine import WholeEngine, remembering, steps_for_schemas
 
 ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
@@ -220,19 +219,7 @@ def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):
 
 @pytest.fixture(scope="module")
 def random_head(tmp_path_factory):
-    """An EAGLE head. Its drafts are hardly ever right, so it shows the plumbing and no more."""
-    # This imports Triton, which test_vllm_tree_batch.py must first have told to interpret.
-    from transformers import AutoConfig, LlamaModel
-
-    folder = tmp_path_factory.mktemp("head")
-    config = AutoConfig.from_pretrained(MODEL, num_hidden_layers=1, dtype="float32")
-    config.save_pretrained(folder)
-    torch.manual_seed(0)
-    weights = {"fc.weight": torch.randn(config.hidden_size, 2 * config.hidden_size) / 50}
-    weights |= LlamaModel(config).layers.state_dict(prefix="layers.")
-    del weights["layers.0.input_layernorm.weight"]
-    save_file(weights, folder / "model.safetensors")
-    return {"model": str(folder), "num_speculative_tokens": 2}
+    return write_random_head(MODEL, tmp_path_factory.mktemp("head"))
 
 
 def tokens_per_step(server, plain):

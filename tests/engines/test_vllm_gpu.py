@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 import torch
+from eagle_head import write_random_head
 
 VOCABULARY, SPOKEN, BLOCK = 256, 6, 16
 # The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
@@ -225,20 +226,6 @@ def check_output(model, expected, results):
     assert max(margins, default=0) < TOLERANCE / 2
 
 
-def random_head(model, folder):
-    """An EAGLE head. Its drafts are seldom right, so it shows the plumbing and no more."""
-    from safetensors.torch import save_file
-    from transformers import AutoConfig, LlamaModel
-
-    config = AutoConfig.from_pretrained(model.folder, num_hidden_layers=1)
-    config.save_pretrained(folder)
-    weights = {"fc.weight": torch.randn(config.hidden_size, 2 * config.hidden_size) / 50}
-    weights |= LlamaModel(config).layers.state_dict(prefix="layers.")
-    del weights["layers.0.input_layernorm.weight"]
-    save_file(weights, folder / "model.safetensors")
-    return {"method": "draftd_eagle", "model": str(folder), "num_speculative_tokens": 2}
-
-
 @pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length", "head"])
 def test_whole_engine_gives_the_greedy_output_of_no_speculation(
     gpu, daemon, tmp_path, monkeypatch, case
@@ -254,7 +241,8 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(
     elif case == "one_length":  # As on other GPUs than Hopper.
         monkeypatch.setattr("draftd.engines.vllm_setup.can_trim_on_device", lambda config: False)
     elif case == "head":
-        options = {"speculative_config": random_head(model, tmp_path / "head")}
+        head = write_random_head(model.folder, tmp_path / "head")
+        options = {"speculative_config": {"method": "draftd_eagle", **head}}
     with engine(model, daemon, settings, **options) as (llm, runner):
         assert bool(runner.cache_config.enable_extensible_kv_cache) == (case == "extended_cache")
         watcher = Watcher(runner)
