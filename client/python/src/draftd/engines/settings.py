@@ -68,13 +68,14 @@ class Settings:
                 raise ValueError(f"draftd's {name} cannot be {value}")
             if value not in _CHOICES.get(name, (value,)):
                 raise ValueError(f"draftd's {name} must be one of {_CHOICES[name]}, not {value!r}")
-        if values["corpus"] and values["policy"] not in ("", "blend"):
+        settings = cls(**values)
+        if settings.corpus and not settings.may_blend:
             raise ValueError("draftd's corpus needs the blend policy")
-        if values["corpus_per"] == "prompt" and not values["corpus"]:
+        if settings.corpus_per == "prompt" and not settings.corpus:
             raise ValueError("draftd's corpus_per prompt needs a corpus, to begin the names with")
-        if values["shape"] == "tree" and values["policy"] not in ("", "blend"):
+        if settings.shape == "tree" and not settings.may_blend:
             raise ValueError("draftd's shape tree needs the blend policy")
-        return cls(**values)
+        return settings
 
     @property
     def may_blend(self) -> bool:

@@ -97,8 +97,9 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
     settings, choices = settings_of(spec), choices_of(spec)
     drafts_alone = settings.mode == "on" and _steps_alone(config)
     choices.by_cost = drafts_alone and settings.lengths != "fixed"
+    trims_on_device = choices.by_cost and can_trim_on_device(config)
     # Side branches pay only where tokens cost little, and each request gets its own share of them.
-    trees_pay = choices.by_cost and settings.may_blend and can_trim_on_device(config)
+    trees_pay = trims_on_device and settings.may_blend
     choices.trees = drafts_alone and (
         settings.shape == "tree" or (settings.shape == "auto" and trees_pay)
     )
@@ -107,7 +108,7 @@ def _complete(config: Any, complete: Callable[[Any], None]) -> None:
         spec.num_speculative_tokens = max(spec.num_speculative_tokens, ceilings[0][2])
         if settings.mode != "on" or not choices.has_own_ceilings:
             spec.num_speculative_tokens_per_batch_size = ceilings
-    if choices.by_cost and can_trim_on_device(config):
+    if trims_on_device:
         spec.enable_adaptive_verification = True
         graphs = config.compilation_config
         if graphs.max_decode_cudagraph_capture_tokens is None:
