@@ -46,13 +46,17 @@ def post_tails(
 def fetch_drafts(
     host_drafts: tl.tensor,
     host_chances: tl.tensor,
+    host_parents: tl.tensor,
     drafts: tl.tensor,
     chances: tl.tensor,
+    parents: tl.tensor,  # Or None.
     count: tl.tensor,
     block: tl.constexpr,
 ) -> None:
     at = tl.program_id(0) * block + tl.arange(0, block)
     tokens = tl.load(host_drafts + at, at < count, volatile=True)
     values = tl.load(host_chances + at, at < count, volatile=True)
+    if parents is not None:
+        tl.store(parents + at, tl.load(host_parents + at, at < count, volatile=True), at < count)
     tl.store(drafts + at, tokens, at < count)
     tl.store(chances + at, values, at < count)

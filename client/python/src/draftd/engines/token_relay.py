@@ -101,13 +101,13 @@ class TokenRelay:
             _wire.ids(ids), _wire.integers(max_lengths), max_draft, deadline, draft_cost
         )
         if self._in_stream:
-            self._queue_on_stream(number, slots, drafts, chances)
+            self._queue_on_stream(number, slots, drafts, chances, parents)
         else:
             self._tails[:rows] = self._table.tails(slots, self._width + 1)
             self._relay.post_and_await(number)
             drafts[:rows], chances[:rows] = self._drafts[:rows], self._chances[:rows]
-        if parents is not None:
-            parents[:rows].copy_(self._parents[:rows], non_blocking=self._in_stream)
+            if parents is not None:
+                parents[:rows] = self._parents[:rows]
         self._bridge.note_step()
         self._update_tally()
         self._bridge.report()
@@ -128,7 +128,12 @@ class TokenRelay:
         tally.request_steps, tally.generated_tokens = self._relay.totals()
 
     def _queue_on_stream(
-        self, number: int, slots: torch.Tensor, drafts: torch.Tensor, chances: torch.Tensor
+        self,
+        number: int,
+        slots: torch.Tensor,
+        drafts: torch.Tensor,
+        chances: torch.Tensor,
+        parents: torch.Tensor | None,
     ) -> None:
         from draftd.engines import _relay_cuda as cuda
 
@@ -146,8 +151,9 @@ class TokenRelay:
         posted = self._words.data_ptr()
         answered = posted + self._words.nbytes - self._words.itemsize
         cuda.signal_and_wait(torch.cuda.current_stream(slots.device), posted, answered, number)
+        on_host = self._drafts, self._chances, self._parents
         cuda.fetch_drafts[(-(-count // _FETCH_BLOCK),)](
-            self._drafts, self._chances, drafts, chances, count, block=_FETCH_BLOCK
+            *on_host, drafts, chances, parents, count, block=_FETCH_BLOCK
         )
 
 

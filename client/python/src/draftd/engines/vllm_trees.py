@@ -14,6 +14,7 @@ from vllm.v1.worker.gpu.spec_decode.rejection_sampler import RejectionSampler
 from draftd._log import logger
 from draftd.engines.tree_batch import TreeBatch
 from draftd.engines.versions import require_hooks
+from draftd.engines.vllm_trace_replay import replay_traces
 from draftd.engines.vllm_tree_safety import why_chain_for_request, why_chains_for_engine
 
 _GPU = "vllm.v1.worker.gpu"
@@ -184,21 +185,9 @@ class _TreeSampler(RejectionSampler):  # type: ignore[misc]
             *more,
             return_logprobs=True,
         )
-        if self.sampler.trace_replay_state is not None:
-            samples = self._replayed(samples, slot_of_row, positions)
+        if (replay := self.sampler.trace_replay_state) is not None:
+            replay_traces(replay, samples, slot_of_row, positions)
         prefill_lengths, drafts = self._states.prefill_len.gpu, self._states.draft_tokens
         return processed, *self._trees.batch.walk(
             samples, positions, slots, starts, prefill_lengths, drafts
-        )
-
-    def _replayed(
-        self, samples: torch.Tensor, slot_of_row: torch.Tensor, positions: torch.Tensor
-    ) -> torch.Tensor:
-        """A request's trace_decode_token_ids take the place of what was sampled, by depth."""
-        replay = self.sampler.trace_replay_state
-        recorded = replay.trace_token_ids.gpu
-        index = positions + 1 - self._states.prompt_len.gpu[slot_of_row]
-        forced = (index >= 0) & (index < replay.trace_len.gpu[slot_of_row])
-        return torch.where(
-            forced, recorded[slot_of_row, index.clamp(0, recorded.shape[1] - 1)], samples
         )
