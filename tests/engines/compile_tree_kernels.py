@@ -1,4 +1,4 @@
-"""Compiles each kernel of a TreeBatch for Hopper in place of launching it, which needs no GPU."""
+"""Compiles the trees' kernels for Hopper in place of launching them, which needs no GPU."""
 
 import torch
 import triton
@@ -6,7 +6,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from draftd.engines import _tree_kernels
+from draftd.engines import _attention_kernels, _tree_kernels
+from draftd.engines.tree_attention import Tiling, TreeAttention
 from draftd.engines.tree_batch import TreeBatch
 
 
@@ -27,16 +28,16 @@ class Compiler:
         print(triton.compile(source, GPUTarget("cuda", 90, 32), options).name)
 
 
-for name in "lay_out", "finish_attention", "walk", "move_paths":
+for name in "lay_out", "walk", "move_paths":
     setattr(_tree_kernels, name, Compiler(getattr(_tree_kernels, name)))
+for name in "attend_shares", "merge_shares":
+    setattr(_attention_kernels, name, Compiler(getattr(_attention_kernels, name)))
 batch = TreeBatch(4, 32, torch.device("cpu"))
-batch._tile = 16
 words, longs = torch.zeros(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int64)
 queries = torch.zeros(4, 32, 128, dtype=torch.bfloat16)
 cache = torch.zeros(2, 8, 16, 256, dtype=torch.bfloat16)
 batch.use_caches([cache])
-batch.lay_out(longs, words, words, words, longs, words)
-lse = torch.zeros(32, 4)
-batch.finish_attention(queries, queries, lse, cache, words[None], words, words, 33, 0.1)
+batch.lay_out(longs, words, words, words, longs)
+TreeAttention(batch, Tiling(264, 2112))(queries, queries, cache, words[None], words, words, 0.1)
 batch.walk(longs, longs, longs, words, words, longs)
 batch.move_paths(longs, words, longs, words)

@@ -17,6 +17,7 @@ ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
     "DRAFTD_DEADLINE_MS": "5000",
+    "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin beside Triton's interpreter.
     "TRITON_INTERPRET": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",

@@ -17,6 +17,7 @@ VOCABULARY, SPOKEN, BLOCK = 256, 6, 16
 TOLERANCE = 0.12
 # With the second, as by default, a step with a prefill has graphs too, with attention between them.
 DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
+WHOLE_GRAPHS = "FULL"  # Those steps' graphs hold attention as well.
 
 
 class Model:
@@ -193,6 +194,7 @@ def draft_at_random(runner, seed):
         ("Qwen3", "auto", ALL_GRAPHS),
         ("Mistral", "fixed", DECODE_GRAPHS),
         ("Qwen2", "fixed", ALL_GRAPHS),
+        ("Llama", "fixed", WHOLE_GRAPHS),
     ],
 )
 def test_whole_engine_gives_each_node_the_logits_of_its_path(

@@ -1,5 +1,5 @@
-"""The kernels that verify trees, against each path run alone. With a GPU they run on it, beside
-FlashAttention 3 and in a CUDA graph. Without one, Triton interprets them."""
+"""The kernels that verify trees, against each path run alone. With a GPU they run on it, and
+attention in a CUDA graph too. Without one, Triton interprets them."""
 
 import itertools
 import os
@@ -11,17 +11,25 @@ from pathlib import Path
 
 import pytest
 import torch
-from flash_stand_in import flash_attention
 
 ON_GPU = torch.cuda.is_available()
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
-from draftd.engines.tree_batch import TreeBatch  # noqa: E402
+from draftd.engines.tree_attention import MOST_ROWS, Tiling, TreeAttention  # noqa: E402
+from draftd.engines.tree_batch import MOST_NODES, TreeBatch  # noqa: E402
 
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE, TOLERANCE = (torch.bfloat16, 3e-2) if ON_GPU else (torch.float32, 1e-5)
-SLOTS, WIDTH, BLOCK, PAGES, HEADS, CACHE_HEADS = 6, 32, 16, 8, 6, 2
+SLOTS, WIDTH, BLOCK, CACHE_HEADS = 6, MOST_NODES, 16, 2
+LONGEST_HISTORY = 5000 if ON_GPU else 90
+PAGES = (LONGEST_HISTORY + 2 * MOST_ROWS) // BLOCK + 1
+# Heads, their size, and a tiling. In the last two, shares begin and end within tiles.
+MODELS = [
+    (8, 128, None),
+    (6, 96, Tiling(6, 3, keys=32, merged_cells=64, merged_shares=1)),
+    (14, 64, Tiling(40, 5, keys=16, merged_cells=64, merged_shares=2)),
+]
 
 
 def on_device(values, dtype=torch.int32):
@@ -41,7 +49,9 @@ class Request:
 
     def __init__(self, rng, slot):
         self.slot, self.kind = slot, rng.choice(["tree"] * 4 + ["chain", "barred", "prefill"])
-        self.history = rng.choice([1, 2, BLOCK - 1, BLOCK, rng.randint(1, 90)])
+        self.history = rng.choice(
+            [1, 2, BLOCK - 1, BLOCK, *rng.sample(range(1, LONGEST_HISTORY), 3)]
+        )
         size = rng.choice([0, 1, WIDTH, rng.randint(2, WIDTH)]) * (self.kind != "prefill")
         self.sent = [
             rng.randint(max(-1, node - rng.choice([1, 4, 40])), node - 1) for node in range(size)
@@ -49,7 +59,8 @@ class Request:
         chain = list(range(-1, size - 1))
         self.sent = chain if self.kind == "chain" else self.sent
         self.parents = chain if self.kind == "barred" else self.sent
-        self.rows = rng.randint(1, 30) if self.kind == "prefill" else size + 1
+        chunk = rng.choice([MOST_ROWS, MOST_ROWS + 1, rng.randint(1, 2 * MOST_ROWS)])
+        self.rows = chunk if self.kind == "prefill" else size + 1
         self.prefill = self.history + (self.rows if self.kind == "prefill" else 0)
 
     def seen_by(self, row):
@@ -90,43 +101,19 @@ class Step:
         return int(self.table[index, position // BLOCK]) * BLOCK + position % BLOCK
 
     def read(self, cache, index, positions):
-        places = on_device([self.place(index, position) for position in positions], torch.int64)
-        return cache[places // BLOCK, :, places % BLOCK]
+        positions = on_device(positions, torch.int64)
+        return cache[self.table[index, positions // BLOCK], :, positions % BLOCK]
 
     def lay_out(self):
-        self.batch.lay_out(
-            self.slots,
-            self.logit_starts,
-            self.starts,
-            self.prefill,
-            self.positions,
-            self.key_counts,
-        )
+        self.batch.lay_out(self.slots, self.logit_starts, self.starts, self.prefill, self.positions)
 
-    def attend(self, queries, output):
-        attention, cache = flash_attention, self.caches[0]
-        if ON_GPU:
-            from vllm.vllm_flash_attn import flash_attn_varlen_func as attention
-        keys, values = cache.transpose(1, 2).chunk(2, -1)
-        table = self.table[: len(self.key_counts)]
-        _, lse = attention(
-            q=queries,
-            k=keys,
-            v=values,
-            out=output,
-            cu_seqlens_q=self.starts,
-            max_seqlen_q=WIDTH + 1,
-            seqused_k=self.key_counts,
-            max_seqlen_k=PAGES * BLOCK,
-            softmax_scale=0.2,
-            causal=True,
-            block_table=table,
-            fa_version=3,
-            return_softmax_lse=True,
-        )
-        self.batch.finish_attention(
-            queries, output, lse, cache, table, self.starts, self.key_counts, WIDTH + 1, 0.2
-        )
+    def spoil_unused_places(self):
+        """A cache's memory may hold anything, and NaN survives a weight of zero."""
+        cache, pages = self.caches[0], self.table.tolist()
+        used = torch.zeros(len(cache), BLOCK, dtype=torch.bool)
+        for own, count in zip(pages, self.key_counts.tolist(), strict=False):
+            used[own] = torch.arange(PAGES * BLOCK).view(PAGES, BLOCK) < count
+        cache.transpose(1, 2)[~used] = torch.nan
 
 
 def test_the_kernels_have_run_on_a_gpu(gpu):
@@ -137,28 +124,38 @@ def test_the_kernels_compile_for_hopper():
     script = Path(__file__).with_name("compile_tree_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
-    assert compiled.split() == ["lay_out", "finish_attention", "walk", "move_paths"]
+    assert compiled.split() == ["lay_out", "attend_shares", "merge_shares", "walk", "move_paths"]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(48 if ON_GPU else 18))
 def test_each_node_attends_to_its_history_and_its_own_path(seed):
     torch.manual_seed(seed)
-    head_size = [64, 96, 128][seed % 3]
+    heads, head_size, tiling = MODELS[seed % len(MODELS)]
     step = Step(random.Random(seed), head_size)
-    queries = torch.randn(len(step.positions), HEADS, head_size, device=DEVICE).to(DTYPE)
-    output = torch.empty_like(queries)
-    step.attend(queries, output)
-    if ON_GPU:  # It is captured with no tree, as an engine's graphs are.
+    step.spoil_unused_places()
+    queries = torch.randn(len(step.positions), heads, head_size, device=DEVICE).to(DTYPE)
+    output, attention = torch.empty_like(queries), TreeAttention(step.batch, tiling)
+
+    def attend(key_counts=step.key_counts):
+        attention(queries, output, step.caches[0], step.table, step.starts, key_counts, 0.2)
+
+    if ON_GPU:  # It is captured with no tree and no history, as an engine's graphs are.
+        attend(key_counts := step.starts.diff())
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            step.attend(queries, output)
+            attend(key_counts)
+        key_counts[:] = step.key_counts
     step.lay_out()
-    graph.replay() if ON_GPU else step.attend(queries, output)
+    output.fill_(7)
+    graph.replay() if ON_GPU else attend()
     for index, request in enumerate(step.requests):
+        if request.rows > MOST_ROWS:
+            assert (output[step.starts[index] : step.starts[index + 1]] == 7).all()
+            continue
         for row in range(request.rows):
             at, seen = int(step.starts[index]) + row, request.seen_by(row)
             assert step.positions[at] == len(seen) - 1
             pairs = step.read(step.caches[0], index, seen).float()
-            keys, values = pairs.repeat_interleave(HEADS // CACHE_HEADS, 1).chunk(2, -1)
+            keys, values = pairs.repeat_interleave(heads // CACHE_HEADS, 1).chunk(2, -1)
             weights = (torch.einsum("hd,khd->hk", queries[at].float(), keys) * 0.2).softmax(-1)
             expected = torch.einsum("hk,khd->hd", weights, values)
             torch.testing.assert_close(output[at].float(), expected, atol=TOLERANCE, rtol=0)

@@ -2,19 +2,21 @@
 
 from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip  It patches torch, so it is first.
 
+import dataclasses
+import functools
 from unittest import mock
 
 import torch
-from flash_stand_in import flash_attention
 from prometheus_client import Counter
+from triton.runtime import interpreter
 from vllm import SamplingParams, _cpu_ops
-from vllm.v1.attention.backends import cpu_attn, fa_utils
+from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
-from draftd.engines import _tree_kernels, vllm_worker
+from draftd.engines import _attention_kernels, _tree_kernels, vllm_worker
 from draftd.engines.lengths import StepCosts
 from draftd.engines.tree_batch import TreeBatch
 
@@ -53,6 +55,19 @@ def widen_tiles(function):
     function.__code__ = function.__code__.replace(co_consts=tuple(constants))
 
 
+def hasten_interpreter():
+    """Most of its time goes on patching Triton's language again for each call within a kernel, and
+    on preparing checks for overflow that only Triton's debug mode makes."""
+    patch_once, builder = functools.cache(interpreter._patch_lang), interpreter.interpreter_builder
+
+    def call(function, *args, **kwargs):
+        patch_once(function.fn)
+        return function.rewrite()(*args, **kwargs)
+
+    interpreter.InterpretedFunction.__call__ = call
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+
+
 class Worker(CPUWorker):
     def __init__(self, vllm_config, *args, **kwargs):
         torch.ops._C.init_cpu_memory_env = lambda nodes: None
@@ -60,6 +75,7 @@ class Worker(CPUWorker):
         _cpu_ops.cpu_attn_reshape_and_cache = store
         _cpu_ops.cpu_attention_with_kv_cache = attend
         topk_topp_sampler.HAS_TRITON = False  # That kernel fails in the interpreter.
+        hasten_interpreter()
         widen_tiles(gumbel.gumbel_sample)
         widen_tiles(rejection_sampler_utils.rejection_sample)
         super().__init__(vllm_config, *args, **kwargs)
@@ -102,8 +118,6 @@ class TreeWorker(Worker):
     """Has FlashAttention 3's cache, and PyTorch in the place of its kernel, as trees need."""
 
     def __init__(self, vllm_config, *args, **kwargs):
-        fa_utils.flash_attn_varlen_func = flash_attention
-        cpu_attn.CPUAttentionMetadata.max_num_splits = 0
         attention = cpu_attn.CPUAttentionBackendImpl
         attention.vllm_flash_attn_version = 3
         attention.do_kv_cache_update = store_side_by_side
@@ -133,13 +147,16 @@ class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
 
     def compile_or_warm_up_model(self):
         """It fails the start unless the warm-up launches every kernel for trees."""
-        names = "lay_out", "finish_attention", "walk", "move_paths"
-        spies = {name: mock.MagicMock() for name in names}
-        for name, spy in spies.items():
-            spy.__getitem__.side_effect = getattr(_tree_kernels, name).__getitem__
-        with mock.patch.multiple(_tree_kernels, **spies):
+        kernels = {
+            _tree_kernels: ("lay_out", "walk", "move_paths"),
+            _attention_kernels: ("attend_shares", "merge_shares"),
+        }
+        function = type(_tree_kernels.walk)
+        with mock.patch.object(function, "run", autospec=True, side_effect=function.run) as run:
             times = super().compile_or_warm_up_model()
-        assert [name for name, spy in spies.items() if not spy.__getitem__.called] == []
+        launched = [call.args[0] for call in run.call_args_list]
+        for module, names in kernels.items():
+            assert [name for name in names if getattr(module, name) not in launched] == []
         return times
 
 

@@ -8,7 +8,7 @@ import triton.language as tl
 
 
 @triton.jit(  # type: ignore[untyped-decorator]
-    do_not_specialize=["requests"], do_not_specialize_on_alignment=["slots", "logit_starts"]
+    do_not_specialize_on_alignment=["slots", "logit_starts"]
 )
 def lay_out(
     slots: tl.tensor,
@@ -18,17 +18,12 @@ def lay_out(
     allowed: tl.tensor,
     parents: tl.tensor,
     positions: tl.tensor,
-    key_counts: tl.tensor,
     sizes: tl.tensor,
     ancestors: tl.tensor,
-    requests: tl.tensor,
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
     request = tl.program_id(0)
-    if request >= requests:  # It only pads a CUDA graph.
-        tl.store(sizes + request, 0)
-        return
     slot, node = tl.load(slots + request), tl.arange(0, block)
     size = tl.load(logit_starts + request + 1) - tl.load(logit_starts + request) - 1
     root = tl.load(row_starts + request + 1) - size - 1
@@ -52,81 +47,6 @@ def lay_out(
             above = tl.load(own_parents + above, above >= 0, -1)
         tl.store(ancestors + request * width + node, bits, real)
         tl.store(positions + root + 1 + node, root_position + depth, real)
-        tl.store(key_counts + request, (root_position + 1).to(tl.int32))
-
-
-@triton.jit(do_not_specialize=["lse_stride"])  # type: ignore[untyped-decorator]
-def finish_attention(
-    queries: tl.tensor,
-    output: tl.tensor,
-    lse: tl.tensor,
-    cache: tl.tensor,
-    block_table: tl.tensor,
-    row_starts: tl.tensor,
-    key_counts: tl.tensor,
-    sizes: tl.tensor,
-    ancestors: tl.tensor,
-    scale: tl.tensor,
-    query_stride: tl.tensor,
-    query_head_stride: tl.tensor,
-    output_stride: tl.tensor,
-    output_head_stride: tl.tensor,
-    lse_stride: tl.tensor,
-    table_stride: tl.tensor,
-    block_stride: tl.tensor,
-    head_stride: tl.tensor,
-    token_stride: tl.tensor,
-    width: tl.constexpr,
-    group: tl.constexpr,
-    block_size: tl.constexpr,
-    head_size: tl.constexpr,
-    tile: tl.constexpr,
-    key_block: tl.constexpr,
-    head_block: tl.constexpr,
-) -> None:
-    # Its time is that of its chain of loads, so each is begun as soon as its address is known.
-    request, cache_head = tl.program_id(0), tl.program_id(1)
-    size, root = tl.load(sizes + request), tl.load(row_starts + request)
-    start = tl.load(key_counts + request) - size
-    first = tl.program_id(2) * tile
-    if (size == 0) | (first >= (size + 1) * group):
-        return
-    # The last `size` keys up to the root's, and then the nodes'.
-    column, feature = tl.arange(0, key_block), tl.arange(0, head_block)[None, :]
-    position = start + column
-    stored = (position >= 0) & (column < 2 * size)
-    page = tl.load(block_table + request * table_stride + position // block_size, stored, 0)
-
-    # The query heads that share a head of the cache are packed side by side.
-    packed = first + tl.arange(0, tile)
-    row, head = packed // group, cache_head * group + packed % group
-    real, token = row <= size, (root + row).to(tl.int64)
-    cells = real[:, None] & (feature < head_size)
-    query_at = (token * query_stride + head * query_head_stride)[:, None] + feature
-    query = tl.load(queries + query_at, cells, 0.0)
-    bits = tl.load(ancestors + request * width + row - 1, real & (row > 0), 0)
-    # A row of a very short history has seen no key so far, and then its output means nothing.
-    begun = real & (start + row > 0)
-    earlier = tl.load(lse + head * lse_stride + token, begun, float("-inf"))
-    output_at = (token * output_stride + head * output_head_stride)[:, None] + feature
-    partial = tl.load(output + output_at, cells & begun[:, None], 0.0).to(tl.float32)
-
-    key_at = page.to(tl.int64) * block_stride + position % block_size * token_stride
-    pairs = cache + cache_head.to(tl.int64) * head_stride + key_at[:, None] + feature
-    keys = tl.load(pairs, stored[:, None] & (feature < head_size), 0.0)
-    values = tl.load(pairs + head_size, stored[:, None] & (feature < head_size), 0.0)
-
-    shift = tl.minimum(tl.maximum(column - size, 0), 63).to(tl.int64)
-    is_ancestor = (bits[:, None] >> shift[None, :] & 1) != 0
-    missed = column[None, :] >= row[:, None]
-    seen = stored[None, :] & tl.where(column[None, :] < size, missed, is_ancestor)
-    scores = tl.where(seen, tl.dot(query, tl.trans(keys)) * scale, float("-inf"))
-
-    top = tl.where(real, tl.maximum(earlier, tl.max(scores, 1)), 0.0)
-    weights, earlier_weight = tl.exp(scores - top[:, None]), tl.exp(earlier - top)
-    total = tl.where(real, earlier_weight + tl.sum(weights, 1), 1.0)
-    whole = partial * earlier_weight[:, None] + tl.dot(weights.to(values.dtype), values)
-    tl.store(output + output_at, (whole / total[:, None]).to(output.dtype.element_ty), cells)
 
 
 @triton.jit(  # type: ignore[untyped-decorator]

@@ -1,23 +1,20 @@
 """Verifying trees in an engine that has a paged cache, and that knows only chains.
 
 The engine lays a draft's nodes out as it would a chain's tokens, and stores their keys and values
-in the same places. Four kernels do the rest. None waits for the device, so the host need not know
-any draft's shape.
+in the same places. The kernels here and in TreeAttention do the rest. None waits for the device, so
+the host need not know any draft's shape.
 """
 
 from collections.abc import Sequence
 
 import torch
+from triton import next_power_of_2
 
 from draftd.engines import _tree_kernels as kernels
 
 # A node's ancestors are the bits of one integer.
 MOST_NODES = 63
 _MOVED_AT_ONCE = 2048
-
-
-def _power_of_two(least: int) -> int:
-    return max(16, 1 << (least - 1).bit_length())
 
 
 class TreeBatch:
@@ -29,16 +26,15 @@ class TreeBatch:
     """
 
     def __init__(self, most_requests: int, width: int, device: torch.device) -> None:
-        self._width, self._block = width, _power_of_two(width)
-        # A GPU has cores to spare, so small tiles end soonest. Triton's interpreter likes few.
-        self._tile = 16 if device.type == "cuda" else 256
+        self._width, self._block = width, max(16, next_power_of_2(width))
         # By slot. The caller fills these two: who may have a tree, and each node's parent or -1.
         self.allowed = torch.zeros(most_requests, dtype=torch.int32, device=device)
         self.parents = torch.zeros(most_requests, width, dtype=torch.int32, device=device)
         self._paths = torch.zeros_like(self.parents)
-        # By place in the step. A request that has a chain has a size of zero.
-        self._sizes = torch.zeros_like(self.allowed)
-        self._ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
+        # By place in the step. A request that has a chain has a size of zero. A node counts
+        # among its own ancestors.
+        self.sizes = torch.zeros_like(self.allowed)
+        self.ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
         self._caches: Sequence[torch.Tensor] = ()
         self._cache_offsets = torch.empty(0)
 
@@ -50,7 +46,7 @@ class TreeBatch:
 
     def clear(self) -> None:
         """For a step that is not laid out."""
-        self._sizes.zero_()
+        self.sizes.zero_()
 
     def lay_out(
         self,
@@ -59,14 +55,9 @@ class TreeBatch:
         row_starts: torch.Tensor,
         prefill_lengths: torch.Tensor,
         positions: torch.Tensor,
-        key_counts: torch.Tensor,
     ) -> None:
-        """Gives each node the position of its depth, and ends a tree's keys at its root.
-
-        Causal attention lines the last row up with the last key. So with those `key_counts`, the
-        rows of a tree see no node, and miss up to as many keys of the history as there are nodes.
-        """
-        kernels.lay_out[(len(key_counts),)](
+        """Gives each node the position of its depth, and fills `sizes` and `ancestors`."""
+        kernels.lay_out[(len(slots),)](
             slots,
             logit_starts,
             row_starts,
@@ -74,56 +65,11 @@ class TreeBatch:
             self.allowed,
             self.parents,
             positions,
-            key_counts,
-            self._sizes,
-            self._ancestors,
-            len(slots),
+            self.sizes,
+            self.ancestors,
             self._width,
             self._block,
             num_warps=1,
-        )
-
-    def finish_attention(
-        self,
-        queries: torch.Tensor,
-        output: torch.Tensor,
-        lse: torch.Tensor,
-        cache: torch.Tensor,
-        block_table: torch.Tensor,
-        row_starts: torch.Tensor,
-        key_counts: torch.Tensor,
-        most_rows: int,
-        scale: float,
-    ) -> None:
-        """Adds to causal attention's `output` the keys that it missed, and each node's ancestors.
-        `lse` is its log-sum-exp, by head and token. No request has more than `most_rows`. A CUDA
-        graph can capture this."""
-        _, cache_heads, block_size, _ = cache.shape
-        group, head_size = queries.shape[1] // cache_heads, queries.shape[2]
-        tiles = -(-min(self._width + 1, most_rows) * group // self._tile)
-        kernels.finish_attention[(len(row_starts) - 1, cache_heads, tiles)](
-            queries,
-            output,
-            lse,
-            cache,
-            block_table,
-            row_starts,
-            key_counts,
-            self._sizes,
-            self._ancestors,
-            scale,
-            *queries.stride()[:2],
-            *output.stride()[:2],
-            lse.stride(0),
-            block_table.stride(0),
-            *cache.stride()[:3],
-            self._width,
-            group,
-            block_size,
-            head_size,
-            self._tile,
-            2 * self._block,
-            _power_of_two(head_size),
         )
 
     def walk(
@@ -178,7 +124,7 @@ class TreeBatch:
             slots,
             row_starts,
             places,
-            self._sizes,
+            self.sizes,
             counts,
             self._paths,
             *first.stride()[:3],

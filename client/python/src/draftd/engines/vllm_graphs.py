@@ -1,7 +1,7 @@
 """More CUDA graphs for vLLM's adaptive verification, so that short drafts do not pay for long ones.
 
-vLLM captures each of those graphs for the longest draft. Its attention then works on wide tiles,
-and holds the kernel for trees, even in a step that has no drafts.
+vLLM captures each of those graphs for the longest draft. So even a step that has no drafts would
+run attention on wide tiles, or in the kernels for trees.
 """
 
 from typing import Any
@@ -15,18 +15,18 @@ _HOOKS = {
     "vllm.v1.worker.gpu.cudagraph_utils:CudaGraphManager": "decode_query_lens varlen_decode",
     "vllm.v1.worker.gpu.cudagraph_utils:BatchExecutionDescriptor": "num_tokens max_query_len",
 }
-# The longest draft of each set of graphs. vLLM takes the first that fits, which is the last here.
-_LENGTHS = (8, 0)
 
 
-def add_graphs_for_short_drafts(runner: Any) -> None:
+def add_graphs_for_short_drafts(runner: Any, trees: bool) -> None:
     """Call it before the graphs are captured."""
     require_hooks("vllm", _HOOKS)
     manager = runner.cudagraph_manager
     to_capture = manager._capture_descs.get(CUDAGraphMode.FULL)
     if not (to_capture and manager.varlen_decode):
         return
-    for length in _LENGTHS:
+    # The longest draft of each set. vLLM takes the first that fits, which is the last here. The
+    # kernels for trees take the same time in any graph.
+    for length in (0,) if trees else (8, 0):
         if length + 1 >= min(graph.max_query_len or 0 for graph in to_capture):
             continue
         shorter = CudaGraphManager(

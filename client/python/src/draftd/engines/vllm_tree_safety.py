@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from vllm import envs
 from vllm.sampling_params import SamplingParams
 
 from draftd.engines.tree_batch import MOST_NODES
@@ -43,6 +44,7 @@ def why_chains_for_engine(runner: Any, layers: Iterable[Any]) -> str | None:
         "its rejection_sample_method": spec.rejection_sample_method != "standard",
         "sampling that is sharded by batch": runner.batch_sharder is not None,
         "decode context parallelism": parallel.decode_context_parallel_size > 1,
+        "batch invariance": envs.VLLM_BATCH_INVARIANT,
         "microbatches": parallel.use_ubatching,
     }
     causes = [cause for cause, present in obstacles.items() if present]

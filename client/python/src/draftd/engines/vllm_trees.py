@@ -1,5 +1,6 @@
 """Makes vLLM's model runner verify trees. Its scheduler sees an accepted chain, as usual."""
 
+import copy
 import functools
 from typing import Any
 
@@ -7,11 +8,10 @@ import numpy as np
 import torch
 from vllm.config import get_layers_from_vllm_config
 from vllm.model_executor.layers.attention import Attention
-from vllm.utils.torch_utils import canonicalize_singleton_dim_strides
-from vllm.v1.attention.backends import fa_utils
 from vllm.v1.worker.gpu.spec_decode.rejection_sampler import RejectionSampler
 
 from draftd._log import logger
+from draftd.engines.tree_attention import MOST_ROWS, TreeAttention
 from draftd.engines.tree_batch import TreeBatch
 from draftd.engines.versions import require_hooks
 from draftd.engines.vllm_trace_replay import replay_traces
@@ -42,6 +42,8 @@ class VllmTrees:
     def __init__(self, runner: Any, layers: list[Any]) -> None:
         self._states, self._layers = runner.req_states, layers
         self.batch = TreeBatch(runner.max_num_reqs, runner.num_speculative_steps, runner.device)
+        self._attention = TreeAttention(self.batch)
+        self._long_requests: tuple[Any, Any] = None, None  # For a step's metadata.
         self._allowed = np.zeros(runner.max_num_reqs, bool)  # The host's copy of the batch's.
         self._causes_told: set[str] = set()
         self.serving = False
@@ -89,7 +91,6 @@ class VllmTrees:
                 step.query_start_loc,
                 self._states.prefill_len.gpu,
                 step.positions,
-                step.seq_lens,
             )
         else:
             self._clear()
@@ -116,42 +117,31 @@ class VllmTrees:
         output: torch.Tensor,
         **options: Any,
     ) -> Any:
-        # A graph must hold the kernel for trees, whatever is in the step that it is captured on.
+        # A graph must hold the kernels for trees, whatever is in the step that it is captured on.
         capturing = query.is_cuda and torch.cuda.is_current_stream_capturing()
         may_skip = self.places is None and self.serving and not capturing
         if may_skip or metadata is None or metadata.max_query_len == 1:
             return forward(layer, query, key, value, cache, metadata, output, **options)
-        attention, rows = layer.impl, metadata.num_actual_tokens
-        keys, values = cache.transpose(1, 2).split(attention.head_size, dim=-1)
-        _, lse = fa_utils.flash_attn_varlen_func(
-            q=query[:rows],
-            k=canonicalize_singleton_dim_strides(keys),
-            v=canonicalize_singleton_dim_strides(values),
-            out=output[:rows],
-            cu_seqlens_q=metadata.query_start_loc,
-            max_seqlen_q=metadata.max_query_len,
-            seqused_k=metadata.seq_lens,
-            max_seqlen_k=metadata.max_seq_len,
-            softmax_scale=attention.scale,
-            causal=True,
-            block_table=metadata.block_table,
-            scheduler_metadata=metadata.scheduler_metadata,
-            num_splits=metadata.max_num_splits,
-            fa_version=attention.vllm_flash_attn_version,
-            return_softmax_lse=True,
-        )
-        self.batch.finish_attention(
+        if metadata.max_query_len > MOST_ROWS:
+            forward(layer, query, key, value, cache, self._only_long(metadata), output, **options)
+        self._attention(
             query,
             output,
-            lse,
             cache,
             metadata.block_table,
             metadata.query_start_loc,
             metadata.seq_lens,
-            metadata.max_query_len,
-            attention.scale,
+            layer.impl.scale,
         )
         return output
+
+    def _only_long(self, metadata: Any) -> Any:
+        """The requests that TreeAttention takes have no keys in it, so they cost vLLM's nothing."""
+        if self._long_requests[0] is not metadata:  # A step's layers share it.
+            long = copy.copy(metadata)
+            long.seq_lens = metadata.seq_lens * (metadata.query_start_loc.diff() > MOST_ROWS)
+            self._long_requests = metadata, long
+        return self._long_requests[1]
 
 
 class _TreeSampler(RejectionSampler):  # type: ignore[misc]

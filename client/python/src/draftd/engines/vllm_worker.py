@@ -46,7 +46,7 @@ def __getattr__(name: str) -> type:
                 trees.start_warm_up()
             # A head's own graphs are made to match vLLM's.
             if not choices_of(self.model_runner.speculative_config).head_tokens:
-                add_graphs_for_short_drafts(self.model_runner)
+                add_graphs_for_short_drafts(self.model_runner, trees=bool(trees))
             times = super().compile_or_warm_up_model()
             if not self.cache_config.enable_extensible_kv_cache:
                 self._start_serving()
