@@ -31,7 +31,7 @@ def microseconds(attend: Callable[[torch.Tensor], object], caches: torch.Tensor)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         for cache in caches:
             attend(cache)
-    return round(1e3 * do_bench(graph.replay, return_mode="median") / len(caches), 1)
+    return round(1e3 * float(do_bench(graph.replay, return_mode="median")) / len(caches), 1)
 
 
 def time_step(requests: int, rows: int, keys: int) -> dict[str, float]:

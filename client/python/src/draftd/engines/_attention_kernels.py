@@ -101,13 +101,13 @@ def attend_shares(
                 pair = pairs + (page * page_stride + key % page_size * token_stride)[:, None]
                 stored = (key < key_count)[:, None] & is_feature
                 keys, values = tl.load(pair, stored, 0.0), tl.load(pair + head_size, stored, 0.0)
-                scores = tl.dot(query, tl.trans(keys)) * scale
+                scores = tl.dot(query, tl.trans(keys))
                 if first_key + key_block > first_node:
                     node = (key - first_node)[None, :]
                     bit = bits[:, None] >> tl.minimum(tl.maximum(node, 0), 63).to(tl.int64) & 1
                     scores = tl.where((node < 0) | (bit != 0), scores, float("-inf"))
-                new_top = tl.maximum(top, tl.max(scores, 1))
-                weights, kept = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+                new_top = tl.maximum(top, tl.max(scores, 1) * scale)
+                weights, kept = tl.exp2(scores * scale - new_top[:, None]), tl.exp2(top - new_top)
                 top, total = new_top, total * kept + tl.sum(weights, 1)
                 result = tl.dot(weights.to(values.dtype), values, result * kept[:, None])
 
