@@ -25,7 +25,7 @@ class Tiling:
     stages: int = 5
     warps: int = 4
     merged_cells: int = 8
-    merged_shares: int = 8
+    merged_shares: int = 16
     merging_warps: int = 4
 
     @classmethod
