@@ -177,9 +177,16 @@ def test_whole_engine_forces_a_recorded_response_through_trees(daemon, tmp_path)
         assert server.metric(SIDE_BRANCHES) > 5
 
 
-def test_whole_engine_says_why_it_keeps_to_chains(plain, daemon):
-    with vllm({"method": "draftd"}, daemon, DRAFTD_SHAPE="tree") as server:
-        assert server.log.count("because of attention kernels other than FlashAttention 3") == 1
+@pytest.mark.parametrize(
+    ("worker", "environment", "cause"),
+    [
+        ("Worker", {}, "attention kernels other than FlashAttention 3"),
+        ("TreeWorker", {"VLLM_BATCH_INVARIANT": "1"}, "batch invariance"),
+    ],
+)
+def test_whole_engine_says_why_it_keeps_to_chains(plain, daemon, worker, environment, cause):
+    with vllm({"method": "draftd"}, daemon, worker, DRAFTD_SHAPE="tree", **environment) as server:
+        assert server.log.count(f"because of {cause}") == 1
         assert server.chat(max_tokens=20) == plain(max_tokens=20)
 
 

@@ -118,6 +118,7 @@ class TreeWorker(Worker):
     """Has FlashAttention 3's cache, and PyTorch in the place of its kernel, as trees need."""
 
     def __init__(self, vllm_config, *args, **kwargs):
+        cpu_attn.CPUAttentionBackend.supports_batch_invariance = classmethod(lambda backend: True)
         attention = cpu_attn.CPUAttentionBackendImpl
         attention.vllm_flash_attn_version = 3
         attention.do_kv_cache_update = store_side_by_side
