@@ -48,8 +48,8 @@ Drafter::Drafter(std::string name, const core::Recovery& recovery, std::string t
     : transport_(std::move(transport)),
       address_(std::move(address)),
       hooks_(std::move(hooks)),
-      link_(NewLink()),
-      client_(*link_->transport, std::move(name), recovery) {}
+      per_process_(NewPerProcess()),
+      client_(*per_process_->transport, std::move(name), recovery) {}
 
 bool Drafter::WaitReady(double timeout) {
   const core::Deadline deadline = Clock::now() + FromSeconds(timeout);
@@ -86,11 +86,11 @@ const core::DraftColumns& Drafter::Collect(core::PendingStep& step) {
 
 void Drafter::Shutdown(double timeout) {
   Run(/*may_wait=*/true, [&] { client_.Shutdown(Clock::now() + FromSeconds(timeout)); });
-  link_->mailbox->End();
+  per_process_->mailbox->End();
 }
 
 void Drafter::Report() {
-  std::unique_lock lock(link().lock, std::try_to_lock);
+  std::unique_lock lock(per_process().lock, std::try_to_lock);
   if (!lock) return;
   const core::Counts counts = std::exchange(client_.journal().counts, {});
   const std::vector<core::LogLine> lines = client_.journal().TakeLines();
@@ -103,28 +103,29 @@ void Drafter::Report() {
 }
 
 ProcessOwned<client::Relay> Drafter::StartRelay(const client::RelayBoard& board, bool stay_awake) {
-  return ProcessOwned<client::Relay>(new client::Relay(client_, link().lock, board, stay_awake));
+  return ProcessOwned<client::Relay>(
+      new client::Relay(client_, per_process().lock, board, stay_awake));
 }
 
-ProcessOwned<Drafter::Link> Drafter::NewLink() const {
-  ProcessOwned<Link> link(new Link());
-  link->transport = client::ChooseTransport(transport_, address_,
-                                            std::make_unique<MailboxTransport>(link->mailbox));
-  hooks_.start_carrier(link->mailbox);
-  return link;
+ProcessOwned<Drafter::PerProcess> Drafter::NewPerProcess() const {
+  ProcessOwned<PerProcess> made(new PerProcess());
+  made->transport = client::ChooseTransport(transport_, address_,
+                                            std::make_unique<MailboxTransport>(made->mailbox));
+  hooks_.start_carrier(made->mailbox);
+  return made;
 }
 
-Drafter::Link& Drafter::link() {
-  if (link_.get_deleter().forked()) {
-    link_ = NewLink();
-    client_.StartOver(*link_->transport);
+Drafter::PerProcess& Drafter::per_process() {
+  if (per_process_.get_deleter().forked()) {
+    per_process_ = NewPerProcess();
+    client_.StartOver(*per_process_->transport);
   }
-  return *link_;
+  return *per_process_;
 }
 
 // The client's lock is never held while waiting for the interpreter's, or a relay would wait too.
 void Drafter::Run(bool may_wait, const std::function<void()>& work) {
-  std::mutex& mutex = link().lock;
+  std::mutex& mutex = per_process().lock;
   if (!may_wait) {
     if (const std::unique_lock lock(mutex, std::try_to_lock); lock) return work();
   }

@@ -52,14 +52,14 @@ class Drafter {
 
  private:
   // What a forked child makes anew.
-  struct Link {
+  struct PerProcess {
     std::mutex lock;  // Of the client, which a relay's thread may be using.
     std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
     std::unique_ptr<core::Transport> transport;
   };
 
-  ProcessOwned<Link> NewLink() const;
-  Link& link();
+  ProcessOwned<PerProcess> NewPerProcess() const;
+  PerProcess& per_process();
   void Run(bool may_wait, const std::function<void()>& work);
   // Waits for the reply that is owed, in spells between which Python's signal handlers run. It
   // leaves the last spell to the caller.
@@ -68,7 +68,7 @@ class Drafter {
   const std::string transport_;
   const std::string address_;
   const Hooks hooks_;
-  ProcessOwned<Link> link_;
+  ProcessOwned<PerProcess> per_process_;
   core::Client client_;
 };
 

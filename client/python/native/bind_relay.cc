@@ -1,0 +1,101 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+
+#include "client/python/native/bindings.h"
+#include "client/python/native/drafter.h"
+
+namespace draftd::python {
+namespace {
+
+// A relay, and the Python objects whose memory it uses.
+class BoundRelay {
+ public:
+  BoundRelay(nb::object drafter, size_t width, nb::handle words, nb::handle tails,
+             nb::handle drafts, nb::handle parents, nb::handle chances, bool stay_awake)
+      : drafter_(std::move(drafter)),
+        words_(words, PyBUF_WRITABLE),
+        tails_(tails),
+        drafts_(drafts, PyBUF_WRITABLE),
+        parents_(parents, PyBUF_WRITABLE),
+        chances_(chances, PyBUF_WRITABLE),
+        rows_((*tails_).size() / (width + 2)) {
+    Require((*words_).size() >= 2 && (*drafts_).size() == rows_ * width &&
+                (*parents_).size() == rows_ * width && (*chances_).size() == rows_ * width,
+            "the relay's arrays do not fit each other");
+    relay_ = nb::cast<Drafter&>(drafter_).StartRelay(
+        {rows_, width, &(*words_).front(), &(*words_).back(), (*tails_).data(), (*drafts_).data(),
+         (*parents_).data(), (*chances_).data()},
+        stay_awake);
+  }
+
+  ~BoundRelay() { Stop(); }
+
+  void Stop() {
+    WithoutInterpreter([relay = std::move(relay_)]() mutable { relay = nullptr; });
+  }
+
+  uint32_t QueueStep(nb::handle ids, nb::handle max_lengths, int32_t max_draft, double deadline,
+                     std::optional<float> draft_cost) {
+    client::Relay::Step step = {CopyOf<uint64_t>(ids), CopyOf<int32_t>(max_lengths),
+                                std::max(max_draft, 0), FromSeconds(deadline), draft_cost};
+    Require(step.ids.size() <= rows_ && step.ids.size() == step.max_lengths.size(),
+            "the step's rows do not fit the relay");
+    return relay().Queue(std::move(step));
+  }
+
+  client::Relay& relay() {
+    Require(relay_ != nullptr, "the relay has been stopped");
+    Require(!relay_.get_deleter().forked(), "a relay does not work in a forked process");
+    return *relay_;
+  }
+
+ private:
+  const nb::object drafter_;
+  const Borrowed<uint32_t> words_;
+  const Int32s tails_;
+  const Borrowed<int32_t> drafts_;
+  const Borrowed<int32_t> parents_;
+  const Borrowed<float> chances_;
+  const size_t rows_;
+  ProcessOwned<client::Relay> relay_;
+};
+
+}  // namespace
+
+void BindRelay(nb::module_& module) {
+  nb::class_<BoundRelay>(module, "Relay")
+      .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
+                    bool>())
+      .def("open",
+           [](BoundRelay& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
+              int32_t output_length) {
+             self.relay().QueueOpen(id, OpenJob(id, settings, tokens, output_length));
+           })
+      .def("close", [](BoundRelay& self, int64_t id) { self.relay().Queue(CloseJob(id)); })
+      .def("flush",
+           [](BoundRelay& self, double deadline) {
+             self.relay().Queue([time = FromSeconds(deadline)](core::Client& client) {
+               client.Await(client.SubmitWaitsUntil(core::Clock::now() + time));
+               client.SendAhead({});
+             });
+           })
+      .def("stop", &BoundRelay::Stop)
+      .def("queue_step", &BoundRelay::QueueStep, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
+      .def("totals",
+           [](BoundRelay& self) {
+             const client::Relay::Totals totals = self.relay().totals();
+             return std::pair(totals.request_steps, totals.tokens);
+           })
+      .def("post_and_await",
+           [](BoundRelay& self, uint32_t number) {
+             WithoutInterpreter([&relay = self.relay(), number] { relay.PostAndAwait(number); });
+           })
+      .def("await_idle", [](BoundRelay& self) {
+        WithoutInterpreter([&relay = self.relay()] { relay.AwaitIdle(); });
+      });
+}
+
+}  // namespace draftd::python
