@@ -15,6 +15,20 @@ class Mailbox:
     def deliver(self, stream: int, reply: bytes, /) -> None: ...
     def fail(self, stream: int, code: int, message: str, /) -> None: ...
 
+class MaskJob:
+    def __init__(
+        self,
+        logits: tuple[str, int, int, int, int],
+        masks: tuple[str, int, int, int, int] | None,
+        words: NDArray[Any] | None,
+        vocab_size: int,
+        mask_of_row: Int32s | None,
+        d2t: Int32s | None,
+        /,
+    ) -> None: ...
+    def used_masks(self, first: int, count: int, /) -> tuple[bytes, bytes]: ...
+    def apply(self, logits: NDArray[Any], /) -> bytes: ...
+
 class PendingStep: ...
 
 class Drafter:
