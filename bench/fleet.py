@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import itertools
 import json
-import logging
 import os
 import signal
 import socket
@@ -21,8 +20,9 @@ from typing import Any
 import numpy as np
 
 from draftd import Connection, Drafter, Options
+from draftd._daemon_process import DaemonProcess
 
-Process = subprocess.Popen[bytes]
+Process = subprocess.Popen[Any]
 CHUNK = 64  # A running request publishes this many tokens at a time.
 LAST_TEXT = np.arange(CHUNK) + 100_000  # A daemon that drafts from it has caught up.
 
@@ -32,29 +32,20 @@ class Fleet(contextlib.ExitStack):
         super().__init__()
         self._program, self._flags = program, list[str]()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._numbers = itertools.count()
         if with_broker:
             with socket.create_server(("127.0.0.1", 0)) as free:
                 port = free.getsockname()[1]
-            self.broker = self._run(
-                "nats-server", "-js", "-a=127.0.0.1", f"-p={port}", f"-sd={self.folder}"
-            )
+            command = ["nats-server", "-js", "-a=127.0.0.1", f"-p={port}", f"-sd={self.folder}"]
+            self.broker = self.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            self.callback(self.broker.kill)
             self._flags = [f"--broker=nats://127.0.0.1:{port}"]
 
-    def _run(self, *command: str | Path) -> Process:
-        process = self.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        self.callback(process.kill)
-        return process
-
     def start_daemon(self, *prefix: str) -> tuple[Connection, Process]:
-        calls = Connection(f"unix:{self.folder}/{next(self._numbers)}", timeout=60)
-        process = self._run(
-            *prefix, self._program, "--device=cpu", f"--listen={calls.address}", *self._flags
-        )
-        with Drafter(calls) as drafter:
-            drafter.wait_ready(10)
+        command = [*prefix, str(self._program), "--device=cpu", *self._flags]
+        daemon = self.enter_context(DaemonProcess(command))
+        calls = Connection(daemon.address, timeout=60)
         until(lambda: not self._flags or link(calls).get("connected"))
-        return calls, process
+        return calls, daemon.process
 
 
 def until(condition: Callable[[], object]) -> None:
@@ -207,7 +198,6 @@ def main() -> None:
     parser.add_argument("traces", nargs="*", type=Path, help="With these, it measures only drafts")
     parser.add_argument("--draftd", type=Path, default=Path("build/bin/draftd"))
     flags = parser.parse_args()
-    logging.getLogger("draftd").setLevel(logging.ERROR)  # A daemon takes a moment to start.
     for path in flags.traces:
         trace = [json.loads(line) for line in path.read_text().splitlines()]
         for daemons, with_broker in (1, False), (4, True), (4, False):

@@ -3,7 +3,6 @@
 import argparse
 import re
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -14,33 +13,28 @@ from pathlib import Path
 import numpy as np
 
 from draftd import Connection, Drafter, Options, Recovery
+from draftd._daemon_process import DaemonProcess
 
 MIB = 1 << 20
 
 
-class Daemon:
+class Daemon(DaemonProcess):
     def __init__(self, program: str, folder: str) -> None:
-        self.address = f"unix:{folder}/socket"
-        self._command = [program, "--device=cpu", "--listen", self.address]
+        super().__init__([program, "--device=cpu"])
         self.state = f"--state-dir={folder}/state"
 
     @contextmanager
     def running(self, *flags: str) -> Iterator[int]:
         """Yields its process id. Afterwards it is stopped with SIGTERM."""
-        with tempfile.NamedTemporaryFile("r") as log:
+        start = time.perf_counter()
+        self.start(flags)
+        self.start_seconds = time.perf_counter() - start
+        try:
+            yield self.process.pid
+        finally:
             start = time.perf_counter()
-            with subprocess.Popen([*self._command, *flags], stderr=log) as process:
-                while " listening on " not in Path(log.name).read_text():
-                    if process.poll() is not None:
-                        raise SystemExit(Path(log.name).read_text())
-                    time.sleep(0.002)
-                self.start_seconds = time.perf_counter() - start
-                try:
-                    yield process.pid
-                finally:
-                    start = time.perf_counter()
-                    process.terminate()
-            self.stop_seconds = time.perf_counter() - start
+            self.terminate()
+        self.stop_seconds = time.perf_counter() - start
 
     def drafter(self, options: Options) -> Drafter:
         drafter = Drafter(

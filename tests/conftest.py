@@ -2,15 +2,14 @@
 
 import json
 import os
-import re
-import signal
 import subprocess
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+
+from draftd._daemon_process import DaemonProcess
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("DRAFTD_BUILD", ROOT / "build"))
@@ -34,34 +33,22 @@ def eventually(condition):
     return result
 
 
-class Daemon:
-    def __init__(self, command):
-        self.command = command
-        self.process = None
+class Daemon(DaemonProcess):
+    """With draftctl at hand."""
 
     def start(self):
-        """In place of the last one, if that is still there."""
-        self.kill()
-        self.process = subprocess.Popen(self.command, stderr=subprocess.PIPE, text=True)
-        self.log = ""
-        for line in self.process.stderr:
-            self.log += line
-            if " listening on " in line:
-                self.address = re.search(r' listening on ([^"\n]*)', line)[1]
-                return
-        pytest.fail(f"the daemon did not start:\n{self.log}")
+        self._lines = []
+        self.on_line = self._lines.append
+        super().start()
+        # The real pipe is being drained, so a test that reads it gets what was drained.
+        self.process.stderr = SimpleNamespace(read=self.later_log)
 
-    def kill(self):
-        if self.process:
-            with self.process:
-                self.process.kill()
+    def later_log(self):
+        """Waits for it to end, and returns what it wrote after it had started."""
+        self.wait()
+        return "".join(self._lines).removeprefix(self.log)
 
-    def stop(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
-
-    def resume(self):
-        self.process.send_signal(signal.SIGCONT)
+    stop = DaemonProcess.freeze
 
     def requests(self):
         return sum(client["requests"] for client in self.json("inspect")["clients"])
@@ -81,16 +68,9 @@ class Daemon:
         return result.stderr
 
 
-@contextmanager
 def started(*flags, listen=None):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [BUILD / "bin/draftd", "--listen", listen or f"unix:{folder}/socket", *flags]
-        daemon = Daemon(command)
-        try:
-            daemon.start()
-            yield daemon
-        finally:
-            daemon.kill()
+    """For a `with` statement."""
+    return Daemon([BUILD / "bin/draftd", *flags], listen)
 
 
 @pytest.fixture

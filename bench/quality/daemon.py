@@ -4,12 +4,12 @@ import json
 import subprocess
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from counts import Counts, Shape, Tenth
+
+from draftd._daemon_process import DaemonProcess
 
 # More than any group has requests.
 ALL_AT_ONCE = 4096
@@ -23,8 +23,8 @@ class Draftd:
     flags: tuple[str, ...]
 
     def replay(self, trace: Path, shape: Shape, *flags: str) -> Counts:
-        with self._serve() as folder:
-            return self._replay(folder, trace, shape, *flags)
+        with self._serve() as daemon:
+            return self._replay(daemon, trace, shape, *flags)
 
     def replay_exact(self, trace: Path, max_draft: int, min_ngram: int) -> Counts:
         flags = "--policy=automaton", f"--min-ngram={min_ngram}", "--concurrency=64"
@@ -36,8 +36,8 @@ class Draftd:
         for line in filter(str.strip, trace.read_text(encoding="utf-8-sig").split("\n")):
             groups[str(json.loads(line).get("group"))].append(line)
         counts = Counts()
-        with self._serve() as folder:
-            part = folder / "group.jsonl"
+        with self._serve() as daemon, tempfile.TemporaryDirectory() as folder:
+            part = Path(folder, "group.jsonl")
             for number, lines in enumerate(groups.values()):
                 part.write_text("\n".join(lines))
                 flags = [
@@ -45,28 +45,14 @@ class Draftd:
                     f"--publish={publish}",
                     f"--concurrency={ALL_AT_ONCE}",
                 ]
-                counts.add(self._replay(folder, part, shape, *flags))
+                counts.add(self._replay(daemon, part, shape, *flags))
         return counts
 
-    @contextmanager
-    def _serve(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [str(self.binaries / "draftd"), f"--listen=unix:{folder}/socket", *self.flags]
-            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-                try:
-                    log = ""
-                    for line in process.stderr or []:
-                        log += line
-                        if " listening on " in line:
-                            break
-                    else:
-                        raise RuntimeError(f"draftd did not start:\n{log}")
-                    yield Path(folder)
-                finally:
-                    process.kill()
+    def _serve(self) -> DaemonProcess:
+        return DaemonProcess([self.binaries / "draftd", *self.flags])
 
-    def _replay(self, folder: Path, trace: Path, shape: Shape, *flags: str) -> Counts:
-        command = [str(self.binaries / "draftctl"), f"--server=unix:{folder}/socket", "--json"]
+    def _replay(self, daemon: DaemonProcess, trace: Path, shape: Shape, *flags: str) -> Counts:
+        command = [str(self.binaries / "draftctl"), f"--server={daemon.address}", "--json"]
         command += ["replay", str(trace.resolve()), *flags, *(["--tree"] if shape.tree else [])]
         command += [f"--max-draft={shape.max_draft}", f"--draft-cost={shape.cost}"]
         run = subprocess.run(command, capture_output=True, text=True)

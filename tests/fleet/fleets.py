@@ -4,6 +4,7 @@ import base64
 import contextlib
 import itertools
 import json
+import os
 import random
 import re
 import shutil
@@ -14,7 +15,7 @@ from collections import Counter
 import grpc
 import numpy as np
 import pytest
-from conftest import BUILD, Daemon, eventually
+from conftest import Daemon, eventually, started
 
 from draftd import Connection, Drafter, Options, _wire
 
@@ -30,8 +31,11 @@ def is_free(port):
 
 
 def free_ports(count):
-    """Below those that Linux gives to outgoing connections, which could take a stopped server's."""
-    return list(itertools.islice(filter(is_free, random.sample(range(20000, 32000), 99)), count))
+    """Nothing must take the port of a server that is down. So these are below the ports that Linux
+    gives to outgoing connections, and each of pytest's workers has its own share of them."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(20000 + worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return list(itertools.islice(filter(is_free, random.sample(ports, 99)), count))
 
 
 class Broker:
@@ -50,7 +54,6 @@ class Broker:
             str(port),
             *flags,
         ]
-        self.process = None
 
     def start(self):
         self.kill()
@@ -118,19 +121,8 @@ class Fleet(contextlib.ExitStack):
     def start_daemon(self, *flags, connected=True):
         """It is told of the first broker alone, and has a state folder."""
         name = self.folder / f"daemon{len(self.daemons)}"
-        listen = f"--listen=unix:{name}.sock"
-        daemon = Daemon(
-            [
-                BUILD / "bin/draftd",
-                listen,
-                "--device=cpu",
-                f"--state-dir={name}",
-                f"--broker={self.brokers[0].url}",
-                *flags,
-            ]
-        )
-        self.callback(daemon.kill)
-        daemon.start()
+        ours = "--device=cpu", f"--state-dir={name}", f"--broker={self.brokers[0].url}"
+        daemon = self.enter_context(started(*ours, *flags))
         daemon.folder, daemon.calls = name, Connection(daemon.address, timeout=60)
         self.daemons.append(daemon)
         if connected:

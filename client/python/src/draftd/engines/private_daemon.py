@@ -5,14 +5,12 @@ import importlib
 import importlib.util
 import json
 import os
-import shutil
 import socket
-import subprocess
-import tempfile
 import threading
 import time
 from pathlib import Path
 
+from draftd._daemon_process import DaemonProcess
 from draftd._log import logger, warn
 from draftd.connection import DEFAULT_ADDRESS, Connection, Credentials
 from draftd.engines.settings import Settings
@@ -28,18 +26,14 @@ class PrivateDaemon:
     process does, however that comes about. Only this user can reach its socket."""
 
     def __init__(self, program: Path) -> None:
-        self._folder = tempfile.mkdtemp(prefix="draftd-")
         self._owner = os.getpid()
-        self.address = f"unix:{self._folder}/socket"
-        self._command = [
-            str(program),
-            f"--listen={self.address}",
-            # Its drafts arrive sooner than those of a second process on the engine's GPU.
-            "--device=cpu",
-            f"--exit-with-parent={self._owner}",
-            "--log-format=json",
-        ]
-        self._process: subprocess.Popen[str] | None = None
+        self._daemon = DaemonProcess(
+            # On the CPU, its drafts arrive sooner than those of a second process on the GPU.
+            [program, "--device=cpu", "--log-format=json"],
+            on_line=_pass_on,
+            detached=True,  # Ctrl-C is for the engine, which may have work to finish.
+        )
+        self.address = self._daemon.address
         self._lock = threading.Lock()  # So that none is started after `stop`.
         self._stopping = threading.Event()
         self._first_try_over = threading.Event()
@@ -52,13 +46,8 @@ class PrivateDaemon:
             return
         with self._lock:
             self._stopping.set()
-        if self._process is not None:
-            self._process.terminate()
-            try:
-                self._process.wait(_STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                self._process.kill()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._daemon.terminate(_STOP_SECONDS)
+        self._daemon.close()
 
     def _supervise(self) -> None:
         pause = _FIRST_PAUSE
@@ -77,36 +66,25 @@ class PrivateDaemon:
             self._stopping.wait(pause)
 
     def _run_once(self) -> str:
-        """Passes on the daemon's warnings until it ends, and returns why it did."""
+        """Returns why the daemon ended."""
         with self._lock:
             if self._stopping.is_set():
                 return ""
-            os.makedirs(self._folder, 0o700, exist_ok=True)  # A cleaner of /tmp may have been by.
-            self._process = process = subprocess.Popen(
-                self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                text=True,
-                errors="replace",
-                start_new_session=True,  # Ctrl-C is for the engine, which may have work to finish.
-            )
-        with process:
-            for line in process.stderr or ():
-                self._pass_on(line)
-        code = process.returncode
+            self._daemon.launch()
+        if self._daemon.await_listening():
+            self._first_try_over.set()
+        code = self._daemon.wait()
         return f"signal {-code}" if code < 0 else f"exit status {code}"
 
-    def _pass_on(self, line: str) -> None:
-        try:
-            entry = json.loads(line)
-            level, message = entry["level"], entry["message"]
-        except (ValueError, KeyError, TypeError):
-            level, message = "error", line.strip()
-        if " listening on " in message:
-            self._first_try_over.set()
-        elif level != "info":
-            logger.warning("draftd: its private daemon says: %s", message)
+
+def _pass_on(line: str) -> None:
+    try:
+        entry = json.loads(line)
+        level, message = entry["level"], entry["message"]
+    except (ValueError, KeyError, TypeError):
+        level, message = "error", line.strip()
+    if level != "info":
+        logger.warning("draftd: its private daemon says: %s", message)
 
 
 _lock = threading.Lock()

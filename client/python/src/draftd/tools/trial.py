@@ -8,14 +8,11 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from draftd import __version__
+from draftd._daemon_process import DaemonProcess
 from draftd.tools import plot
 
 _NGRAM = "The engine's n-gram rule"
@@ -58,31 +55,6 @@ def _environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("DRAFTD_")}
 
 
-@contextmanager
-def _own_daemon(program: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        address = f"unix:{folder}/socket"
-        command = [
-            program,
-            f"--listen={address}",
-            "--device=cpu",
-            f"--exit-with-parent={os.getpid()}",
-        ]
-        log = Path(folder, "log")
-        with (
-            log.open("w") as errors,
-            subprocess.Popen(command, stderr=errors, env=_environment()) as daemon,
-        ):
-            try:
-                while " listening on " not in log.read_text():
-                    if daemon.poll() is not None:
-                        raise ValueError(f"the daemon did not start: {log.read_text().strip()}")
-                    time.sleep(0.02)
-                yield address
-            finally:
-                daemon.kill()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="draftd-trial", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
@@ -93,15 +65,15 @@ def main() -> None:
         "--bin", type=Path, help="the folder of draftd and draftctl, if not on PATH"
     )
     flags = parser.parse_args()
-    daemon, client = (
+    server, client = (
         str(flags.bin.absolute() / name) if flags.bin else name for name in ("draftd", "draftctl")
     )
     try:
         replays = {}
-        with _own_daemon(daemon) as address:
+        with DaemonProcess([server, "--device=cpu"], environment=_environment()) as daemon:
             for name, options in _REPLAYS.items():
                 print(f"Replaying: {name}", file=sys.stderr)
-                command = [client, f"--server={address}", "--json", "replay", *options]
+                command = [client, f"--server={daemon.address}", "--json", "replay", *options]
                 command += [f"--max-draft={flags.max_draft}", str(flags.trace.absolute())]
                 replay = subprocess.run(command, capture_output=True, text=True, env=_environment())
                 if replay.returncode:
