@@ -10,7 +10,7 @@ target_link_libraries(draftd_mask PUBLIC
 target_include_directories(draftd_mask PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/draftd>)
 export_library(mask)
 foreach(header common/portable.h mask/apply_cpu.h mask/apply_cuda.h mask/job.h mask/masker.h
-               matrix/host_link.h matrix/matrix.h matrix/view.h)
+               mask/rules.h matrix/host_link.h matrix/layout.h matrix/matrix.h matrix/view.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/draftd/kernels/${folder})
 endforeach()

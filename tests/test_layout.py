@@ -64,7 +64,14 @@ MAY_INCLUDE = {
         "draftd",
         "proto/lane",
     ],
-    "client/python/native": ["base", "client/core", "client/relay", "client/transport/lane"],
+    "client/python/native": [
+        "base",
+        "client/core",
+        "client/relay",
+        "client/transport/lane",
+        "kernels/mask/rows_cpu.h",
+        "kernels/mask/rules.h",
+    ],
     "client/src": [*MASKS, "client/core", "client/transport", "draftd"],
 }
 

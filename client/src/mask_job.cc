@@ -4,7 +4,6 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "base/status_macros.h"
 
 namespace draftd::client {
@@ -43,9 +42,10 @@ absl::StatusOr<MaskingJob> MakeJob(const DLTensor& logits, const v1::MaskPositio
   MaskingJob job = {{.vocab_size = options.vocab_size}, &positions};
   DRAFTD_ASSIGN_OR_RETURN(job.logits, FromDlpack(logits));
   DRAFTD_RETURN_IF_ERROR(job.SetArrays({}, options.d2t));
+  DRAFTD_RETURN_IF_ERROR(StatusOf(mask::FlawInLogits(job)));
   const int64_t rows = job.logits.rows;
   const auto& counts = positions.path_counts();
-  if (!options.mask_of_row.empty() || job.logits.columns == 0 || positions.ids_size() != rows ||
+  if (!options.mask_of_row.empty() || positions.ids_size() != rows ||
       positions.lengths_size() != rows || counts.size() != rows ||
       std::ranges::any_of(counts, [](int32_t count) { return count < 0; }) ||
       std::reduce(counts.begin(), counts.end(), int64_t{0}) != positions.path_tokens_size()) {
@@ -54,26 +54,21 @@ absl::StatusOr<MaskingJob> MakeJob(const DLTensor& logits, const v1::MaskPositio
   return job;
 }
 
-void ToWire(const MaskingJob& whole, v1::MaskJob& wire, int64_t first, int64_t rows) {
-  mask::Job job = whole;
-  job.logits = whole.logits.Rows(first, rows);
-  if (whole.positions == nullptr) job = whole.Rows(first, rows);
+void ToWire(const MaskingJob& job, v1::MaskJob& wire, int64_t first, int64_t rows) {
+  rows = std::min(rows, job.logits.rows - first);
   wire.Clear();
   wire.set_dtype(static_cast<v1::Dtype>(job.logits.dtype));
-  wire.set_rows(static_cast<int32_t>(job.logits.rows));
+  wire.set_rows(static_cast<int32_t>(rows));
   wire.set_columns(static_cast<int32_t>(job.logits.columns));
   wire.set_vocab_size(static_cast<int32_t>(job.vocab_size));
   wire.set_mask_words(static_cast<int32_t>(job.masks.columns));
   if (job.d2t != nullptr) wire.mutable_d2t()->Assign(job.d2t, job.d2t + job.logits.columns);
-  if (whole.positions != nullptr) {
-    return AddRows(*whole.positions, first, job.logits.rows, *wire.mutable_positions());
+  if (job.positions != nullptr) {
+    return AddRows(*job.positions, first, rows, *wire.mutable_positions());
   }
-  absl::flat_hash_map<int32_t, int32_t> places = {{mask::kSkipRow, mask::kSkipRow}};
-  for (int32_t row = 0; row < job.logits.rows; ++row) {
-    const int32_t index = job.mask_of_row == nullptr ? row : job.mask_of_row[row];
-    const auto [place, added] = places.emplace(index, places.size() - 1);
-    if (job.mask_of_row != nullptr) wire.add_mask_of_row(place->second);
-    if (!added) continue;
+  const mask::UsedMasks used(job.mask_of_row, first, rows);
+  wire.mutable_mask_of_row()->Assign(used.mask_of_row.begin(), used.mask_of_row.end());
+  for (const int32_t index : used.indices) {
     const auto* words = reinterpret_cast<const uint32_t*>(job.masks.Row(index));
     wire.mutable_masks()->Add(words, words + job.masks.columns);
   }

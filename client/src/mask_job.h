@@ -23,7 +23,7 @@ absl::StatusOr<MaskingJob> MakeJob(const DLTensor& logits, const v1::MaskPositio
                                    const MaskOptions& options);
 
 // For up to `rows` rows, from `first` on. Sends only the masks that they use.
-void ToWire(const MaskingJob& whole, v1::MaskJob& wire, int64_t first = 0,
+void ToWire(const MaskingJob& job, v1::MaskJob& wire, int64_t first = 0,
             int64_t rows = mask::kMaxDimension);
 
 // What to return when the daemon has failed with `cause`.

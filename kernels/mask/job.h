@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/mask/rules.h"
 #include "kernels/matrix/view.h"
 
 namespace draftd::mask {
-
-// Token t is bit t % 32 of word t / 32 of a mask. A 1 allows it, and a 0 sets its logit to -inf.
-inline constexpr int kWordBits = 32;
-inline constexpr int32_t kSkipRow = -1;
-// Of logits in a row, of words in a mask, and of rows.
-inline constexpr int64_t kMaxDimension = 1 << 25;
 
 // Borrows everything. The arrays are in the memory of whichever processor runs the kernel.
 struct Job {

@@ -1,15 +1,32 @@
-// The rule that both mask kernels follow, for one row.
+// The rule that both mask kernels follow, for one row. Like rules.h, it uses no library.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
-#include "kernels/mask/job.h"
+#include "kernels/mask/rules.h"
 
 namespace draftd::mask {
+
+// Logits are moved as integers, so those that are kept keep their bits, a NaN's payload included.
+template <typename T, T kBits>
+struct FloatFormat {
+  using Bits = T;
+  static constexpr T kMinusInfinity = kBits;
+};
+
+// Returns `function(format)`, for the type of a checked job's logits.
+template <typename Function>
+auto DispatchType(Dtype dtype, Function function) {
+  if (dtype == Dtype::kFloat32) return function(FloatFormat<uint32_t, 0xff800000>());
+  if (dtype == Dtype::kFloat16) return function(FloatFormat<uint16_t, 0xfc00>());
+  return function(FloatFormat<uint16_t, 0xff80>());
+}
 
 // A checked job, with all that its rows have in common worked out. It is small because at a few
 // rows a kernel's time is mostly cache misses, and its arguments are the first.
 struct Plan {
+  template <typename Job>
   explicit Plan(const Job& job)
       : logits(job.logit_rows == nullptr ? job.logits.data
                                          : static_cast<const void*>(job.logit_rows)),

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 
 namespace draftd {
 namespace {
@@ -12,12 +12,11 @@ namespace {
 struct TypeInfo {
   Dtype dtype;
   DLDataType dlpack;
-  const char* name;
 };
-constexpr TypeInfo kTypes[] = {{Dtype::kFloat32, {kDLFloat, 32, 1}, "float32"},
-                               {Dtype::kFloat16, {kDLFloat, 16, 1}, "float16"},
-                               {Dtype::kBfloat16, {kDLBfloat, 16, 1}, "bfloat16"},
-                               {Dtype::kInt32, {kDLInt, 32, 1}, "int32"}};
+constexpr TypeInfo kTypes[] = {{Dtype::kFloat32, {kDLFloat, 32, 1}},
+                               {Dtype::kFloat16, {kDLFloat, 16, 1}},
+                               {Dtype::kBfloat16, {kDLBfloat, 16, 1}},
+                               {Dtype::kInt32, {kDLInt, 32, 1}}};
 
 absl::StatusOr<Dtype> TypeFromDlpack(DLDataType type) {
   // Grammar libraries differ on whether a mask's words have a sign.
@@ -32,11 +31,6 @@ absl::StatusOr<Dtype> TypeFromDlpack(DLDataType type) {
 }
 
 }  // namespace
-
-std::string NameOf(Dtype dtype) {
-  const auto* info = std::ranges::find(kTypes, dtype, &TypeInfo::dtype);
-  return info == std::end(kTypes) ? absl::StrCat("type ", dtype) : info->name;
-}
 
 absl::StatusOr<MatrixView> FromDlpack(const DLTensor& tensor) {
   if (tensor.ndim != 1 && tensor.ndim != 2) {
@@ -71,23 +65,12 @@ BorrowedTensor::BorrowedTensor(const MatrixView& view)
               .strides = strides_} {}
 
 absl::StatusOr<Extent> ExtentOf(const MatrixView& view, const char* name) {
-  // Far past any memory, and far enough inside 63 bits that nothing computed from it overflows.
-  constexpr int64_t kLongest = int64_t{1} << 56;
-  const auto fits = [](absl::int128 elements) {
-    return -kLongest < elements && elements < kLongest;
-  };
-  const absl::int128 down = absl::int128(view.row_stride) * (absl::int128(view.rows) - 1);
-  const absl::int128 across = absl::int128(view.column_stride) * (absl::int128(view.columns) - 1);
-  if (view.rows < 0 || view.columns < 0 || !fits(down) || !fits(across) || !fits(view.row_stride) ||
-      !fits(view.column_stride) || !fits(absl::int128(view.rows) * view.columns)) {
-    return absl::InvalidArgumentError(absl::StrCat(name, " cannot have ", view.rows, " x ",
-                                                   view.columns, " elements with strides ",
-                                                   view.row_stride, " and ", view.column_stride));
-  }
+  DRAFTD_RETURN_IF_ERROR(StatusOf(FlawInLayout(view, name)));
   if (view.rows == 0 || view.columns == 0) return Extent{};
   Extent extent = {0, SizeOf(view.dtype)};
-  for (const absl::int128 reach : {down, across}) {
-    (reach < 0 ? extent.begin : extent.end) += static_cast<int64_t>(reach) * SizeOf(view.dtype);
+  for (const int64_t reach :
+       {view.row_stride * (view.rows - 1), view.column_stride * (view.columns - 1)}) {
+    (reach < 0 ? extent.begin : extent.end) += reach * SizeOf(view.dtype);
   }
   return extent;
 }

@@ -5,21 +5,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/common/portable.h"
+#include "kernels/matrix/layout.h"
 
 namespace draftd {
 
-enum class Dtype : int32_t { kFloat32 = 1, kFloat16, kBfloat16, kInt32 };
-
-DRAFTD_HD int64_t SizeOf(Dtype dtype) {
-  return dtype == Dtype::kFloat16 || dtype == Dtype::kBfloat16 ? 2 : 4;
+// OK, or INVALID_ARGUMENT with the flaw as its message.
+inline absl::Status StatusOf(const Flaw& flaw) {
+  return flaw.empty() ? absl::OkStatus() : absl::InvalidArgumentError(flaw);
 }
-
-// "float32" and so on; for a value that is none of them, its number.
-std::string NameOf(Dtype dtype);
 
 inline constexpr DLDevice kHost = {kDLCPU, 0};
 

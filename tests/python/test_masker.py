@@ -52,6 +52,20 @@ def test_the_daemon_and_the_fallback_both_match_the_definition(daemon, alive):
         assert (masked.daemon_error is None) == alive
 
 
+@pytest.mark.parametrize("alive", [True, False])
+def test_logits_and_masks_may_be_transposed_reversed_unaligned_or_empty(daemon, alive):
+    if not alive:
+        daemon.kill()
+    masker = Masker(daemon.address, timeout=60)
+    allowed = np.random.default_rng(0).random((3, 64)) < 0.5
+    masks = np.asfortranarray(np.packbits(allowed, axis=1, bitorder="little").view(np.int32))
+    unaligned = np.frombuffer(bytearray(3 * 64 * 4 + 1), np.float32, offset=1).reshape(3, 64)
+    for logits in np.zeros((64, 3), np.float16).T, np.zeros((3, 64), "f")[::-1, ::-1], unaligned:
+        assert (masker.mask(logits, masks).daemon_error is None) == alive
+        assert np.array_equal(logits, np.where(allowed, 0, -np.inf))
+    assert masker.mask(unaligned[:0], masks[:0]).empty_rows.tolist() == []
+
+
 def test_a_stopped_daemon_means_local_masking_or_an_error(daemon):
     masker, strict = (
         Masker(daemon.address, timeout=0.05),
@@ -74,12 +88,14 @@ def test_a_stopped_daemon_means_local_masking_or_an_error(daemon):
     ("logits", "options", "cause"),
     [
         (torch.ones(2, 64).double(), {}, "64 bits"),
-        (torch.ones(2, 64).int(), {}, "logits of int32"),
+        (torch.ones(2, 64).int(), {}, "not int32"),
         (torch.ones(2, 2, 64), {}, "3 dimensions"),
-        (torch.ones(3, 64), {}, "2 rows, not 3"),
+        (torch.ones(3, 64), {}, "2 rows of masks for 3"),
         (torch.ones(64).expand(2, 64), {}, "overlap"),
         (torch.ones(2, 64), {"vocab_size": 64}, "1 words"),
-        (torch.ones(2, 64), {"mask_of_row": [0, 2]}, "mask_of_row"),
+        (torch.ones(2, 64), {"mask_of_row": [0, 2]}, "names mask 2"),
+        (torch.ones(2, 64), {"mask_of_row": [0, 1 << 40]}, "mask_of_row must be integers"),
+        (torch.ones(2, 64), {"mask_of_row": []}, "mask_of_row has 0 values"),
         (torch.ones(2, 64), {"d2t": [0]}, "d2t"),
     ],
 )

@@ -24,7 +24,7 @@ def test_the_readmes_example_runs_in_a_clean_environment(daemon, tmp_path):
         environment = os.environ | {"DRAFTD_SERVER": daemon.address, "PYTHONPATH": ""}
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
 
-    for folder in "base", "client", "proto":
+    for folder in "base", "client", "kernels", "proto":
         ignored = shutil.ignore_patterns("__pycache__", "*.so")
         shutil.copytree(ROOT / folder, tmp_path / "repository" / folder, ignore=ignored)
     git = ["git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.com"]

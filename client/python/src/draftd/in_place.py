@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 from torch.utils.dlpack import from_dlpack
 
 from draftd import _dlpack
-from draftd._in_place_link import InPlaceLink
-from draftd._mask_job import MaskJob, make_job
+from draftd._mask_job import MaskJob
+from draftd._mask_streams import InPlaceStream
 from draftd.connection import Connection, DraftdError, connect
-from draftd.masker import Masked, rows_of
+from draftd.masker import Masked
 from draftd.positions import Positions
 
 
@@ -77,13 +77,13 @@ class InPlaceMasker:
             "ready_event": self._ready.ipc_handle(),
             "buffers": [buffer.handle for buffer in self._buffers],
         }
-        self._link = InPlaceLink(connection, registration)
+        self._stream = InPlaceStream(connection, registration)
         with contextlib.suppress(DraftdError):  # Each call says why the daemon did not take it.
-            self._link.prepare(time.monotonic() + connection.timeout)
+            self._stream.prepare(time.monotonic() + connection.timeout)
 
     def is_free(self, buffer: Any) -> bool:
         """False while the daemon may still write to it. Until then, do not use it or let it go."""
-        return not self._link.may_be_written(self._index_of(from_dlpack(buffer)))
+        return not self._stream.may_be_written(self._index_of(from_dlpack(buffer)))
 
     def mask(
         self,
@@ -103,11 +103,11 @@ class InPlaceMasker:
         tensor = from_dlpack(logits)
         matrix = tensor[None] if tensor.ndim == 1 else tensor
         dtype = str(tensor.dtype).removeprefix("torch.")
-        job = make_job(
+        job = MaskJob(
             dtype, tuple(matrix.shape), matrix.stride(), masks, vocab_size, mask_of_row, d2t
         )
         index = self._index_of(matrix)
-        if self._link.may_be_written(index):
+        if self._stream.may_be_written(index):
             raise DraftdError("FAILED_PRECONDITION", "the daemon may still write to this buffer")
         self._ready.record(torch.cuda.current_stream(self._device))
         call = {
@@ -118,17 +118,18 @@ class InPlaceMasker:
             "column_stride": matrix.stride(1),
         }
         try:
-            reply = self._link.call(call, time.monotonic() + self.timeout)
+            reply = self._stream.call(call, time.monotonic() + self.timeout)
         except DraftdError as error:
-            if not (self.fall_back and isinstance(job, MaskJob)):
+            if not (self.fall_back and job.positions is None):
                 raise
             # The daemon writes only what masking writes, so a copy made at any moment masks alike.
-            tensor = tensor.clone() if self._link.may_be_written(index) else tensor
-            banned = job.banned()
-            tensor.masked_fill_(
-                torch.from_numpy(banned).to(self._device).view(tensor.shape), -np.inf
-            )
-            return Masked(tensor, rows_of(banned.all(axis=1)), error)
+            tensor = tensor.clone() if self._stream.may_be_written(index) else tensor
+            # Zeros that are masked on the host show which logits are banned.
+            zeros = np.zeros(matrix.shape, f"u{matrix.element_size()}")
+            empty_rows = job.apply(zeros)
+            banned = torch.from_numpy(zeros != 0).to(self._device)
+            tensor.masked_fill_(banned.view(tensor.shape), -np.inf)
+            return Masked(tensor, empty_rows, error)
         return Masked(tensor, np.frombuffer(reply.empty_rows, np.int32), None)
 
     def _index_of(self, part: torch.Tensor) -> int:

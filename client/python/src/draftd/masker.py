@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from numpy.typing import ArrayLike, NDArray
 
 from draftd import _dlpack, _wire
-from draftd._mask_job import MINUS_INFINITY, MaskJob, PositionsJob, make_job
-from draftd._stream import Arrival, Stream
+from draftd._mask_job import MaskJob
+from draftd._mask_streams import Stream, read_reply
 from draftd.connection import Connection, DraftdError, connect
 from draftd.positions import Positions
 
@@ -59,25 +58,24 @@ class Masker:
         With positions there are no masks here to fall back on.
         """
         bits, dtype = _dlpack.matrix_of(logits, "logits")
-        job = make_job(dtype, bits.shape, bits.strides, masks, vocab_size, mask_of_row, d2t)
+        strides = tuple(stride // bits.itemsize for stride in bits.strides)
+        job = MaskJob(dtype, bits.shape, strides, masks, vocab_size, mask_of_row, d2t)
         try:
             return Masked(logits, self._transfer(bits, job), None)
         except BaseException as error:
             # Whatever broke the transfer off, its replies must not be taken for the next one's.
             self.close()
-            if not (self.fall_back and isinstance(error, DraftdError) and isinstance(job, MaskJob)):
+            if not (self.fall_back and isinstance(error, DraftdError) and job.positions is None):
                 raise
             # Masking twice is masking once, so it does not matter which rows came back.
-            banned = job.banned()
-            np.copyto(bits, bits.dtype.type(MINUS_INFINITY[dtype]), where=banned)
-            return Masked(logits, rows_of(banned.all(axis=1)), error)
+            return Masked(logits, job.apply(bits), error)
 
     def close(self) -> None:
         if self._stream is not None:
             self._stream.close()
             self._stream = None
 
-    def _transfer(self, bits: NDArray[Any], job: MaskJob | PositionsJob) -> _wire.Int32s:
+    def _transfer(self, bits: NDArray[Any], job: MaskJob) -> _wire.Int32s:
         deadline = time.monotonic() + self.timeout
         if self._stream is None:
             self._stream = Stream(self._connection, "Masker/Mask", owner=self)
@@ -97,21 +95,4 @@ class Masker:
                 raise DraftdError("INTERNAL", "the daemon's reply does not fit the logits")
             bits[rows] = np.frombuffer(masked, bits.dtype).reshape(-1, job.columns)
             empty[rows][np.frombuffer(reply.empty_rows, np.int32)] = True
-        return rows_of(empty)
-
-
-def rows_of(flags: ArrayLike) -> _wire.Int32s:
-    return np.flatnonzero(flags).astype(np.int32)
-
-
-def read_reply(arrival: Arrival | None) -> Any:
-    """Raises DraftdError unless it says that the logits are masked."""
-    if arrival is None:
-        raise DraftdError("DEADLINE_EXCEEDED", "the daemon did not answer in time")
-    try:
-        reply = _wire.message("MaskReply").FromString(arrival.reply)
-    except DecodeError as error:
-        raise DraftdError("INTERNAL", str(error)) from None
-    if reply.HasField("refusal"):
-        raise DraftdError.from_wire(reply.refusal)
-    return reply
+        return np.flatnonzero(empty).astype(np.int32)
