@@ -8,8 +8,8 @@ import torch
 from triton.testing import do_bench
 from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
-from draftd.engines.tree_attention import TreeAttention
-from draftd.engines.tree_batch import TreeBatch
+from draftd.engines.gpu.tree_attention import TreeAttention
+from draftd.engines.gpu.tree_batch import TreeBatch
 
 HEADS, CACHE_HEADS, HEAD_SIZE, PAGE, WIDTH = 32, 8, 128, 16, 32
 SPLITS = 32  # What vLLM gives FlashAttention in a CUDA graph.

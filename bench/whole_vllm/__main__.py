@@ -1,7 +1,7 @@
-"""Times a whole vLLM that replays recorded responses, and prints a line of JSON for each run.
+"""Times a whole vLLM, and prints a line of JSON for each run.
 
-The model has the shape of Llama 3 8B and random weights. vLLM's own trace replay makes it give each
-recorded response, so the times are real and the drafts meet real text.
+With --traces the model has random weights, and vLLM's own trace replay makes it give each recorded
+response. With --questions it is live: a real small model answers, widened to the cost of a large.
 """
 
 import argparse
@@ -10,39 +10,20 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from daemon_process import DaemonProcess
+from models import write_random, write_widened
 from replay import replay
 from run import Run
-from workload import Request, read_documents, read_workload
+from workload import Request, read_documents, read_questions, read_workload
 
 from draftd import Connection
 from draftd.connection import DEFAULT_ADDRESS
 
-LLAMA_8B = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 200064,
-    "max_position_embeddings": 1 << 17,
-    "rms_norm_eps": 1e-5,
-    "torch_dtype": "bfloat16",
-}
-# As by default, steps of up to 512 tokens run in CUDA graphs, even those with a prefill. The model
-# is not compiled, and there are fewer sizes, so that the engine starts in seconds.
-GRAPHS = {
-    "mode": 0,
-    "cudagraph_mode": "FULL_AND_PIECEWISE",
-    "prefill_cudagraph_capture_token_sizes": list(range(32, 513, 32)),
-}
 CORPUS = "bench"
 RECONNECT_SECONDS = 1.5  # More than a client's longest pause between two attempts.
 
@@ -51,7 +32,11 @@ def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser("bench/whole_vllm", description=__doc__)
     parser.add_argument("method", choices=["none", "ngram", "suffix", "draftd"])
     parser.add_argument("runs", nargs="+", type=Run, help=Run.__doc__)
-    parser.add_argument("--traces", nargs="+", type=Path, required=True, help="taken in turn")
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--traces", nargs="+", type=Path, help="taken in turn")
+    source.add_argument("--questions", type=Path, help='lines of {"turns": [QUESTION]}')
+    parser.add_argument("--live-model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--billions", type=float, default=8, help="its weights, once widened")
     parser.add_argument("--equal-tokens", action="store_true", help="from each of the traces")
     parser.add_argument("--draft", type=int, help="num_speculative_tokens")
     parser.add_argument("--requests", type=int, default=450, help="the most in a run")
@@ -65,11 +50,20 @@ def parse_flags() -> argparse.Namespace:
     for run in flags.runs:
         if run.needs_own_daemon and not (flags.method == "draftd" and flags.draftd):
             parser.error(f"the run {run.text} needs the method draftd, and --draftd")
+        if (run.trace and flags.questions) or (run.temperature and flags.traces):
+            parser.error(f"the run {run.text} is for the other of --traces and --questions")
     return flags
 
 
 def read_workloads(flags: argparse.Namespace) -> dict[Path | None, list[Request]]:
-    """By a run's own trace, or None for --traces."""
+    """By a run's own trace, or None for the rest."""
+    if flags.questions:
+        from transformers import AutoTokenizer
+
+        tokenizer = AutoTokenizer.from_pretrained(flags.live_model)
+        return {
+            None: read_questions(flags.questions, tokenizer, flags.max_prompt, flags.max_response)
+        }
     limits = flags.max_prompt, flags.max_response, flags.equal_tokens
     return {
         trace: read_workload([trace] if trace else flags.traces, *limits)
@@ -77,30 +71,30 @@ def read_workloads(flags: argparse.Namespace) -> dict[Path | None, list[Request]
     }
 
 
-def start_engine(flags: argparse.Namespace, folder: Path, requests: Iterable[Request]) -> Any:
+def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Request]) -> Any:
     from vllm import LLM
 
-    highest = max(max(request.prompt + request.response) for request in requests)
-    model = LLAMA_8B | {"vocab_size": max(200064, highest + 1)} | flags.model
-    (folder / "config.json").write_text(json.dumps(model))
+    model: dict[str, Any] = {}
+    if flags.questions:
+        write_widened(folder, flags.live_model, flags.billions)
+    else:
+        highest = max(max(request.prompt + (request.response or [])) for request in requests)
+        model = write_random(folder, highest, flags.model)
     speculative = {"method": flags.method}
     if flags.draft:
         speculative |= {"num_speculative_tokens": flags.draft}
     if flags.method == "ngram":
         speculative |= {"prompt_lookup_min": 1, "prompt_lookup_max": 8}
     settings = {
-        "load_format": "dummy",
         "skip_tokenizer_init": True,
-        "enable_trace_replay": True,
         "max_model_len": flags.max_prompt + flags.max_response + 256,
         "max_num_seqs": max(run.batch for run in flags.runs),
         "max_num_batched_tokens": 8192,
         "kv_cache_memory_bytes": 24 << 30,
         "worker_extension_cls": "probe.Probe",
-        "compilation_config": GRAPHS,
         "speculative_config": None if flags.method == "none" else speculative | flags.speculative,
     }
-    return LLM(str(folder), **settings | flags.engine)
+    return LLM(str(folder), **settings | model | flags.engine)
 
 
 def measure(
@@ -116,8 +110,13 @@ def measure(
         start_corpus(Connection(address), run.load)
     # This loads the kernels for long and short prompts, and lets the client connect again.
     for prompt, count_to_warm in (64, run.batch), (None, 6), (64, run.batch):
-        warm = [Request(r.prompt[:prompt], r.response[:8]) for r in requests[-count_to_warm:]]
-        replay(llm.llm_engine, warm, run.batch, draftd_publish="never")
+        warm = [
+            Request(
+                each.prompt[:prompt], min(each.most_tokens, 8), each.response and each.response[:8]
+            )
+            for each in requests[-count_to_warm:]
+        ]
+        replay(llm.llm_engine, warm, run.batch, (), run.temperature, draftd_publish="never")
         time.sleep(0.25)
     llm.reset_prefix_cache()
     llm.collective_rpc("start_probe")
@@ -125,7 +124,7 @@ def measure(
         daemon.take_times()
         if run.dead:
             daemon.kill()
-    report = replay(llm.llm_engine, requests[:count], run.batch, faults)
+    report = replay(llm.llm_engine, requests[:count], run.batch, faults, run.temperature)
     report |= llm.collective_rpc("read_probe")[0]
     return report | (daemon.take_times() if daemon and not (faults or run.dead) else {})
 
@@ -149,8 +148,6 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ["DRAFTD_CORPUS"] = CORPUS
     os.environ.pop("DRAFTD_SERVER", None)  # The runs must not use a daemon that has other callers.
-    # Without it, a model that is not compiled has no graphs for the steps with a prefill.
-    os.environ.setdefault("VLLM_USE_BREAKABLE_CUDAGRAPH", "1")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         daemon = None
         if flags.method == "draftd" and flags.draftd:
@@ -158,7 +155,7 @@ def main() -> None:
             daemon = DaemonProcess(flags.draftd, address)
             stack.callback(daemon.kill)
             daemon.start(["--device=cpu"])
-        llm = start_engine(flags, Path(folder), itertools.chain(*workloads.values()))
+        llm = start_engine(flags, Path(folder), [*itertools.chain(*workloads.values())])
         stack.callback(llm.llm_engine.engine_core.shutdown)
         if llm.collective_rpc("daemon_address")[0] == DEFAULT_ADDRESS:
             raise SystemExit(
@@ -168,7 +165,11 @@ def main() -> None:
         for run in flags.runs:
             requests, count = workloads[run.trace], run.requests or flags.requests
             heading = {"method": flags.method, "draft": flags.draft, "run": run.text}
-            heading["graphs"] = llm.llm_engine.vllm_config.compilation_config.cudagraph_mode.name
+            compilation = llm.llm_engine.vllm_config.compilation_config
+            heading |= {
+                "compiled": compilation.mode.name,
+                "graphs": compilation.cudagraph_mode.name,
+            }
             print(json.dumps(heading | measure(llm, daemon, run, requests, count)), flush=True)
 
 

@@ -13,8 +13,8 @@ class Probe:
     _waits: list[tuple[torch.cuda.Event, torch.cuda.Event]]
 
     def daemon_address(self) -> str | None:
-        bridge = getattr(self.model_runner.speculator, "bridge", None)
-        return bridge and bridge.connection.address
+        drafts = getattr(self.model_runner.speculator, "drafts", None)
+        return drafts and drafts.bridge and drafts.bridge.connection.address
 
     def start_probe(self) -> None:
         """Also has the drafter forget what earlier runs taught it."""
@@ -46,9 +46,9 @@ class Probe:
         return drafts
 
     def _client_counts(self) -> dict[str, int]:
-        speculator = self.model_runner.speculator
-        if getattr(speculator, "relay", None) is None:
+        if not self.daemon_address():
             return {}
-        speculator.relay.await_idle()
-        counts: dict[str, int] = speculator.bridge.totals()
+        drafts = self.model_runner.speculator.drafts
+        drafts.relay.await_idle()
+        counts: dict[str, int] = drafts.bridge.totals()
         return counts

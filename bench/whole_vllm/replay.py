@@ -1,4 +1,4 @@
-"""Drives vLLM's engine through recorded requests, and counts its steps."""
+"""Drives vLLM's engine through some requests, and counts its steps."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -23,17 +23,18 @@ def replay(
     requests: Sequence[Request],
     batch: int,
     events: Sequence[Callable[[], None]] = (),
+    temperature: float = 0,
     **extra_args: Any,
 ) -> dict[str, Any]:
     """Keeps `batch` requests running. `events` are called at even shares of the tokens."""
     outputs: list[list[int]] = []
     whole, phases = _Tally(), [_Tally()]
     running = done = 0
-    total = sum(len(request.response) for request in requests)
+    total = sum(request.most_tokens for request in requests)
     start = time.perf_counter()
     while running or len(outputs) < len(requests):
         while running < batch and len(outputs) < len(requests):
-            _add(engine, len(outputs), requests[len(outputs)], extra_args)
+            _add(engine, len(outputs), requests[len(outputs)], temperature, extra_args)
             outputs.append([])
             running += 1
         results = engine.step()
@@ -51,21 +52,25 @@ def replay(
             phases.append(_Tally())
     seconds = time.perf_counter() - start
     report = {
-        "tokens_per_second": round(total / seconds, 1),
+        "tokens_per_second": round(done / seconds, 1),
         "tokens_per_step": whole.tokens_per_step(),
         "steps": whole.steps,
         "step_ms": round(1e3 * seconds / whole.steps, 2),
-        "output_is_recorded": outputs == [request.response for request in requests],
     }
+    if requests[0].response:
+        report["output_is_recorded"] = outputs == [request.response for request in requests]
     return report | ({"phases": [phase.tokens_per_step() for phase in phases]} if events else {})
 
 
-def _add(engine: Any, number: int, request: Request, extra_args: dict[str, Any]) -> None:
+def _add(
+    engine: Any, number: int, request: Request, temperature: float, extra_args: dict[str, Any]
+) -> None:
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     sampling = SamplingParams(
-        temperature=0,
-        max_tokens=len(request.response),
+        temperature=temperature,
+        seed=number if temperature else None,
+        max_tokens=request.most_tokens,
         trace_decode_token_ids=request.response,
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,

@@ -5,9 +5,10 @@ from pathlib import Path
 
 class Run:
     """BATCH, and then any of: ,requests=N (in place of --requests) ,trace=FILE (in place of
-    --traces) ,load=FILE (lines of {"tokens": [...]} that the corpus starts with). With --draftd
-    also: ,cuda (the daemon is on the engine's GPU) ,dead (it is killed first) ,faults (it is
-    killed, restarted, frozen and resumed) and ,FLAG=VALUE (its flag, such as cpu-threads=4)."""
+    --traces) ,temperature=T (with --questions) ,load=FILE (lines of {"tokens": [...]} that the
+    corpus starts with). With --draftd also: ,cuda (the daemon is on the engine's GPU) ,dead (it is
+    killed first) ,faults (it is killed, restarted, frozen and resumed) and ,FLAG=VALUE (its flag,
+    such as cpu-threads=4)."""
 
     def __init__(self, text: str) -> None:
         batch, *words = text.split(",")
@@ -17,6 +18,7 @@ class Run:
         if self.batch < 1 or switches - {"cuda", "dead", "faults"}:
             raise ValueError(text)
         self.requests = int(values.pop("requests", 0))
+        self.temperature = float(values.pop("temperature", 0))
         self.trace = Path(values.pop("trace")) if "trace" in values else None
         self.load = Path(values.pop("load")) if "load" in values else None
         self.dead, self.faults = "dead" in switches, "faults" in switches

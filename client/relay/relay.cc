@@ -31,11 +31,11 @@ bool Reached(uint32_t& word, uint32_t number) {
 }  // namespace
 
 Relay::Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& board,
-             bool stay_awake)
+             Options options)
     : client_(client),
       client_lock_(client_lock),
       board_(board),
-      stay_awake_(stay_awake),
+      options_(options),
       last_number_(*board.answered),
       thread_([this] { Serve(); }) {}
 
@@ -114,19 +114,32 @@ void Relay::Serve() {
 }
 
 void Relay::RunStep(const Step& step, uint32_t number) {
-  // The GPU must go on, however this ends. Whatever is on the board then is made of real tokens.
-  struct Answer {
-    ~Answer() { std::atomic_ref<uint32_t>(word).store(number); }
-    uint32_t& word;
-    uint32_t number;
-  };
-  const Answer answer = {*board_.answered, number};
-  unsent_opens_.clear();
-  if (!AwaitTokens(step, number)) return;
-  const Clock::time_point now = Clock::now();
-  rhythm_.Note(now);
-  if (stay_awake_) awake_until_ = now + kAwakeTime;
-  Exchange(step, now - std::min<core::Duration>(kTransitTime, step.deadline / 10));
+  {
+    // The GPU must go on, however this ends. Whatever is on the board then is made of real tokens.
+    struct Answer {
+      ~Answer() { std::atomic_ref<uint32_t>(word).store(number); }
+      uint32_t& word;
+      uint32_t number;
+    };
+    const Answer answer = {*board_.answered, number};
+    unsent_opens_.clear();
+    if (!AwaitTokens(step, number)) return;
+    const Clock::time_point now = Clock::now();
+    rhythm_.Note(now);
+    if (options_.stay_awake) awake_until_ = now + kAwakeTime;
+    const std::lock_guard lock(client_lock_);
+    TakeTokens(step);
+    if (options_.shadow == nullptr) {
+      Exchange(step, now - std::min<core::Duration>(kTransitTime, step.deadline / 10));
+    }
+  }
+  // The engine need not wait for either.
+  if (options_.shadow != nullptr) {
+    const std::lock_guard lock(client_lock_);
+    options_.shadow->Step(client_, step.ids, added_, step.deadline);
+  } else if (options_.lengths != nullptr) {
+    NoteDrafts(step);
+  }
 }
 
 bool Relay::AwaitTokens(const Step& step, uint32_t number) {
@@ -136,12 +149,13 @@ bool Relay::AwaitTokens(const Step& step, uint32_t number) {
   for (Clock::time_point next_notice = rhythm_.EarliestNext() - kNotice; !posted();) {
     if (stopping_) return false;
     const Clock::time_point now = Clock::now();
-    const bool polling = now < start + kLongestPoll;
+    // In shadow mode nobody waits for the answer.
+    const bool polling = options_.shadow == nullptr && now < start + kLongestPoll;
     {
       // New prompts are indexed, and lost requests opened again, while the forward pass runs.
       const std::lock_guard lock(client_lock_);
       sent_ahead = sent_ahead || client_.SendAhead(step.ids);
-      if (stay_awake_ && polling && now >= next_notice) {
+      if (options_.stay_awake && polling && now >= next_notice) {
         client_.ExpectStep();
         next_notice = now + kAwakeTime / 2;
       }
@@ -156,26 +170,30 @@ bool Relay::AwaitTokens(const Step& step, uint32_t number) {
   return std::atomic_ref(*board_.posted) == number;
 }
 
-void Relay::Exchange(const Step& step, Clock::time_point start) {
-  const std::lock_guard lock(client_lock_);
-  core::Requests& requests = client_.requests();
-  room_.clear();
-  costs_.assign(step.draft_cost ? step.ids.size() : 0, step.draft_cost.value_or(0));
-  Totals now = totals();
+void Relay::TakeTokens(const Step& step) {
+  tails_.assign(board_.tails, board_.tails + step.ids.size() * (board_.width + 2));
+  added_.clear();
   for (size_t row = 0; row < step.ids.size(); ++row) {
-    const int64_t length = board_.tails[row * (board_.width + 2)];
-    const std::span<const int32_t> tail = Tail(row);
-    const int64_t added =
-        std::clamp<int64_t>(length - requests.Length(step.ids[row]), 0, std::ssize(tail));
-    requests.Append(step.ids[row], tail.last(added));
-    now.request_steps += added > 0 ? 1 : 0;
-    now.tokens += added;
+    const int64_t lacking =
+        tails_[row * (board_.width + 2)] - client_.requests().Length(step.ids[row]);
+    added_.push_back(Tail(row).last(std::clamp<int64_t>(lacking, 0, board_.width + 1)));
+    request_steps_ += added_.back().empty() ? 0 : 1;
+    tokens_ += std::ssize(added_.back());
+  }
+}
+
+void Relay::Exchange(const Step& step, Clock::time_point start) {
+  std::optional<float> cost = step.draft_cost;
+  if (!cost && options_.lengths != nullptr) cost = options_.lengths->draft_cost();
+  costs_.assign(cost ? step.ids.size() : 0, cost.value_or(0));
+  room_.clear();
+  for (size_t row = 0; row < step.ids.size(); ++row) {
+    client_.requests().Append(step.ids[row], added_[row]);
     // A request with no new token is still in its prefill.
-    const int64_t left = added == 0 ? 0 : step.max_lengths[row] - length - 1;
+    const int64_t length = tails_[row * (board_.width + 2)];
+    const int64_t left = added_[row].empty() ? 0 : step.max_lengths[row] - length - 1;
     room_.push_back(static_cast<int32_t>(std::clamp<int64_t>(left, 0, step.max_draft)));
   }
-  request_steps_ = now.request_steps;
-  tokens_ = now.tokens;
   const auto pending = client_.Submit(step.ids, {.max_draft = room_, .draft_cost = costs_}, start,
                                       start + step.deadline);
   const core::DraftColumns& drafts = client_.Collect(*pending);
@@ -189,8 +207,20 @@ void Relay::Exchange(const Step& step, Clock::time_point start) {
   }
 }
 
+void Relay::NoteDrafts(const Step& step) {
+  std::vector<uint64_t> ids;
+  std::vector<float> chances;
+  for (size_t row = 0; row < step.ids.size(); ++row) {
+    if (added_[row].empty()) continue;
+    ids.push_back(step.ids[row]);
+    const float* const own = board_.chances + row * board_.width;
+    chances.insert(chances.end(), own, own + board_.width);
+  }
+  options_.lengths->Note(ids, chances);
+}
+
 std::span<const int32_t> Relay::Tail(size_t row) const {
-  return {board_.tails + row * (board_.width + 2) + 1, board_.width + 1};
+  return {tails_.data() + row * (board_.width + 2) + 1, board_.width + 1};
 }
 
 void Relay::WriteRow(size_t row, std::span<const int32_t> draft, std::span<const int32_t> parents,

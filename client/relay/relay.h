@@ -4,6 +4,9 @@
 // tokens to pinned memory, set a word, wait for another word, read the drafts. The relay's thread
 // sees the first word, asks the daemon, writes the drafts and sets the second. It makes no CUDA
 // call and runs no Python, so nothing that the engine does can hold it up.
+//
+// In shadow mode the GPU reads no drafts, and the second word only says that the tokens have been
+// taken. So the GPU waits for it a step later, before it writes the next.
 #pragma once
 
 #include <atomic>
@@ -18,6 +21,8 @@
 #include <vector>
 
 #include "client/core/client.h"
+#include "client/core/lengths.h"
+#include "client/core/shadow.h"
 #include "client/relay/step_rhythm.h"
 
 namespace draftd::client {
@@ -43,6 +48,16 @@ struct RelayBoard {
 // One thread at a time may call it. Jobs and steps run in the order in which they were queued.
 class Relay {
  public:
+  struct Options {
+    // The thread polls between steps, and wakes the daemon's threads shortly before each. That
+    // suits an engine whose GPU waits for drafts.
+    bool stay_awake;
+    // Each may be null. The first is told of every draft, and gives the cost of a draft token where
+    // a step has none. With the second the relay is in shadow mode; it is under the client's lock.
+    core::Lengths* lengths;
+    core::Shadow* shadow;
+  };
+
   struct Step {
     std::vector<uint64_t> ids;
     std::vector<int32_t> max_lengths;  // That each request may reach.
@@ -57,10 +72,8 @@ class Relay {
     int64_t tokens;
   };
 
-  // The client, its lock and the board's memory must outlive this. With `stay_awake`, the thread
-  // polls between steps, and wakes the daemon's threads shortly before each. That suits an engine
-  // on a GPU.
-  Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& board, bool stay_awake);
+  // The client, its lock, the board's memory and what the options point to must outlive this.
+  Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& board, Options options);
   // Runs the jobs that are queued. A step whose tokens have not been posted gets no drafts.
   ~Relay();
 
@@ -89,7 +102,10 @@ class Relay {
   void RunStep(const Step& step, uint32_t number);
   // False if the step's tokens will never come.
   bool AwaitTokens(const Step& step, uint32_t number);
+  // Fills `added_`. This and the next need the client's lock.
+  void TakeTokens(const Step& step);
   void Exchange(const Step& step, core::Clock::time_point start);
+  void NoteDrafts(const Step& step);
   std::span<const int32_t> Tail(size_t row) const;
   // The last two may be empty.
   void WriteRow(size_t row, std::span<const int32_t> draft, std::span<const int32_t> parents,
@@ -98,11 +114,13 @@ class Relay {
   core::Client& client_;
   std::mutex& client_lock_;
   const RelayBoard board_;
-  const bool stay_awake_;
+  const Options options_;
   uint32_t last_number_;
   // Only the thread uses these.
   std::vector<uint64_t> unsent_opens_;
   StepRhythm rhythm_;
+  std::vector<int32_t> tails_;                   // A copy of the board's.
+  std::vector<std::span<const int32_t>> added_;  // The part of each tail that is new.
   std::vector<int32_t> room_;
   std::vector<float> costs_;
   core::Deadline awake_until_;

@@ -6,9 +6,9 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from draftd.engines import _attention_kernels, _tree_kernels
-from draftd.engines.tree_attention import Tiling, TreeAttention
-from draftd.engines.tree_batch import TreeBatch
+from draftd.engines.gpu.kernels import attention, trees
+from draftd.engines.gpu.tree_attention import Tiling, TreeAttention
+from draftd.engines.gpu.tree_batch import TreeBatch
 
 
 class Compiler:
@@ -29,9 +29,9 @@ class Compiler:
 
 
 for name in "lay_out", "walk", "move_paths":
-    setattr(_tree_kernels, name, Compiler(getattr(_tree_kernels, name)))
+    setattr(trees, name, Compiler(getattr(trees, name)))
 for name in "attend_shares", "merge_shares":
-    setattr(_attention_kernels, name, Compiler(getattr(_attention_kernels, name)))
+    setattr(attention, name, Compiler(getattr(attention, name)))
 batch = TreeBatch(4, 32, torch.device("cpu"))
 words, longs = torch.zeros(4, dtype=torch.int32), torch.zeros(4, dtype=torch.int64)
 queries = torch.zeros(4, 32, 128, dtype=torch.bfloat16)

@@ -28,6 +28,21 @@ def model_folder():
     return snapshot_download(MODEL, allow_patterns=["*.json", "merges.txt", "model.safetensors"])
 
 
+def edited(*edits):
+    """The environment of an engine whose source has those patterns replaced."""
+    folder = Path(__file__).with_name("changed_engine")
+    return {"PYTHONPATH": str(folder), "SOURCE_EDITS": json.dumps(edits)}
+
+
+def renamed(name):
+    return edited([rf"\b{name}\b", f"{name}_new"])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 class Server:
     def __init__(self, port, log):
         self._log = log
@@ -46,6 +61,13 @@ class Server:
         assert reply.is_success, reply.text
         choices = reply.json()["choices"]
         return [(choice["message"]["content"], choice["finish_reason"]) for choice in choices]
+
+    def complete(self, tokens, count):
+        """Greedily, from token ids to token ids."""
+        body = {"model": MODEL, "prompt": tokens, "temperature": 0, "max_tokens": count}
+        reply = self.http.post("/v1/completions", json=body | {"return_token_ids": True})
+        assert reply.is_success, reply.text
+        return reply.json()["choices"][0]["token_ids"]
 
     def logprobs(self, task=0, **fields):
         """Of each token of the answer."""
@@ -79,14 +101,12 @@ class Server:
 
 @contextlib.contextmanager
 def serving(command, environment):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    """One that is --headless has no API, and is not waited for."""
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         environment = os.environ | environment
-        environment |= {
-            "PYTHONPATH": str(Path(__file__).parent),
-            "PROMETHEUS_MULTIPROC_DIR": folder,
-        }
+        paths = filter(None, [str(Path(__file__).parent), environment.get("PYTHONPATH")])
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), "PROMETHEUS_MULTIPROC_DIR": folder}
         process = subprocess.Popen(
             [*command, f"--served-model-name={MODEL}", "--host=127.0.0.1", f"--port={port}"],
             env=environment,
@@ -96,7 +116,7 @@ def serving(command, environment):
         )
         server, deadline = Server(port, Path(log.name)), time.monotonic() + _START_SECONDS
         try:
-            while not server.is_up():
+            while "--headless" not in command and not server.is_up():
                 if process.poll() is not None or time.monotonic() > deadline:
                     pytest.fail("the engine did not start")
                 time.sleep(0.5)

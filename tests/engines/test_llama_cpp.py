@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from conftest import MODEL, eventually
+from engine_changes import check_change, every_change, without
 from gguf_model import write_gguf
 from llama_cpp import GGML_TYPE_F32, Llama, LlamaGrammar
 from tasks import edit
@@ -11,6 +12,7 @@ from transformers import AutoTokenizer
 
 from draftd import Connection, fingerprint
 from draftd.engines.llama_cpp import DraftModel
+from draftd.engines.llama_cpp.names import TABLE
 
 
 @pytest.fixture(scope="module")
@@ -106,3 +108,23 @@ def test_whole_engine_gets_no_drafts_unless_the_mode_is_on(plain, start, daemon,
     assert answer(llama, max_tokens=20) == answer(plain, max_tokens=20)
     assert passes[1:] == [1] * 19
     assert (daemon.json("inspect")["steps"] > 0) == (mode == "shadow")
+
+
+def test_the_installed_llama_cpp_has_each_name():
+    assert [use.fault() for use in TABLE.uses if use.fault()] == []
+
+
+@every_change(TABLE)
+def test_a_changed_name_turns_drafts_off(use, change, caplog):
+    check_change(TABLE, use, change, caplog)
+
+
+def test_whole_engine_generates_as_usual_without_a_name_that_drafts_need(plain, start, caplog):
+    expected = answer(plain)
+    with without("llama_cpp:Llama", "_is_recurrent"):
+        llama = start()
+        assert answer(llama) == expected
+    assert llama.draft_model.bridge is None
+    assert ["drafts are off" in line and "_is_recurrent" in line for line in caplog.messages] == [
+        True
+    ]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from conftest import eventually
-from engine_server import model_folder, serving
+from engine_server import model_folder, renamed, serving
 from whole_engine import WholeEngine, remembering, steps_for_schemas
 
 ENVIRONMENT = {
@@ -90,6 +90,13 @@ def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):
         assert server.chats(range(2)) == [plain(0), plain(1)]
         eventually(lambda: server.metric("draftd_client_accepted_tokens_total") > 20)
         assert len(daemon.json("inspect")["clients"]) == 1
+
+
+def test_whole_engine_does_not_speculate_if_a_name_that_drafts_need_has_changed(plain, daemon):
+    with sglang(daemon, **renamed("insert_prompt_tails")) as server:
+        assert server.log.count("draftd: drafts are off, because sglang") == 1
+        assert server.chat(max_tokens=8) == plain(max_tokens=8)
+        assert server.metric("sglang:spec_verify_calls_total") == 0
 
 
 def test_lora_and_a_watermark_are_allowed_as_they_are_with_ngram():

@@ -3,55 +3,14 @@
 import json
 import random
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from conftest import MODEL, eventually
 from eagle_head import write_random_head
-from engine_server import model_folder, serving
+from engine_server import model_folder
+from vllm_server import ACCEPTED, SIDE_BRANCHES, vllm
 from whole_engine import WholeEngine, remembering, steps_for_schemas
-
-ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
-ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "",
-    "DRAFTD_DEADLINE_MS": "5000",
-    "OPENBLAS_NUM_THREADS": "1",  # Its idle threads would spin beside Triton's interpreter.
-    "TRITON_INTERPRET": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_TARGET_DEVICE": "cpu",
-}
-
-
-def vllm(speculation, daemon=None, worker="Worker", *flags, model=None, ranks=1, **environment):
-    command = [
-        Path(sys.executable).with_name("vllm"),
-        "serve",
-        model or model_folder(),
-        "--dtype=float32",
-        "--enforce-eager",
-        '--compilation-config={"custom_ops": ["none"]}',
-        '--kernel-config={"enable_jit_warmup": false}',
-        '--structured-outputs-config={"backend": "xgrammar", "disable_any_whitespace": true}',
-        f"--worker-cls=vllm_cpu_worker.{worker}",
-        f"--tensor-parallel-size={ranks}",
-        f"--distributed-executor-backend={'uni' if ranks == 1 else 'mp'}",
-        "--max-model-len=224",
-        "--max-num-seqs=4",
-        "--max-num-batched-tokens=80",
-        "--block-size=32",
-        "--num-gpu-blocks-override=10",
-        "--no-scheduler-reserve-full-isl",
-        f"--kv-cache-memory-bytes={1 << 26}",
-        *flags,
-    ]
-    if speculation:
-        command.append(f"--speculative-config={json.dumps(speculation)}")
-    server = {"DRAFTD_SERVER": daemon.address} if daemon else {}
-    return serving(command, ENVIRONMENT | server | environment)
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +58,6 @@ class TestInVllm(WholeEngine):
         eventually(lambda: server.chat(max_tokens=8) and " ms per step, over " in server.log)
 
 
-SIDE_BRANCHES = "test_side_branches_total"
 STORY = {"messages": [{"role": "user", "content": "Tell me about the sea."}], "max_tokens": 64}
 
 
@@ -186,7 +144,7 @@ def test_whole_engine_forces_a_recorded_response_through_trees(daemon, tmp_path)
 )
 def test_whole_engine_says_why_it_keeps_to_chains(plain, daemon, worker, environment, cause):
     with vllm({"method": "draftd"}, daemon, worker, DRAFTD_SHAPE="tree", **environment) as server:
-        assert server.log.count(f"because of {cause}") == 1
+        assert server.log.count(f"trees are off, because of {cause}") == 1
         assert server.chat(max_tokens=20) == plain(max_tokens=20)
 
 

@@ -11,44 +11,14 @@ from unittest import mock
 import pytest
 import torch
 from eagle_head import write_random_head
+from small_model import SPOKEN, VOCABULARY, Model
 
-VOCABULARY, SPOKEN, BLOCK = 256, 6, 16
+BLOCK = 16
 # The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
 TOLERANCE = 0.12
 # With the second, as by default, a step with a prefill has graphs too, with attention between them.
 DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
 WHOLE_GRAPHS = "FULL"  # Those steps' graphs hold attention as well.
-
-
-class Model:
-    def __init__(self, folder, device, family="Llama"):
-        import transformers
-
-        torch.manual_seed(0)
-        config = getattr(transformers, f"{family}Config")(
-            vocab_size=VOCABULARY,
-            hidden_size=512,
-            intermediate_size=1024,
-            num_hidden_layers=3,
-            num_attention_heads=8,
-            num_key_value_heads=2,
-            head_dim=128,
-            sliding_window=None,
-            initializer_range=512**-0.5,
-        )
-        network = getattr(transformers, f"{family}ForCausalLM")(config)
-        network.lm_head.weight.data[SPOKEN:] = 0  # With few tokens, even random drafts are right.
-        network.bfloat16().save_pretrained(folder)
-        self.folder = str(folder)
-        loaded = type(network).from_pretrained(folder, dtype=torch.float32)
-        self._network, self._device = loaded.to(device), device
-
-    @torch.inference_mode()
-    def logits_after(self, texts):
-        longest = max(map(len, texts))
-        padded = [text + [0] * (longest - len(text)) for text in texts]
-        logits = self._network(torch.tensor(padded, device=self._device)).logits
-        return logits[range(len(texts)), [len(text) - 1 for text in texts]].cpu()
 
 
 @contextlib.contextmanager
@@ -129,7 +99,7 @@ class Watcher:
         self.opens = runner.speculator.drafts.open = mock.Mock(wraps=runner.speculator.drafts.open)
 
     def _watch(self, hidden, step, *others):
-        rows, trees = step.logits_indices, self._runner.speculator.drafts.trees
+        rows, trees = step.logits_indices, getattr(self._runner, "trees", None)
         parents = torch.arange(-1, self._runner.num_speculative_steps).expand(step.num_reqs, -1)
         if trees and trees.places is not None:
             parents = trees.batch.parents[step.idx_mapping]
@@ -180,9 +150,11 @@ def draft_at_random(runner, seed):
         reaches = rng.choices([1, 3, 6, drafts.width], k=step.num_reqs)
         parents = [[max(-1, node - rng.randint(1, reach)) for node in nodes] for reach in reaches]
         on_device = torch.tensor(parents, dtype=torch.int32).to(runner.device, non_blocking=True)
-        drafts.trees.batch.parents[step.idx_mapping] = on_device
+        drafts.trees.parents[step.idx_mapping] = on_device
         drafts.tokens[: step.num_reqs] = torch.randint(SPOKEN, shape, device=runner.device)
-        drafts.chances[: step.num_reqs] = 1 - torch.rand(shape, device=runner.device) / 4
+        chances = 1 - torch.rand(shape) / 4
+        drafts.chances[: step.num_reqs] = chances.to(runner.device, non_blocking=True)
+        drafts.lengths.note(list(range(step.num_reqs)), chances.ravel().tolist())
 
     drafts.fetch = fetch
 
@@ -229,9 +201,7 @@ def check_output(model, expected, results):
 
 
 @pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length", "head"])
-def test_whole_engine_gives_the_greedy_output_of_no_speculation(
-    gpu, daemon, tmp_path, monkeypatch, case
-):
+def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp_path, case):
     model, prompts = Model(tmp_path / "model", gpu), random_prompts(seed=3)
     with engine(model) as (llm, _):
         expected = generate(llm, prompts)
@@ -241,7 +211,7 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(
     elif case == "chains":
         settings = {"shape": "chain"}
     elif case == "one_length":  # As on other GPUs than Hopper.
-        monkeypatch.setattr("draftd.engines.vllm_setup.can_trim_on_device", lambda config: False)
+        options = {"speculative_config": {"enable_adaptive_verification": False}}
     elif case == "head":
         head = write_random_head(model.folder, tmp_path / "head")
         options = {"speculative_config": {"method": "draftd_eagle", **head}}

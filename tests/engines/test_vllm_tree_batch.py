@@ -16,8 +16,8 @@ ON_GPU = torch.cuda.is_available()
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 
-from draftd.engines.tree_attention import MOST_ROWS, Tiling, TreeAttention  # noqa: E402
-from draftd.engines.tree_batch import MOST_NODES, TreeBatch  # noqa: E402
+from draftd.engines.gpu.tree_attention import MOST_ROWS, Tiling, TreeAttention  # noqa: E402
+from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch  # noqa: E402
 
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE, TOLERANCE = (torch.bfloat16, 3e-2) if ON_GPU else (torch.float32, 1e-5)

@@ -1,6 +1,6 @@
 """Lets vLLM's CUDA wheel serve on a CPU, slowly: attention in PyTorch, and Triton interpreted."""
 
-from vllm.v1.worker.cpu_worker import CPUWorker  # isort: skip  It patches torch, so it is first.
+from vllm.v1.worker import cpu_worker  # isort: skip  It patches torch, so it is first.
 
 import dataclasses
 import functools
@@ -16,9 +16,10 @@ from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
-from draftd.engines import _attention_kernels, _tree_kernels, vllm_worker
-from draftd.engines.lengths import StepCosts
-from draftd.engines.tree_batch import TreeBatch
+from draftd._native import StepCosts
+from draftd.engines.gpu.kernels import attention as attention_kernels
+from draftd.engines.gpu.kernels import trees as tree_kernels
+from draftd.engines.gpu.tree_batch import TreeBatch
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
 SIDE_BRANCHES = Counter("test_side_branches", "Accepted paths that did not start their draft")
@@ -47,6 +48,10 @@ def attend(
         ).transpose(0, 1)
 
 
+def keep_top(logits, k, p):
+    logits[:] = topk_topp_sampler.apply_top_k_top_p_pytorch(logits.clone(), k, p)
+
+
 def widen_tiles(function):
     """The interpreter's time goes by the number of tiles, so one takes the whole vocabulary."""
     constants = (
@@ -68,17 +73,23 @@ def hasten_interpreter():
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
-class Worker(CPUWorker):
+class Worker(cpu_worker.CPUWorker):
     def __init__(self, vllm_config, *args, **kwargs):
         torch.ops._C.init_cpu_memory_env = lambda nodes: None
         _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
         _cpu_ops.cpu_attn_reshape_and_cache = store
         _cpu_ops.cpu_attention_with_kv_cache = attend
+        _cpu_ops.cpu_topk_topp_exact = keep_top
         topk_topp_sampler.HAS_TRITON = False  # That kernel fails in the interpreter.
         hasten_interpreter()
         widen_tiles(gumbel.gumbel_sample)
         widen_tiles(rejection_sampler_utils.rejection_sample)
         super().__init__(vllm_config, *args, **kwargs)
+
+    def init_device(self):
+        """It makes its runner as the worker for a GPU does."""
+        cpu_worker.CPUModelRunner = lambda config, device: self._make_model_runner()
+        super().init_device()
 
     def load_model(self, **options):
         super().load_model(**options)
@@ -99,7 +110,10 @@ class AdaptiveWorker(AsyncWorker):
     """Also runs vLLM's adaptive verification, which it keeps for GPUs with CUDA graphs."""
 
     def __init__(self, vllm_config, *args, **kwargs):
-        vllm_config.speculative_config.enable_adaptive_verification = True
+        from draftd.engines.vllm import runner
+
+        vllm_config.speculative_config.speculator_options["draftd_plan"]["features"] += ["UNEVEN"]
+        runner.why_layers_need_even_lengths = lambda config: None
         type(vllm_config)._validate_adaptive_verification = lambda config: None
         model_runner.resolve_adaptive_cudagraph_mode = lambda mode, **_: mode
         adaptive_verification.get_query_lens_mismatch_unsupported_backend = lambda *_, **__: None
@@ -143,16 +157,18 @@ class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
 
     def load_model(self, **options):
         super().load_model(**options)
-        costs = StepCosts({1: 1.0, 64: 1.1}, self.model_runner.max_num_tokens)
-        vllm_worker.measure_costs = lambda runner: costs
+        from draftd.engines.vllm import worker
+
+        costs = StepCosts({1: 1.0, 64: 1.1}, self.model_runner.max_num_tokens, 0, [])
+        worker.measure_costs = lambda runner: costs
 
     def compile_or_warm_up_model(self):
         """It fails the start unless the warm-up launches every kernel for trees."""
         kernels = {
-            _tree_kernels: ("lay_out", "walk", "move_paths"),
-            _attention_kernels: ("attend_shares", "merge_shares"),
+            tree_kernels: ("lay_out", "walk", "move_paths"),
+            attention_kernels: ("attend_shares", "merge_shares"),
         }
-        function = type(_tree_kernels.walk)
+        function = type(tree_kernels.walk)
         with mock.patch.object(function, "run", autospec=True, side_effect=function.run) as run:
             times = super().compile_or_warm_up_model()
         launched = [call.args[0] for call in run.call_args_list]

@@ -13,8 +13,8 @@ from conftest import BUILD, ROOT, eventually, run, started
 from fleets import Fleet, document, held, link, once, publish, use
 
 from draftd import Connection, Options
-from draftd.engines.bridge import Bridge
-from draftd.engines.settings import Settings
+from draftd.engines.common.bridge import Bridge
+from draftd.engines.common.settings import Settings
 
 # More than one message holds.
 LARGE = [document(number, 900) for number in range(100, 300)]

@@ -2,19 +2,15 @@
 
 import json
 import logging
-import threading
 
-import numpy as np
 import pytest
-import torch
 from conftest import LOOP
 from prometheus_client import REGISTRY
 
 from draftd import Options
-from draftd.engines.bridge import Bridge
-from draftd.engines.metrics import Reporter
-from draftd.engines.relay import SideThreadRelay
-from draftd.engines.settings import Settings
+from draftd.engines.common.bridge import Bridge
+from draftd.engines.common.metrics import Reporter
+from draftd.engines.common.settings import Settings
 
 
 def bridge_to(daemon, options=None, report=None, **settings):
@@ -98,30 +94,3 @@ def test_counts_reach_the_engines_prometheus_registry(daemon):
     bridge.open(1, LOOP, None)
     bridge.step([1], [0], [])
     assert REGISTRY.get_sample_value("draftd_client_drafted_tokens_total") == 3
-
-
-def test_the_side_thread_answers_in_stream_order_while_the_caller_runs_ahead(gpu):
-    relay = SideThreadRelay(gpu, deadline=5)
-
-    def run_ahead():
-        torch.cuda._sleep(1_000_000_000)
-        value = torch.zeros(3, 2, dtype=torch.int32, device=gpu)
-        for _ in range(4):
-            value = relay.exchange(value, (3, 2), lambda down: down + np.int32([1, 2]))
-        return torch.cuda.current_stream().query(), value.tolist()
-
-    run_ahead()  # Allocating and loading kernels wait for the GPU, the first time.
-    assert run_ahead() == (False, [[4, 8]] * 3)
-    relay.close()
-
-
-def test_the_gpu_goes_on_when_the_side_thread_is_late_or_fails(gpu):
-    relay, gate = SideThreadRelay(gpu, deadline=0.05), threading.Event()
-    value = torch.ones(1, 2, dtype=torch.int32, device=gpu)
-    assert relay.exchange(value, (1, 2), lambda down: 1 / 0).tolist() == [[-1, -1]]
-    relay.call(gate.wait)
-    late = relay.exchange(value, (1, 2), np.copy)
-    assert late.tolist() == [[-1, -1]]
-    gate.set()
-    relay.close()
-    assert late.tolist() == [[-1, -1]]

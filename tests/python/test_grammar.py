@@ -15,7 +15,7 @@ from conftest import LOOP, MODEL, eventually, started
 from transformers import AutoTokenizer
 
 from draftd import DraftdError, Drafter, Grammar, Masker, Options, Recovery, Source, Vocabulary
-from draftd.engines.grammars import EngineGrammars, choice_as_ebnf
+from draftd.engines.common.grammars import EngineGrammars, choice_as_ebnf
 
 TREE = {
     "type": "object",

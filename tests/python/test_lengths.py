@@ -6,79 +6,94 @@ import numpy as np
 import pytest
 import torch
 
-from draftd.engines.head_choice import HeadChoice
-from draftd.engines.lengths import (
-    LearnedCost,
-    RecentGains,
-    StepCosts,
-    gains_if_even,
-    gains_if_shared,
-    share,
-)
+from draftd._native import LearnedCost, Lengths, StepCosts
+from draftd.engines.gpu.head_choice import HeadChoice
 
 
-def gain(probabilities, lengths):
-    return sum(row[:length].sum() for row, length in zip(probabilities, lengths, strict=True))
+def told_of(chances, head_tokens=0):
+    lengths = Lengths(chances.shape[1], head_tokens)
+    lengths.note(list(range(len(chances))), chances.ravel().tolist())
+    return lengths
 
 
-@pytest.mark.parametrize("seed", range(30))
+def full_step(chances):
+    """Its places, tokens and context."""
+    rows, width = chances.shape
+    return [width] * rows, rows * (width + 1), 0
+
+
+@pytest.mark.parametrize("seed", range(40))
 def test_no_other_lengths_give_more_tokens_a_second(seed):
     random = np.random.default_rng(seed)
-    rows, width = random.integers(1, 5), 4
-    probabilities = (random.random((rows, width)) ** random.choice([0.1, 1, 4])).cumprod(1)
+    rows, width, head = int(random.choice([1, 2, 4])), 4, int(random.integers(2))
+    chances = random.random((rows, width)) ** random.choice([0.1, 1, 4])
+    probabilities = np.where(np.arange(width) < head, 1, chances.cumprod(1))
     seconds = 1 + (random.random(32) * random.choice([0.01, 0.1, 1])).cumsum()
-    costs = StepCosts(dict(enumerate(seconds[1:], 1)), most_tokens=31)
+    costs, lengths = StepCosts(dict(enumerate(seconds[1:], 1)), 31, 0, []), told_of(chances, head)
 
-    def speed(lengths):
-        return (rows + gain(probabilities, lengths)) / seconds[rows + sum(lengths)]
+    def speed(chosen):
+        gain = sum(row[:length].sum() for row, length in zip(probabilities, chosen, strict=True))
+        return (rows + gain) / seconds[rows + sum(chosen)]
 
-    gains = gains_if_shared(probabilities)
-    total, _ = costs.choose(np.arange(len(gains)), gains, rows, other_tokens=rows, context=0)
-    best = max(map(speed, itertools.product(range(width + 1), repeat=rows)))
-    assert speed(share(probabilities, total)) == pytest.approx(best)
-    even = [gain(probabilities, [length] * rows) for length in range(width + 1)]
-    assert gains_if_even(probabilities) == pytest.approx(even)
+    allowed, step = range(head, width + 1), full_step(chances)
+    best = max(itertools.product(allowed, repeat=rows), key=speed)
+    assert speed(lengths.choose_each(costs, *step, list(range(rows)))) == pytest.approx(speed(best))
+    assert lengths.choose_total(costs, *step) == sum(best)
+    even = max(allowed, key=lambda length: speed([length] * rows))
+    assert lengths.choose_even(costs, *step, list(allowed)) == even
 
 
-def chosen_total(costs, chance, rows, width=32):
-    gains = gains_if_shared(np.full((rows, width), chance).cumprod(1))
-    return costs.choose(np.arange(len(gains)), gains, rows, rows, context=0)[0]
+def chosen_total(costs, chance, rows):
+    chances = np.full((rows, 32), chance)
+    return told_of(chances).choose_total(costs, *full_step(chances))
 
 
 def test_drafts_are_long_only_where_they_are_likely_and_the_batch_is_small():
-    costs = StepCosts({1: 8.0, 64: 8.5, 128: 10.0, 512: 30.0}, most_tokens=8192)
+    costs = StepCosts({1: 8.0, 64: 8.5, 128: 10.0, 512: 30.0}, 8192, 0, [])
     assert chosen_total(costs, 0.99, rows=1) == 32
     assert chosen_total(costs, 0.2, rows=128) == 0
     assert chosen_total(costs, 0.0, rows=1) == 0
 
 
 def test_a_step_fills_its_graph_and_stays_inside_the_last():
-    costs = StepCosts({8: 8.0, 16: 8.1, 24: 20.0}, most_tokens=64, graph_sizes=(8, 16))
+    costs = StepCosts({8: 8.0, 16: 8.1, 24: 20.0}, 64, 0, [8, 16])
     assert 1 + chosen_total(costs, 0.9, rows=1) == 16
 
 
-@pytest.mark.parametrize(("rows", "expected"), [(1, 0), (100, 0.9 * 0.25)])
-def test_a_large_batch_does_not_ask_for_tokens_that_likelier_ones_crowd_out(rows, expected):
+@pytest.mark.parametrize(("rows", "least"), [(1, 0), (100, 0.9 * 0.125)])
+def test_a_large_batch_does_not_ask_for_tokens_that_likelier_ones_crowd_out(rows, least):
     """Two tokens for each request are free, and a third is too dear."""
-    costs = StepCosts({3 * rows: 1.0, 6 * rows: 3.0}, 1024, graph_sizes=(3 * rows, 6 * rows))
-    gains = gains_if_shared(np.tile([0.9, 0.5, 0.25, 0.1], (rows, 1)))
-    total, least = costs.choose(np.arange(len(gains)), gains, rows, rows, context=0)
-    assert (total, least) == (2 * rows, pytest.approx(expected))
+    costs = StepCosts({3 * rows: 1.0, 6 * rows: 3.0}, 1024, 0, [3 * rows, 6 * rows])
+    chances = np.full((rows, 4), 0.5)
+    lengths = told_of(chances)
+    assert lengths.draft_cost is None
+    assert lengths.choose_total(costs, *full_step(chances)) == 2 * rows
+    assert lengths.draft_cost == pytest.approx(least / 4)
 
 
 def test_one_slow_timing_does_not_rule_out_the_larger_sizes():
-    costs = StepCosts({1: 8.0, 8: 30.0, 16: 8.2, 64: 40.0}, most_tokens=64)
+    costs = StepCosts({1: 8.0, 8: 30.0, 16: 8.2, 64: 40.0}, 64, 0, [])
     assert 1 + chosen_total(costs, 0.7, rows=1) == 16
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_recent_gains_scale_with_the_batch_and_fade_without_drafts(shared):
-    recent = RecentGains(2, shared)
-    recent.add(np.array([[0.5, 0.25]] * 4))
-    assert recent.expected(np.array([0, 8, 16]), requests=8) == pytest.approx([0, 4, 6])
+def test_recent_drafts_speak_for_a_batch_of_another_size_and_fade_without_more():
+    costs, lengths = StepCosts({1: 1.0, 64: 1.1}, 64, 0, []), told_of(np.full((4, 2), 0.5))
+    step = full_step(np.zeros((8, 2)))
+    assert (lengths.choose_total(costs, *step), lengths.choose_even(costs, *step, [0, 2])) == (
+        16,
+        2,
+    )
     for _ in range(64):
-        recent.add(np.zeros((4, 2)))
-    assert recent.expected(np.array([16]), requests=8)[0] == 0
+        lengths.note([1], [0, 0])
+    assert (lengths.choose_total(costs, *step), lengths.choose_even(costs, *step, [0, 2])) == (0, 0)
+    assert lengths.unprofitable_steps == 0
+
+
+def test_a_step_whose_drafts_do_not_pay_is_counted():
+    chances = np.full((1, 2), 0.5)
+    lengths = told_of(chances)
+    assert lengths.choose_total(StepCosts({1: 1.0, 2: 2.0}, 8, 0, []), *full_step(chances)) == 0
+    assert lengths.unprofitable_steps == 1
 
 
 def test_a_tokens_cost_is_learned_through_steps_that_were_held_up():

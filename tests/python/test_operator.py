@@ -1,6 +1,5 @@
 """What an operator sets in an adapter, and what an adapter tells them."""
 
-import importlib.metadata
 import itertools
 import logging
 from types import SimpleNamespace
@@ -8,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from draftd import Options, fingerprint
-from draftd.engines import summary, versions
-from draftd.engines.bridge import tokenizer_id
-from draftd.engines.settings import Settings, hint_of
+from draftd.engines.common import summary
+from draftd.engines.common.bridge import tokenizer_id
+from draftd.engines.common.settings import Settings, hint_of
 
 SHARING = ("never", "close", "running")
 
@@ -64,27 +63,12 @@ def test_the_summary_says_what_drafts_gave_and_why_they_were_missing(counts, wor
     assert summary.describe(usual | timed | counts).endswith(words)
 
 
-def test_the_summary_is_of_the_last_minute(monkeypatch, caplog):
-    clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(summary, "time", clock)
-    now = 0
+def test_the_summary_is_of_the_last_minute_with_tokens(monkeypatch, caplog):
+    """The engine takes five minutes to start, and is later idle."""
+    monkeypatch.setattr(summary, "time", SimpleNamespace(monotonic=lambda: now))
     log = summary.Summary(logging.getLogger("engine"))
     with caplog.at_level(logging.INFO):
-        for now in range(0, 130, 10):
-            log({"generated_tokens": now * now, "request_steps": now})
-    assert [message.split()[1] for message in caplog.messages] == ["60.00", "180.00"]
-
-
-def test_a_changed_hook_is_told_in_one_line(monkeypatch, caplog):
-    monkeypatch.setattr(importlib.metadata, "version", lambda name: "9.0+cpu")
-    versions.require_hooks("vllm", {"json:loads": "s cls"})
-    for hooks, cause in (
-        ({"json:gone": ""}, "has no json:gone"),
-        ({"json:loads": "x"}, "takes no x"),
-    ):
-        with pytest.raises(
-            versions.HookChangedError, match=f"^draftd was tested.* 9.0, .*{cause}$"
-        ):
-            versions.require_hooks("vllm", hooks)
-    versions.warn_if_untested("vllm")
-    assert f"tested with vllm {versions.TESTED['vllm']}, and this is 9.0" in caplog.text
+        for now in range(0, 900, 10):
+            steps = min(max(now - 300, 0), 140)
+            log({"generated_tokens": steps * steps, "request_steps": steps, "timeouts": 1})
+    assert [message.split()[1] for message in caplog.messages] == ["70.00", "210.00"]

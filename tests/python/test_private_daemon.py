@@ -17,8 +17,8 @@ ENGINE = """
 import os, sys
 import draftd.connection
 draftd.connection.DEFAULT_ADDRESS = sys.argv[1]
-from draftd.engines.bridge import Bridge
-from draftd.engines.settings import Settings
+from draftd.engines.common.bridge import Bridge
+from draftd.engines.common.settings import Settings
 
 bridges = [Bridge("test", Settings.load(), draftd.Options(max_draft=3)) for _ in range(2)]
 for line in sys.stdin:

@@ -20,10 +20,10 @@ from transformers import AutoTokenizer, DynamicCache, StaticCache
 from transformers.generation import logits_process, stopping_criteria
 
 from draftd import Connection
-from draftd.engines.draft_tree import ROOT, DraftTree
+from draftd.engines.common.draft_tree import ROOT, DraftTree
 from draftd.engines.transformers import Speculator
-from draftd.engines.transformers_models import EXACT, EXACT_IN_TREES, EXACT_WITH_A_WINDOW
-from draftd.engines.transformers_safety import PROCESSORS
+from draftd.engines.transformers.models import EXACT, EXACT_IN_TREES, EXACT_WITH_A_WINDOW
+from draftd.engines.transformers.safety import PROCESSORS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

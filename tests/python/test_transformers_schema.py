@@ -118,7 +118,7 @@ def test_it_fails_closed(model, tokenizer, daemon, monkeypatch):
         generate(model, tokenizer, draftd_schema={"type": "nothing"}, **ours)
     with pytest.raises(ValueError, match="beam search"):
         generate(model, tokenizer, draftd_schema={}, num_beams=2, **ours)
-    monkeypatch.setattr("draftd.engines.transformers_schema._PATIENCE_SECONDS", 0.5)
+    monkeypatch.setattr("draftd.engines.transformers.schema._PATIENCE_SECONDS", 0.5)
     daemon.kill()
     with pytest.raises(DraftdError, match="UNAVAILABLE"):
         generate(model, tokenizer, draftd_schema={}, **ours)

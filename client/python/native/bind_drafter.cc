@@ -23,7 +23,9 @@ std::pair<int32_t, nb::bytes> Describe(const core::Error& error) {
   return {static_cast<int32_t>(error.code), BytesOf(error.message)};
 }
 
-void Append(Drafter& drafter, nb::handle id_array, nb::handle count_array, nb::handle token_array) {
+// Calls take(ids, rows), where each request has a row of new tokens.
+template <typename Take>
+void WithRows(nb::handle id_array, nb::handle count_array, nb::handle token_array, Take take) {
   const Ids ids(id_array);
   const Int32s counts(count_array);
   const Int32s tokens(token_array);
@@ -36,14 +38,41 @@ void Append(Drafter& drafter, nb::handle id_array, nb::handle count_array, nb::h
                               .c_str());
   }
   RequireDistinct(*ids);
-  drafter.Use([&](core::Client& client) {
-    size_t begin = 0;
-    for (size_t row = 0; row < (*ids).size(); begin += (*counts)[row++]) {
-      client.requests().Append((*ids)[row], (*tokens).subspan(begin, (*counts)[row]));
-    }
-    return true;
+  std::vector<std::span<const int32_t>> rows;
+  size_t begin = 0;
+  for (const int32_t count : *counts) {
+    rows.push_back((*tokens).subspan(std::exchange(begin, begin + count), count));
+  }
+  take(*ids, rows);
+}
+
+void Append(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle tokens) {
+  WithRows(id_array, counts, tokens, [&](auto ids, const auto& rows) {
+    drafter.Use([&](core::Client& client) {
+      for (size_t row = 0; row < ids.size(); ++row) client.requests().Append(ids[row], rows[row]);
+      return true;
+    });
   });
   drafter.Report();
+}
+
+void BindShadow(nb::module_& module) {
+  nb::class_<core::Shadow>(module, "Shadow")
+      .def(nb::init())
+      .def("step",
+           [](core::Shadow& self, Drafter& drafter, nb::handle id_array, nb::handle counts,
+              nb::handle tokens, double deadline) {
+             WithRows(id_array, counts, tokens, [&](auto ids, const auto& rows) {
+               const auto step = [&](core::Client& client) {
+                 return self.Step(client, ids, rows, FromSeconds(deadline)), true;
+               };
+               drafter.Use(step, /*may_wait=*/true);
+             });
+           })
+      .def("totals", [](const core::Shadow& self, Drafter& drafter) {
+        const core::Shadow::Totals totals = drafter.Use([&](auto&) { return self.totals(); });
+        return std::pair(totals.tokens, totals.steps);
+      });
 }
 
 std::shared_ptr<core::PendingStep> Submit(Drafter& drafter, nb::handle id_array, double deadline,
@@ -131,6 +160,7 @@ void Construct(Drafter* self, std::string name, nb::handle recovery, std::string
 void BindDrafter(nb::module_& module) {
   using core::Client;
   BindMailbox(module);
+  BindShadow(module);
   const nb::class_<core::PendingStep> pending(module, "PendingStep");
   nb::class_<Drafter>(module, "Drafter")
       .def("__init__", Construct)

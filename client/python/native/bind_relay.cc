@@ -13,7 +13,8 @@ namespace {
 class BoundRelay {
  public:
   BoundRelay(nb::object drafter, size_t width, nb::handle words, nb::handle tails,
-             nb::handle drafts, nb::handle parents, nb::handle chances, bool stay_awake)
+             nb::handle drafts, nb::handle parents, nb::handle chances, bool stay_awake,
+             core::Lengths* lengths, core::Shadow* shadow)
       : drafter_(std::move(drafter)),
         words_(words, PyBUF_WRITABLE),
         tails_(tails),
@@ -27,7 +28,7 @@ class BoundRelay {
     relay_ = nb::cast<Drafter&>(drafter_).StartRelay(
         {rows_, width, &(*words_).front(), &(*words_).back(), (*tails_).data(), (*drafts_).data(),
          (*parents_).data(), (*chances_).data()},
-        stay_awake);
+        {stay_awake, lengths, shadow});
   }
 
   ~BoundRelay() { Stop(); }
@@ -67,7 +68,9 @@ class BoundRelay {
 void BindRelay(nb::module_& module) {
   nb::class_<BoundRelay>(module, "Relay")
       .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
-                    bool>())
+                    bool, core::Lengths*, core::Shadow*>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg().none(), nb::keep_alive<1, 10>(), nb::keep_alive<1, 11>())
       .def("open",
            [](BoundRelay& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) {

@@ -13,6 +13,7 @@ namespace draftd::python {
 namespace core = client::core;
 
 void BindDrafter(nb::module_& module);
+void BindLengths(nb::module_& module);
 void BindMasks(nb::module_& module);
 void BindRelay(nb::module_& module);
 

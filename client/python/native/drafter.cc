@@ -102,9 +102,10 @@ void Drafter::Report() {
   }
 }
 
-ProcessOwned<client::Relay> Drafter::StartRelay(const client::RelayBoard& board, bool stay_awake) {
+ProcessOwned<client::Relay> Drafter::StartRelay(const client::RelayBoard& board,
+                                                client::Relay::Options options) {
   return ProcessOwned<client::Relay>(
-      new client::Relay(client_, per_process().lock, board, stay_awake));
+      new client::Relay(client_, per_process().lock, board, options));
 }
 
 ProcessOwned<Drafter::PerProcess> Drafter::NewPerProcess() const {

@@ -30,11 +30,11 @@ class Drafter {
   Drafter(std::string name, const core::Recovery& recovery, std::string transport,
           std::string address, Hooks hooks);
 
-  // Calls work(client), which must not wait, and returns its result.
+  // Calls work(client), and returns its result.
   template <typename Work>
-  auto Use(Work work) {
+  auto Use(Work work, bool may_wait = false) {
     std::decay_t<decltype(work(client_))> result{};
-    Run(/*may_wait=*/false, [&] { result = work(client_); });
+    Run(may_wait, [&] { result = work(client_); });
     return result;
   }
 
@@ -48,7 +48,8 @@ class Drafter {
   void Report();
 
   // It must be destroyed before this.
-  ProcessOwned<client::Relay> StartRelay(const client::RelayBoard& board, bool stay_awake);
+  ProcessOwned<client::Relay> StartRelay(const client::RelayBoard& board,
+                                         client::Relay::Options options);
 
  private:
   // What a forked child makes anew.

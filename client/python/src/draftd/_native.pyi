@@ -61,6 +61,36 @@ class Drafter:
     def sequence(self) -> int: ...
     def on_lane(self) -> bool: ...
 
+class Shadow:
+    def step(
+        self, drafter: Drafter, ids: Int64s, counts: Int32s, tokens: Int32s, deadline: float, /
+    ) -> None: ...
+    def totals(self, drafter: Drafter, /) -> tuple[int, int]: ...
+
+class LearnedCost:
+    value: float | None
+    def add(self, draft_tokens: int, seconds: float, /) -> None: ...
+
+class StepCosts:
+    def __init__(
+        self, timings: dict[int, float], most: int, reading: float, graphs: list[int], /
+    ) -> None: ...
+
+class Lengths:
+    draft_cost: float | None
+    unprofitable_steps: int
+    def __init__(self, width: int, head_tokens: int, /) -> None: ...
+    def note(self, ids: list[int], chances: list[float], /) -> None: ...
+    def choose_each(
+        self, costs: StepCosts, places: list[int], tokens: int, context: int, ids: list[int], /
+    ) -> list[int]: ...
+    def choose_total(
+        self, costs: StepCosts, places: list[int], tokens: int, context: int, /
+    ) -> int: ...
+    def choose_even(
+        self, costs: StepCosts, places: list[int], tokens: int, context: int, lengths: list[int], /
+    ) -> int: ...
+
 class Relay:
     def __init__(
         self,
@@ -72,6 +102,8 @@ class Relay:
         parents: Int32s,
         chances: NDArray[Any],
         stay_awake: bool,
+        lengths: Lengths | None,
+        shadow: Shadow | None,
         /,
     ) -> None: ...
     def open(self, id: int, settings: bytes, tokens: Int32s, output_length: int, /) -> None: ...

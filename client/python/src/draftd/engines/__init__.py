@@ -1,1 +1,1 @@
-"""Adapters for inference engines, and what they share."""
+"""A package for each inference engine, and two that they share."""

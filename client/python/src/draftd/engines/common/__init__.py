@@ -1,0 +1,1 @@
+"""What every adapter needs. It imports no engine, and no PyTorch."""

@@ -1,0 +1,122 @@
+"""A daemon of the engine's own, for an operator who has started none."""
+
+import atexit
+import importlib
+import importlib.util
+import json
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+
+from draftd._daemon_process import DaemonProcess
+from draftd._log import logger, warn
+from draftd.connection import DEFAULT_ADDRESS, Connection, Credentials
+from draftd.engines.common.settings import Settings
+
+_START_SECONDS = 10.0
+_STOP_SECONDS = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+_CORPUS_HINT = " (with DRAFTD_CORPUS=NAME, requests also draft from each other's output)"
+
+
+class PrivateDaemon:
+    """Runs a daemon on the CPU, and starts it again whenever it ends. The daemon stops when this
+    process does, however that comes about. Only this user can reach its socket."""
+
+    def __init__(self, program: Path) -> None:
+        self._owner = os.getpid()
+        self._daemon = DaemonProcess(
+            # On the CPU, its drafts arrive sooner than those of a second process on the GPU.
+            [program, "--device=cpu", "--log-format=json"],
+            on_line=_pass_on,
+            detached=True,  # Ctrl-C is for the engine, which may have work to finish.
+        )
+        self.address = self._daemon.address
+        self._lock = threading.Lock()  # So that none is started after `stop`.
+        self._stopping = threading.Event()
+        self._first_try_over = threading.Event()
+        threading.Thread(target=self._supervise, name="draftd-daemon", daemon=True).start()
+        atexit.register(self.stop)
+        self._first_try_over.wait(_START_SECONDS)
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:  # A forked process is ending.
+            return
+        with self._lock:
+            self._stopping.set()
+        self._daemon.terminate(_STOP_SECONDS)
+        self._daemon.close()
+
+    def _supervise(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            start = time.monotonic()
+            try:
+                cause = self._run_once()
+            except OSError as error:
+                cause = str(error)
+            if self._stopping.is_set():
+                return
+            warn("its private daemon has ended, and is started again with no corpora", cause)
+            self._first_try_over.set()
+            ran_long = time.monotonic() - start > _LONGEST_PAUSE
+            pause = _FIRST_PAUSE if ran_long else min(2 * pause, _LONGEST_PAUSE)
+            self._stopping.wait(pause)
+
+    def _run_once(self) -> str:
+        """Returns why the daemon ended."""
+        with self._lock:
+            if self._stopping.is_set():
+                return ""
+            self._daemon.launch()
+        if self._daemon.await_listening():
+            self._first_try_over.set()
+        code = self._daemon.wait()
+        return f"signal {-code}" if code < 0 else f"exit status {code}"
+
+
+def _pass_on(line: str) -> None:
+    try:
+        entry = json.loads(line)
+        level, message = entry["level"], entry["message"]
+    except (ValueError, KeyError, TypeError):
+        level, message = "error", line.strip()
+    if level != "info":
+        logger.warning("draftd: its private daemon says: %s", message)
+
+
+_lock = threading.Lock()
+_daemon: PrivateDaemon | None = None
+
+
+def connection_for(settings: Settings) -> Connection:
+    """To the server that is set, or else to one at the default address. With neither, and with
+    draftd-server installed, to a private daemon that all this process's adapters share."""
+    global _daemon
+    with _lock:
+        if settings.server or os.environ.get("DRAFTD_SERVER"):
+            return Connection(settings.server, routing_key=settings.routing_key)
+        if _daemon is None and importlib.util.find_spec("draftd_server") and not _default_answers():
+            _daemon = PrivateDaemon(importlib.import_module("draftd_server").program("draftd"))
+            hint = "" if settings.corpus else _CORPUS_HINT
+            # As a warning, since a library's user sees nothing below that.
+            logger.warning(
+                "draftd: started a private daemon; watch it with: draftctl --server %s top%s",
+                _daemon.address,
+                hint,
+            )
+        if _daemon is None:
+            return Connection(routing_key=settings.routing_key)
+        # Credentials in the environment are for some other daemon.
+        return Connection(_daemon.address, credentials=Credentials())
+
+
+def _default_answers() -> bool:
+    host, port = DEFAULT_ADDRESS.split(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=1).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,82 @@
+"""Drafts for a library that generates one sequence at a time, and takes a draft of any length."""
+
+import dataclasses
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from draftd._log import logger
+from draftd._native import LearnedCost
+from draftd.engines.common.bridge import Bridge
+from draftd.engines.common.draft_tree import DraftTree
+from draftd.engines.common.settings import Settings
+from draftd.engines.common.summary import Summary
+from draftd.options import Options
+
+_USUAL_DRAFT, _LONGEST_DRAFT = 8, 32
+
+
+class SequenceDrafts:
+    """Thread-safe. Once it has timed enough steps, it drafts only the tokens that pay."""
+
+    def __init__(
+        self,
+        engine: str,
+        settings: Settings,
+        options: Options,
+        engine_log: logging.Logger,
+    ) -> None:
+        """Without a `max_draft` in the options, a likely draft may run to 32 tokens."""
+        self._by_cost = settings.lengths != "fixed" and settings.may_blend and settings.mode == "on"
+        longest = _LONGEST_DRAFT if self._by_cost else _USUAL_DRAFT
+        self.max_draft = longest if options.max_draft is None else options.max_draft
+        self._untimed_draft = _USUAL_DRAFT if options.max_draft is None else options.max_draft
+        self._cost = LearnedCost()
+        self._causes_told: set[str] = set()
+        self.lock = threading.Lock()
+        options = dataclasses.replace(options, max_draft=self.max_draft)
+        self.bridge = Bridge(engine, settings, options, Summary(engine_log))
+
+    def open(self, tokens: Sequence[int], request: Mapping[str, Any], **options: Any) -> int:
+        """As Bridge.open. Returns the sequence's id."""
+        id = self.bridge.new_id()
+        with self.lock:
+            self.bridge.open(id, tokens, request, **options)
+        return id
+
+    def draft(self, id: int, added: Sequence[int], tokens_left: int) -> DraftTree:
+        with self.lock:
+            cost = self.bridge.settings.draft_cost or self._cost.value
+            drafts = self.bridge.step(
+                [id],
+                [len(added)],
+                added,
+                tokens_left=max(0, tokens_left),
+                max_draft=self.max_draft if cost else self._untimed_draft,
+                draft_cost=cost,
+            )
+        return DraftTree(drafts.tokens.tolist(), drafts.parents.tolist())
+
+    def note_time(self, draft_tokens: int, seconds: float) -> None:
+        """Of a forward pass that verified that many."""
+        if self._by_cost:
+            with self.lock:
+                self._cost.add(draft_tokens, seconds)
+
+    def tell_why_none(self, cause: str) -> None:
+        self._tell_once(f"no drafts for {cause}; they could change the output")
+
+    def tell_why_chains(self, cause: str) -> None:
+        self._tell_once(f"chains in place of trees for {cause}")
+
+    def close(self, id: int, last_tokens: Sequence[int] = ()) -> None:
+        with self.lock:
+            self.bridge.close(id, last_tokens)
+            self.bridge.flush()
+
+    def _tell_once(self, text: str) -> None:
+        with self.lock:
+            if text not in self._causes_told:
+                self._causes_told.add(text)
+                logger.warning("draftd: %s", text)

@@ -1,0 +1,1 @@
+"""Triton kernels. The module that launches each gives its contract."""

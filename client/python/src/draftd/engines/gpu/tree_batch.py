@@ -1,0 +1,167 @@
+"""Verifying trees in an engine that has a paged cache, and that knows only chains.
+
+The engine lays a draft's nodes out as it would a chain's tokens, and stores their keys and values
+in the same places. The kernels here and in TreeAttention do the rest. None waits for the device, so
+the host need not know any draft's shape.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from triton import next_power_of_2
+
+from draftd.engines.gpu.kernels import trees as kernels
+
+# A node's ancestors are the bits of one integer.
+MOST_NODES = 63
+_MOVED_AT_ONCE = 2048
+_REPLAYED_AT_ONCE = 128
+
+
+def check_caches(caches: Sequence[torch.Tensor], heads: int, head_size: int) -> None:
+    """Raises ValueError unless they are all alike, and laid out as TreeBatch says."""
+    kinds = {(cache.dtype, tuple(cache.shape), cache.stride()) for cache in caches}
+    _, shape, strides = next(iter(kinds))
+    if len(kinds) > 1 or shape[1::2] != (heads, 2 * head_size) or strides[3:] != (1,):
+        raise ValueError(f"the kernels do not know caches such as {kinds}")
+
+
+class TreeBatch:
+    """A *slot* is a request's row in the engine's tables, and `slots` lists those of a step. A
+    cache has the shape (blocks, heads, tokens of a block, a key and then a value).
+
+    `row_starts` says where each request's tokens begin among the step's, and `logit_starts` where
+    its logits do. Both end with the total.
+    """
+
+    def __init__(self, most_requests: int, width: int, device: torch.device) -> None:
+        self._width, self._block = width, max(16, next_power_of_2(width))
+        # By slot: who may have a tree, and each node's parent or -1. The caller fills the latter.
+        self.allowed_on_host = np.zeros(most_requests, bool)
+        self.allowed = torch.zeros(most_requests, dtype=torch.int32, device=device)
+        self.parents = torch.zeros(most_requests, width, dtype=torch.int32, device=device)
+        self._paths = torch.zeros_like(self.parents)
+        # By place in the step. A request that has a chain has a size of zero. A node counts
+        # among its own ancestors.
+        self.sizes = torch.zeros_like(self.allowed)
+        self.ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
+        self._caches: Sequence[torch.Tensor] = ()
+        self._cache_offsets = torch.empty(0)
+
+    def use_caches(self, caches: Sequence[torch.Tensor]) -> None:
+        """One for each layer. They must have passed `check_caches`."""
+        first = caches[0]
+        offsets = [(cache.data_ptr() - first.data_ptr()) // first.itemsize for cache in caches]
+        self._caches, self._cache_offsets = caches, torch.tensor(offsets, device=first.device)
+
+    def allow(self, slot: int, tree: bool) -> None:
+        self.allowed_on_host[slot] = tree
+        self.allowed[slot].fill_(tree)
+
+    def clear(self) -> None:
+        """For a step that is not laid out."""
+        self.sizes.zero_()
+
+    def lay_out(
+        self,
+        slots: torch.Tensor,
+        logit_starts: torch.Tensor,
+        row_starts: torch.Tensor,
+        prefill_lengths: torch.Tensor,
+        positions: torch.Tensor,
+    ) -> None:
+        """Gives each node the position of its depth, and fills `sizes` and `ancestors`."""
+        kernels.lay_out[(len(slots),)](
+            slots,
+            logit_starts,
+            row_starts,
+            prefill_lengths,
+            self.allowed,
+            self.parents,
+            positions,
+            self.sizes,
+            self.ancestors,
+            self._width,
+            self._block,
+            num_warps=1,
+        )
+
+    def walk(
+        self,
+        samples: torch.Tensor,
+        positions: torch.Tensor,
+        slots: torch.Tensor,
+        logit_starts: torch.Tensor,
+        prefill_lengths: torch.Tensor,
+        drafts: torch.Tensor,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """From the root, follows the child that equals the token sampled there, while there is one.
+        Every token is thus one that the engine has sampled after its true context.
+
+        `samples` and `positions` are by row of logits, and `drafts` by slot. Returns a row of
+        tokens for each request, and how many of them count.
+        """
+        tokens = samples.new_zeros(len(slots), self._width + 1)
+        counts = torch.empty(len(slots), dtype=torch.int32, device=samples.device)
+        kernels.walk[(len(slots),)](
+            samples,
+            positions,
+            slots,
+            logit_starts,
+            prefill_lengths,
+            drafts,
+            self.parents,
+            self._paths,
+            tokens,
+            counts,
+            self._width,
+            self._block,
+            num_warps=1,
+        )
+        return tokens, counts
+
+    def move_paths(
+        self,
+        slots: torch.Tensor,
+        row_starts: torch.Tensor,
+        places: torch.Tensor,
+        counts: torch.Tensor,
+    ) -> None:
+        """Moves the keys and values of the nodes that were walked to where a chain's would be, in
+        all layers. `places` says where in a cache each of the step's tokens is."""
+        first = self._caches[0]
+        _, heads, block_size, features = first.shape
+        grid = len(slots), len(self._caches), -(-heads * features // _MOVED_AT_ONCE)
+        kernels.move_paths[grid](
+            first,
+            self._cache_offsets,
+            slots,
+            row_starts,
+            places,
+            self.sizes,
+            counts,
+            self._paths,
+            *first.stride()[:3],
+            self._width,
+            block_size,
+            heads,
+            features,
+            _MOVED_AT_ONCE,
+        )
+
+
+def replay_traces(
+    samples: torch.Tensor,
+    slot_of_row: torch.Tensor,
+    positions: torch.Tensor,
+    prompt_lengths: torch.Tensor,
+    trace_lengths: torch.Tensor,
+    traces: torch.Tensor,
+) -> None:
+    """For requests that must give a recorded response, which is their slot's row of `traces`.
+    Overwrites the token that was sampled at each node with the recorded one for its depth."""
+    rows, tables = len(samples), (prompt_lengths, trace_lengths, traces, traces.stride(0))
+    kernels.replay[(-(-rows // _REPLAYED_AT_ONCE),)](
+        samples, slot_of_row, positions, *tables, rows, _REPLAYED_AT_ONCE
+    )

@@ -1,0 +1,211 @@
+"""SGLang's NGRAM worker, with its trees drafted by the daemon."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+from unittest import mock
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sglang.srt.runtime_context import get_parallel
+from sglang.srt.speculative import ngram_worker
+
+from draftd._log import logger
+from draftd.drafts import Drafts
+from draftd.engines.common.boundary import Feature, Features
+from draftd.engines.common.bridge import Bridge, tokenizer_id
+from draftd.engines.common.metrics import Reporter
+from draftd.engines.common.settings import Settings
+from draftd.engines.sglang.names import TABLE
+from draftd.options import Options
+
+if TYPE_CHECKING:
+    from draftd.engines.sglang.grammars import SglangGrammars
+
+# No hook tells of a request that is aborted while it waits. One that does come back is reopened.
+_ABSENT_SECONDS = 60.0
+
+
+class _NoCorpus:
+    """Stands in for the trie that NGRAM would build, and reserve memory for."""
+
+    def __init__(self, **_: Any) -> None:
+        self.list_external_corpora = dict
+        self.synchronize = self.reset = self.erase_match_state = self.remove_external_corpus = (
+            lambda *_: None
+        )
+
+    def load_external_corpus_named(self, *_: Any) -> int:
+        raise ValueError("with DRAFTD, load corpora into the daemon: draftctl corpus add")
+
+
+@dataclass
+class _Running:
+    id: int
+    req: Any
+    sent: int  # Tokens of output.
+    seen: float
+
+
+class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
+    """Rank 0 asks the daemon and broadcasts, since ranks with different drafts would hang."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        with mock.patch.object(ngram_worker, "NgramCorpus", _NoCorpus):
+            super().__init__(*args, **kwargs)
+        settings = Settings.load()
+        self._running: dict[str, _Running] = {}
+        self._next_sweep = 0.0
+        self.bridge: Bridge | None = None
+        self._grammars: SglangGrammars | None = None
+        self._features = Features([Feature.DRAFTS, Feature.GRAMMARS, Feature.PUBLISHING])
+        if settings.mode != "off" and get_parallel().tp_group.rank_in_group == 0:
+            with self._features.guard(Feature.DRAFTS):
+                self._connect(settings)
+
+    def _connect(self, settings: Settings) -> None:
+        self._features.check(TABLE)
+        if Feature.PUBLISHING not in self._features:
+            settings = replace(settings, publish="never")
+        options = Options(
+            max_draft=self.draft_token_num - 1,
+            tree=self.topk > 1 and settings.may_blend and settings.shape != "chain",
+            vocab_size=self.model_runner.model_config.vocab_size,
+            tokenizer_id=tokenizer_id(self.target_worker.tokenizer),
+        )
+        if settings.grammar == "on" and Feature.GRAMMARS in self._features:
+            with self._features.guard(Feature.GRAMMARS):
+                from draftd.engines.sglang.grammars import SglangGrammars
+
+                model_config = self.model_runner.model_config
+                self._grammars = SglangGrammars(model_config, self.target_worker.tokenizer)
+        if settings.shape == "tree" and not options.tree:
+            logger.warning("draftd: trees are off, because the breadth of NGRAM is 1")
+        self.bridge = Bridge("sglang", settings, options, Reporter(logger))
+
+    def insert_prompt_tails(self, batch: Any) -> None:
+        """Called as a prefill is launched, a retracted request's too. Indexing overlaps it."""
+        if self.bridge is None:
+            return
+        self._sweep(self.bridge)
+        whole = (req for req in batch.reqs if req is not batch.chunked_req)
+        self.bridge.flush([self._open(self.bridge, req).id for req in whole])
+
+    def note_request_finished(self, *, rid: str, **_: Any) -> None:
+        if self.bridge is None or rid not in self._running:
+            return
+        self._close(self.bridge, rid)
+        if not self._running:  # No step is coming to take it along.
+            self.bridge.flush()
+
+    def close_ended_requests(self) -> None:
+        """Called while the scheduler is idle."""
+        if self.bridge is not None and self._sweep(self.bridge):
+            self.bridge.flush()
+
+    def _update_ngram_corpus(self, batch: Any) -> None:
+        """The daemon learns from the appends."""
+
+    def _prepare_draft_tokens(self, batch: Any) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Exactly N nodes for each request, of which node 0 is its last token; and N x N masks, in
+        which (i, j) is 1 if j is i or an ancestor of it."""
+        rows, nodes = len(batch.reqs), self.draft_token_num
+        tree = np.zeros((2, rows, nodes), np.int64)
+        tokens, parents = tree
+        # Spare nodes hang in a chain from the last real one. As siblings, equal tokens would be
+        # counted twice when sampling.
+        parents[:] = np.arange(-1, nodes - 1)
+        if self.bridge is not None:
+            self.bridge.drafter.expect_step()  # The next line may wait for the GPU.
+        outputs = self._outputs(batch)
+        tokens[:, 0] = [
+            (late or req.output_ids or req.origin_input_ids_unpadded)[-1] for req, late in outputs
+        ]
+        if self.bridge is not None:
+            drafts = self._step(self.bridge, outputs)
+            drafted = np.arange(nodes - 1) < drafts.counts[:, None]
+            tokens[:, 1:][drafted] = drafts.tokens
+            parents[:, 1:][drafted] = drafts.parents + 1
+        if (group := get_parallel().tp_group).world_size > 1:
+            torch.distributed.broadcast(torch.from_numpy(tree), group.first_rank, group.cpu_group)
+        masks = np.tile(np.eye(nodes, dtype=np.int64), (rows, 1, 1))
+        for node in range(1, nodes):
+            masks[:, node] |= masks[np.arange(rows), parents[:, node]]
+        return tokens.ravel(), masks.ravel()
+
+    def _outputs(self, batch: Any) -> list[tuple[Any, list[int]]]:
+        """Each request, and the tokens of its last step that overlap has yet to give it."""
+        late = [req.inflight_steps > 1 for req in batch.reqs]
+        if not any(late):
+            return [(req, []) for req in batch.reqs]
+        accepted = batch.spec_info.accept_tokens.view(len(late), -1).tolist()
+        counts = batch.spec_info.accept_lens.tolist()
+        return [
+            (req, row[: count * pending])
+            for req, row, count, pending in zip(batch.reqs, accepted, counts, late, strict=True)
+        ]
+
+    def _step(self, bridge: Bridge, outputs: list[tuple[Any, list[int]]]) -> Drafts:
+        now = time.monotonic()
+        ids, counts, tokens, left = [], [], [], []
+        for req, late in outputs:
+            length = len(req.output_ids) + len(late)
+            running = self._running.get(req.rid)
+            if running is None or running.req is not req or running.sent > length:
+                running = self._open(bridge, req)
+            added = [
+                *req.output_ids[running.sent :],
+                *late[max(0, running.sent - len(req.output_ids)) :],
+            ]
+            running.sent, running.seen = length, now
+            ids.append(running.id)
+            counts.append(len(added))
+            tokens += added
+            limit = req.sampling_params.max_new_tokens
+            left.append(1 << 30 if limit is None else min(max(0, limit - length), 1 << 30))
+        self._sweep(bridge, spared=now)
+        return bridge.step(ids, counts, tokens, tokens_left=left)
+
+    def _sweep(self, bridge: Bridge, spared: float | None = None) -> bool:
+        """Closes the requests whose end no hook told of, such as those that end at their prefill.
+        Those that were seen at the time `spared` are in this step. Returns whether it found any."""
+        now = time.monotonic()
+        if now < self._next_sweep:
+            return False
+        self._next_sweep = now + 1
+        ended = [
+            rid
+            for rid, running in self._running.items()
+            if running.seen != spared
+            and (running.req.finished() or running.seen < now - _ABSENT_SECONDS)
+        ]
+        for rid in ended:
+            self._close(bridge, rid)
+        return bool(ended)
+
+    def _close(self, bridge: Bridge, rid: str) -> None:
+        running = self._running.pop(rid)
+        bridge.close(running.id, running.req.output_ids_through_stop[running.sent :])
+
+    def _open(self, bridge: Bridge, req: Any) -> _Running:
+        if req.rid in self._running:
+            bridge.close(self._running[req.rid].id)
+        output_length = len(req.output_ids)
+        running = self._running[req.rid] = _Running(
+            bridge.new_id(), req, output_length, time.monotonic()
+        )
+        tokens = np.concatenate(
+            [np.asarray(part, np.int64) for part in (req.origin_input_ids_unpadded, req.output_ids)]
+        )
+        chosen = req.sampling_params.custom_params or {}
+        # Its user wants no other request to gain from this one's text.
+        if (
+            Feature.PUBLISHING in self._features
+            and req._plain_cache_salt()
+            and isinstance(chosen, dict)
+        ):
+            chosen = chosen | {"draftd_publish": "never"}
+        grammar = self._grammars and self._grammars.of(req)
+        bridge.open(running.id, tokens, chosen, output_length=output_length, grammar=grammar)
+        return running

@@ -1,0 +1,25 @@
+"""vLLM's plug-in, which gives it the speculative methods "draftd", "draftd_mtp", "draftd_eagle" and
+"draftd_eagle3". docs/vllm-internals.md says how its parts fit.
+
+Every vLLM process calls `register`, whether it uses draftd or not. So that imports little, and
+says nothing: what it finds missing is told to an operator who asks for one of the methods.
+"""
+
+import pkgutil
+
+from draftd._log import logger
+from draftd.engines.common.boundary import wrap
+from draftd.engines.vllm import names
+from draftd.engines.vllm.config import METHODS, create_config
+
+
+def register() -> None:
+    from vllm.logger import init_logger
+
+    logger.parent = init_logger("vllm.draftd")  # vLLM prints only what reaches its own loggers.
+    if not names.ARGUMENTS.fault():
+        wrap(pkgutil.resolve_name(names.ARGUMENTS.owner), "create_engine_config", create_config)
+    if not names.REGISTRY.fault():
+        registry = pkgutil.resolve_name(names.REGISTRY.owner)
+        for method, config in METHODS.items():
+            registry.register_speculative_method(method, f"{__name__}.{config}")

@@ -1,0 +1,237 @@
+"""Sets vLLM's own options to suit draftd, so that an operator needs only the method.
+
+vLLM first resolves the engine's arguments with the least speculation. The plan is made from that,
+and vLLM then resolves them again with the plan's options. Whatever it refuses is turned off.
+"""
+
+import copy
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause, wrap
+from draftd.engines.common.settings import Settings
+from draftd.engines.vllm import requests
+from draftd.engines.vllm.names import CONFIG, TABLE
+from draftd.engines.vllm.plan import Plan, even_lengths, plan_of, settings_from
+
+METHODS = {
+    "draftd": "method.DraftdConfig",
+    "draftd_mtp": "head_methods.DraftdMTPConfig",
+    "draftd_eagle": "head_methods.DraftdEagleConfig",
+    "draftd_eagle3": "head_methods.DraftdEagle3Config",
+}
+USUAL_WIDTH = 8
+# The longest draft up to each batch size. vLLM sets aside tokens and cache for that much.
+_CEILINGS = ((8, 32), (16, 16), (128, 8), (1 << 20, 4))
+# With fixed lengths every place is verified, so a head's draft is widened only in small batches.
+_FIXED_CEILINGS_BESIDE_HEAD = ((32, 8), (1 << 20, 0))
+_TOKENS_IN_A_GRAPH = 1024
+_OF_THE_WORKER = {Feature.LENGTHS, Feature.UNEVEN, Feature.TREES, Feature.NODES}
+
+
+def create_config(create: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
+    """Takes the place of EngineArgs.create_engine_config. It raises only for a wrong setting of
+    draftd's, or if vLLM would not start without draftd either."""
+    given = {
+        key.replace("-", "_"): value for key, value in (arguments.speculative_config or {}).items()
+    }
+    flags = {
+        "method": "spec_method",
+        "model": "spec_model",
+        "num_speculative_tokens": "spec_tokens",
+    }
+    for key, flag in flags.items():
+        if getattr(arguments, flag) is not None:
+            given[key] = getattr(arguments, flag)
+    if given.get("method") not in METHODS:
+        return create(arguments, *args, **kwargs)
+
+    def resolve(changed: Any, spec: dict[str, Any] | None) -> Any:
+        vars(changed).update(dict.fromkeys(flags.values()), speculative_config=spec)
+        return create(changed, *args, **kwargs)
+
+    settings, head = settings_from(given.get("speculator_options")), given["method"] != "draftd"
+    features, failure = features_for(settings, head, arguments.nnodes), None
+    if (Feature.HEAD if head else Feature.DRAFTS) in features:
+        try:
+            return _Planner(resolve, arguments, given, settings, features).config()
+        except Exception as error:
+            failure = error
+    alone = {key: value for key, value in given.items() if key != "speculator_options"}
+    alone["method"] = given["method"].removeprefix("draftd_")
+    config = resolve(copy.copy(arguments), alone if head else None)
+    if failure:  # Only now is it known not to be the engine's own.
+        features.turn_off([Feature.DRAFTS], cause_of(failure))
+    return config
+
+
+def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
+    """Those that the settings ask for and the installed vLLM has the names for. It also starts
+    to watch the requests that this process takes."""
+    by_cost = settings.mode == "on" and settings.lengths != "fixed"
+    # Side branches pay only where tokens cost little, and each request gets its own share of them.
+    trees_pay = settings.shape == "auto" and by_cost and settings.may_blend and not head
+    asked = {
+        Feature.LENGTHS: by_cost,
+        Feature.UNEVEN: by_cost,
+        Feature.TREES: settings.mode == "on" and (settings.shape == "tree" or trees_pay),
+        Feature.HEAD: head,
+        Feature.NODES: nodes > 1,
+        Feature.SCHEMAS: False,
+        Feature.GRAMMARS: settings.grammar == "on",
+    }
+    needs = {Feature.UNEVEN: Feature.LENGTHS} | (
+        {Feature.TREES: Feature.UNEVEN} if trees_pay else {}
+    )
+    features = Features((each for each in Feature if asked.get(each, True)), needs)
+    features.check(TABLE)
+    requests.watch(features)
+    return features
+
+
+class _Planner:
+    """vLLM changes the arguments that it resolves, so each attempt has a copy of its own."""
+
+    def __init__(
+        self,
+        resolve: Callable[[Any, dict[str, Any]], Any],
+        arguments: Any,
+        given: dict[str, Any],
+        settings: Settings,
+        features: Features,
+    ) -> None:
+        self._resolve, self._arguments, self._given = resolve, arguments, given
+        self._settings, self._features = settings, features
+        self._beside_head = Feature.HEAD in features
+        least = Plan(settings.mode, [], None if self._beside_head else 1)
+        self._least = resolve(copy.deepcopy(arguments), given | self._options_with(least))
+
+    def config(self) -> Any:
+        features, least = self._features, self._least
+        _require_drafts_to_work(least)
+        if "CUDACheckpoint" in str(least.parallel_config.distributed_executor_backend):
+            features.turn_off(_OF_THE_WORKER, "that executor takes only vLLM's own worker")
+        if cause := _why_others_decide(least):
+            features.turn_off([Feature.LENGTHS, Feature.TREES], cause)
+        if Feature.LENGTHS in features:
+            config_class = pkgutil.resolve_name(CONFIG.owner)
+            wrap(config_class, "get_decode_cudagraph_query_lens", _with_even_lengths)
+        asked = self._given.get("enable_adaptive_verification")
+        if cause := Feature.UNEVEN in features and not asked and _why_even(least, asked):
+            features.turn_off([Feature.UNEVEN], cause)
+        if Feature.UNEVEN in features:
+            with features.guard(Feature.UNEVEN):
+                return self._planned()
+        return self._planned()
+
+    def _planned(self) -> Any:
+        features, spec, arguments = (
+            self._features,
+            dict(self._given),
+            copy.deepcopy(self._arguments),
+        )
+        head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
+        width = head or spec.get("num_speculative_tokens") or min(USUAL_WIDTH, self._room())
+        if ceilings := self._ceilings(head):
+            width = max(width, ceilings[0][2])
+            own = spec.get("num_speculative_tokens_per_batch_size")
+            spec["num_speculative_tokens_per_batch_size"] = (
+                own if own and self._settings.mode == "on" else ceilings
+            )
+        if Feature.UNEVEN in features:
+            spec["enable_adaptive_verification"] = True
+            graphs = arguments.compilation_config
+            if graphs.max_decode_cudagraph_capture_tokens is None:
+                # Otherwise vLLM spends memory on graphs for a full batch of the longest drafts.
+                most_requests = self._least.scheduler_config.max_num_seqs
+                graphs.max_decode_cudagraph_capture_tokens = max(_TOKENS_IN_A_GRAPH, most_requests)
+        plan = Plan(self._settings.mode, sorted(each.name for each in features.on), width, head)
+        config = self._resolve(arguments, spec | self._options_with(plan))
+        # vLLM has now made room for it. Only a worker can see whether the model's layers take it.
+        config.speculative_config.enable_adaptive_verification &= bool(
+            self._given.get("enable_adaptive_verification")
+        )
+        if features.on & _OF_THE_WORKER:
+            base = config.parallel_config.worker_cls.replace(".", ":")
+            config.parallel_config.worker_cls = f"{__package__}.worker.{base}"
+        return config
+
+    def _options_with(self, plan: Plan) -> dict[str, Any]:
+        return {"speculator_options": plan.among(self._given.get("speculator_options"))}
+
+    def _room(self) -> int:
+        """The widest draft that fits in a step. With LoRA a full batch of them must."""
+        steps = self._least.scheduler_config
+        requests = steps.max_num_seqs if self._least.lora_config else 1
+        return int(max(steps.max_num_batched_tokens // requests - 1, 1))
+
+    def _ceilings(self, head: int) -> list[tuple[int, int, int]]:
+        """For num_speculative_tokens_per_batch_size: batch sizes from and to, and their ceiling."""
+        most = min(_CEILINGS[0][1] if self._settings.may_blend else USUAL_WIDTH, self._room())
+        table: tuple[tuple[int, int], ...] = _FIXED_CEILINGS_BESIDE_HEAD if head else ()
+        if _why_others_decide(self._least):
+            table = ()
+        elif self._settings.mode != "on":
+            table = ((1 << 20, 0),)
+        elif Feature.LENGTHS in self._features:
+            table = _CEILINGS
+            most = most if head else self._given.get("num_speculative_tokens") or most
+        firsts = [1, *(last + 1 for last, _ in table)]
+        return [
+            (first, last, max(min(ceiling, most), head))
+            for first, (last, ceiling) in zip(firsts, table, strict=False)
+        ]
+
+
+def _with_even_lengths(
+    query_lengths: Callable[..., dict[int, int]], config: Any, *args: Any, **kwargs: Any
+) -> dict[int, int]:
+    lengths, spec = query_lengths(config, *args, **kwargs), config.speculative_config
+    plan = plan_of(spec)
+    if plan and plan.has(Feature.LENGTHS) and spec.num_speculative_tokens_per_batch_size:
+        lengths |= {length + 1: batch for length, batch in even_lengths(config).items()}
+    return lengths
+
+
+def _require_drafts_to_work(config: Any) -> None:
+    """vLLM would accept these now, and fail in its workers."""
+    model = config.model_config
+    if model.runner_type != "generate" or model.is_diffusion or config.is_mm_encoder_only:
+        raise ValueError("the model does not generate one token after another")
+    if config.parallel_config.prefill_context_parallel_size > 1:
+        raise ValueError("vLLM verifies none with prefill context parallelism")
+
+
+def _why_others_decide(config: Any) -> str | None:
+    """A step's size can change only if one tensor-parallel group runs it, and decides it alone."""
+    parallel = config.parallel_config
+    return first_cause(
+        {
+            "pipeline parallelism": parallel.pipeline_parallel_size > 1,
+            "data-parallel experts": parallel.data_parallel_size > 1 and config.model_config.is_moe,
+            "an instance that verifies no drafts": not config.num_scheduled_spec_tokens,
+        }
+    )
+
+
+def _why_even(config: Any, asked: bool | None) -> str | None:
+    """Uneven lengths are vLLM's adaptive verification, which has run only without these."""
+    from vllm.platforms import current_platform
+
+    model, graphs = config.model_config, config.compilation_config.cudagraph_mode
+    return first_cause(
+        {
+            "enable_adaptive_verification=false": asked is not None,
+            "a device other than a Hopper GPU": not (
+                current_platform.is_cuda() and current_platform.is_device_capability(90)
+            ),
+            "steps with no full CUDA graphs": not graphs.has_full_cudagraphs(),
+            "a model with recurrent state": model.is_hybrid or model.is_attention_free,
+            "MLA": model.use_mla,
+            "a model with an encoder": model.is_encoder_decoder,
+            "LoRA": config.lora_config,
+            "a connector for the cache": config.kv_transfer_config,
+            "decode context parallelism": config.parallel_config.decode_context_parallel_size > 1,
+        }
+    )

@@ -1,0 +1,150 @@
+"""draftd's drafts for vLLM's requests, which both kinds of speculator get from here."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from vllm.distributed.parallel_state import get_tp_group
+from vllm.platforms import current_platform
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from draftd._log import logger
+from draftd._native import Lengths
+from draftd.engines.common.boundary import Feature, Features
+from draftd.engines.common.bridge import Bridge, tokenizer_id
+from draftd.engines.common.metrics import Reporter
+from draftd.engines.gpu.relay import Relay, TokenTable
+from draftd.engines.gpu.tree_batch import TreeBatch
+from draftd.engines.vllm.grammars import VllmGrammars
+from draftd.engines.vllm.plan import own_plan, settings_from
+from draftd.engines.vllm.tree_safety import why_chain_for_request
+from draftd.options import Options
+
+
+class Drafts:
+    """Every rank has one. Rank 0 asks the daemon and broadcasts, since ranks with different drafts
+    would hang. `tokens` and `chances` have a row for each request of the last batch."""
+
+    def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
+        spec, asks = vllm_config.speculative_config, get_tp_group().rank_in_group == 0
+        plan, self._states = own_plan(spec), req_states
+        self.features = plan.to_features(quiet=not asks)
+        self.is_on = plan.mode == "on"
+        self.width: int = spec.num_speculative_tokens
+        self.lengths = Lengths(self.width, plan.head_tokens)
+        self.ids: dict[str, int] = {}
+        self._id_of_slot = np.zeros(req_states.max_num_reqs, np.int64)
+        shape = (req_states.max_num_reqs, self.width)
+        self.tokens = torch.zeros(shape, dtype=torch.int64, device=device)
+        self.chances = torch.zeros(shape, dtype=torch.float32, device=device)
+        self._parents = torch.zeros(shape, dtype=torch.int32, device=device)
+        self.trees = TreeBatch(*shape, device)
+        self.bridge: Bridge | None = None
+        self.relay: Relay | None = None
+        self._grammars: VllmGrammars | None = None
+        self._branching = False
+        self._causes_told: set[str] = set()
+        self._reporter = Reporter(logger)
+        self._warm_up_totals: dict[str, int] | None = None  # From the first real request on.
+        if plan.mode == "off":
+            logger.info("draftd: its mode is off, so the daemon is not called")
+        elif asks and Feature.DRAFTS in self.features:
+            # All ranks must keep the same features, so they go on as with a daemon that is dead.
+            with Features([Feature.DRAFTS]).guard(Feature.DRAFTS):
+                self._connect(vllm_config, plan.mode)
+
+    def start_trees(self) -> None:
+        """Requests that are opened from now on may have them."""
+        self._branching = True
+        logger.info("draftd: drafts are verified as trees")
+
+    def open(self, slot: int, request: Any) -> None:
+        """Also for a preempted request that resumes, perhaps with its last tokens taken back."""
+        name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params
+        tree = self._branching and self._may_branch(sampling)
+        if self._branching:
+            self.trees.allow(slot, tree)
+        if self.bridge is None or self.relay is None:
+            return
+        if name in self.ids:
+            self.relay.close(self.ids[name])
+        id = self._id_of_slot[slot] = self.ids[name] = self.bridge.new_id()
+        warming_up = "_warmup_" in name
+        if not warming_up and self._warm_up_totals is None:
+            self._warm_up_totals = self.bridge.totals()
+        chosen = {"draftd_publish": "never"} if warming_up else sampling and sampling.extra_args
+        grammar = self._grammars and self._grammars.of(sampling, tokens, request.prompt_len)
+        output_length = len(tokens) - request.prompt_len
+        self.relay.open(id, tokens, chosen, output_length, grammar=grammar, tree=tree)
+
+    def close(self, names: set[str]) -> None:
+        if self.relay is None:
+            return
+        for name in names & self.ids.keys():
+            self.relay.close(self.ids.pop(name))
+        if not self.ids:
+            self.relay.flush()
+
+    def fetch(self, batch: Any, max_draft: int | None, share_chances: bool) -> None:
+        """Sends the batch's new tokens, and fills `tokens` and `chances`. Only rank 0 has the
+        chances, unless they are shared."""
+        tokens, chances = self.tokens[: batch.num_reqs], self.chances[: batch.num_reqs]
+        parents, slots = self._parents[: batch.num_reqs], batch.idx_mapping
+        if self.relay is not None:
+            self.relay.exchange(
+                self._id_of_slot[batch.idx_mapping_np],
+                slots,
+                self._states.max_seq_len[batch.idx_mapping_np],
+                self.width if max_draft is None else max_draft,
+                tokens,
+                chances,
+                parents,
+            )
+        if not self.is_on:
+            # A place that is verified must hold a real token. vLLM's own drafters use the last.
+            tokens[:] = self._states.last_sampled_tokens[slots.long()]
+            return
+        get_tp_group().broadcast(tokens, 0)
+        if share_chances:
+            get_tp_group().broadcast(chances, 0)
+        if Feature.TREES in self.features:
+            get_tp_group().broadcast(parents, 0)
+            self.trees.parents[slots] = parents
+
+    def shutdown(self) -> None:
+        if self.relay is not None:
+            self.relay.shutdown()
+            self.relay = None
+
+    def _connect(self, config: Any, mode: str) -> None:
+        settings = settings_from(config.speculative_config.speculator_options)
+        publish = settings.publish if Feature.PUBLISHING in self.features else "never"
+        settings = dataclasses.replace(settings, mode=mode, publish=publish)
+        tokenizer = cached_tokenizer_from_config(config.model_config)
+        if Feature.GRAMMARS in self.features:
+            with self.features.guard(Feature.GRAMMARS):
+                self._grammars = VllmGrammars(config, tokenizer)
+        options = Options(
+            max_draft=self.width,
+            vocab_size=config.model_config.get_vocab_size(),
+            tokenizer_id=tokenizer_id(tokenizer),
+        )
+        self.bridge = Bridge("vllm", settings, options, self._report)
+        table = TokenTable(self._states.all_token_ids.gpu, self._states.total_len.gpu)
+        lengths = self.lengths if Feature.LENGTHS in self.features else None
+        coherent = not current_platform.is_confidential_compute()
+        self.relay = Relay(self.bridge, table, self.width, lengths, coherent)
+
+    def _may_branch(self, sampling: Any) -> bool:
+        cause = why_chain_for_request(sampling)
+        if cause and cause not in self._causes_told:
+            self._causes_told.add(cause)
+            logger.warning("draftd: chains in place of trees for %s", cause)
+        return cause is None
+
+    def _report(self, totals: Mapping[str, int]) -> None:
+        """Leaves out vLLM's warm-up, whose requests are made up and whose steps compile kernels."""
+        if (before := self._warm_up_totals) is not None:
+            self._reporter({name: total - before[name] for name, total in totals.items()})

@@ -1,0 +1,150 @@
+"""Every name of vLLM's that the adapter uses or replaces, apart from the fields of its documented
+configuration. One of those that is missing raises at start-up, which turns features off too."""
+
+from draftd.engines.common.boundary import Feature, Table, Use
+
+_DRAFTS, _HEAD, _TREES = {Feature.DRAFTS}, {Feature.HEAD}, {Feature.TREES}
+_LENGTHS, _UNEVEN = {Feature.LENGTHS}, {Feature.UNEVEN}
+_RUNNER = _UNEVEN | _TREES
+_WORKER = _LENGTHS | _RUNNER | {Feature.NODES}
+
+_GPU = "vllm.v1.worker.gpu"
+_SPEC = f"{_GPU}.spec_decode"
+_MODEL_RUNNER = f"{_GPU}.model_runner:GPUModelRunner"
+_RANKS = "vllm.distributed.parallel_state"
+_STEP = "vllm.v1.core.sched.output"
+_PROPOSE = """propose(input_batch attn_metadata slot_mappings last_hidden_states aux_hidden_states
+    num_sampled num_rejected last_sampled next_prefill_tokens temperature seeds dp_sync_state
+    dummy_run skip_attn_for_dummy_run mm_inputs is_profile num_speculative_tokens)"""
+_GRAPHS = """__init__(vllm_config device cudagraph_mode decode_query_lens lora_capture_cases
+    varlen_decode)"""
+
+# fmt: off
+ARGUMENTS = Use(
+    _WORKER, "Replaced, to plan from the resolved configuration.",
+    "vllm.engine.arg_utils:EngineArgs", "create_engine_config(usage_context headless)")
+REGISTRY = Use(
+    _DRAFTS, "Adds the methods.",
+    f"{_SPEC}.speculator_config", "register_speculative_method(name config_cls)")
+CONFIG = Use(
+    _LENGTHS, "The first is replaced, so that each even length has CUDA graphs.",
+    "vllm.config:VllmConfig", """get_decode_cudagraph_query_lens(decode_query_len)
+    get_varlen_decode_cudagraph_token_sizes(decode_query_len)""")
+PROCESSOR = Use(
+    {Feature.PUBLISHING, Feature.PREDICTIONS}, "Replaced, to see a salt and tokenize a prediction.",
+    "vllm.v1.engine.input_processor:InputProcessor",
+    "process_inputs(request_id prompt params supported_tasks) vllm_config tokenizer")
+CHAT = Use(
+    {Feature.PREDICTIONS}, "Replaced, since it drops a request's prediction.",
+    "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest",
+    "to_sampling_params(max_tokens default_sampling_params)")
+
+TABLE = Table("vllm", "0.36.0", [
+    ARGUMENTS, REGISTRY, CONFIG, PROCESSOR, CHAT,
+
+    Use(_DRAFTS, "The base of the method's config.", f"{_SPEC}.speculator_config:SpeculatorConfig",
+        """configure(spec) default_model(spec) speculator_class supported_options
+        adaptive_verification_uses_draft_logits"""),
+    Use(_DRAFTS, "The base of the speculator.", f"{_SPEC}.speculator:BaseSpeculator",
+        f"""{_PROPOSE} add_request(req_index new_req_data) on_requests_finished(finished_req_ids)
+        init_cudagraph_manager(cudagraph_mode) capture() shutdown()"""),
+    Use(_DRAFTS, "Gives a speculator the runner's tables.", _SPEC,
+        "init_speculator(vllm_config device req_states)"),
+    Use(_DRAFTS, "A request that starts or resumes.", f"{_STEP}:NewRequestData",
+        "req_id prefill_token_ids prompt_len sampling_params"),
+    Use(_DRAFTS, "The requests' tokens, by slot.", f"{_GPU}.states:RequestState",
+        "all_token_ids total_len max_seq_len last_sampled_tokens max_num_reqs"),
+    Use(_DRAFTS, "A table on the GPU.", f"{_GPU}.buffer_utils:StagedWriteTensor", "gpu"),
+    Use(_DRAFTS, "A step's slots.", f"{_GPU}.input_batch:InputBatch",
+        "num_reqs idx_mapping idx_mapping_np"),
+    Use(_DRAFTS, "The ranks that run a step.", _RANKS, "get_tp_group()"),
+    Use(_DRAFTS, "Rank 0 decides for all.", f"{_RANKS}:GroupCoordinator",
+        "rank_in_group broadcast(input_ src) broadcast_object(obj src)"),
+    Use(_DRAFTS, "Tells corpora of different tokenizers apart.", "vllm.tokenizers",
+        "cached_tokenizer_from_config(model_config)"),
+    Use(_DRAFTS, "Says what the device can do.", "vllm.platforms.interface:Platform",
+        "is_confidential_compute() is_cuda() is_device_capability(capability)"),
+
+    Use({Feature.PUBLISHING, Feature.PREDICTIONS}, "A request as the front end leaves it.",
+        "vllm.v1.engine:EngineCoreRequest", "cache_salt sampling_params"),
+    Use({Feature.GRAMMARS}, "A request's grammar.", "vllm.sampling_params:StructuredOutputsParams",
+        "json json_object regex choice grammar structural_tag"),
+    Use({Feature.NODES}, "All nodes' ranks.", _RANKS, "get_world_group()"),
+
+    Use(_WORKER, "Overridden, to make the runner and to know when serving starts.",
+        "vllm.v1.worker.gpu_worker:Worker",
+        "_make_model_runner() compile_or_warm_up_model() extend_kv_cache(num_blocks) model_runner"),
+    Use(_WORKER, "Holds the drafts.", _MODEL_RUNNER, "speculator vllm_config device"),
+
+    Use(_LENGTHS, "Overridden, to cut the step.", "vllm.v1.worker.gpu_worker:Worker",
+        "execute_model(scheduler_output)"),
+    Use(_LENGTHS, "The step that is cut.", f"{_STEP}:SchedulerOutput",
+        """scheduled_spec_decode_tokens num_scheduled_tokens total_num_scheduled_tokens
+        scheduled_cached_reqs"""),
+    Use(_LENGTHS, "The histories that a step reads.", f"{_STEP}:CachedRequestData",
+        "num_computed_tokens"),
+    Use(_LENGTHS, "Times steps at start-up.", _MODEL_RUNNER,
+        """_dummy_run(num_tokens skip_attn uniform_decode context_len skip_eplb is_profile
+        valid_dummy_state_slots randomize_inputs) decode_query_len max_num_reqs max_num_tokens
+        max_model_len model adaptive_verification"""),
+
+    Use(_RUNNER, "The base of the runner.", _MODEL_RUNNER,
+        """__init__(vllm_config device) load_model(load_dummy_weights)
+        initialize_kv_cache(kv_cache_config) speculative_config"""),
+    Use(_RUNNER, "Finds the layers that attend.",
+        "vllm.model_executor.layers.attention_layer_base:AttentionLayerBase", "get_attn_backend()"),
+
+    Use(_UNEVEN, "Overridden, to settle adaptive verification once the layers are known.",
+        _MODEL_RUNNER,
+        "_init_runtime_state(eplb_models_added load_dummy_weights) cudagraph_manager"),
+    Use(_UNEVEN, "Replaced while the model loads, so that its back ends do not change.",
+        "vllm.v1.attention.selector", "_cached_get_attn_backend(backend attn_selector_config)"),
+    Use(_UNEVEN, "Is hidden from that choice.",
+        "vllm.v1.attention.selector:AttentionSelectorConfig", "use_adaptive_verification"),
+    Use(_UNEVEN, "Is given a table whose best total is ours.",
+        f"{_SPEC}.adaptive_verification:AdaptiveVerificationManager", "cost_tables"),
+    Use(_UNEVEN, "Gets more graphs, for short drafts.", f"{_GPU}.cudagraph_utils:CudaGraphManager",
+        f"{_GRAPHS} varlen_decode _capture_descs _candidates"),
+    Use(_UNEVEN, "One of those graphs.", f"{_GPU}.cudagraph_utils:BatchExecutionDescriptor",
+        "num_tokens max_query_len"),
+
+    Use(_TREES, "The first two are overridden, to lay trees out.", _MODEL_RUNNER,
+        """prepare_attn(input_batch) prepare_dummy_attn(input_batch valid_state_slots) sampler
+        rejection_sampler req_states"""),
+    Use(_TREES, "A step's rows.", f"{_GPU}.input_batch:InputBatch",
+        "cu_num_logits query_start_loc positions num_draft_tokens"),
+    Use(_TREES, "What the walk reads.", f"{_GPU}.states:RequestState",
+        "prefill_len prompt_len draft_tokens"),
+    Use(_TREES, "A table that the GPU can read.", f"{_GPU}.buffer_utils:UvaBackedTensor", "gpu"),
+    Use(_TREES, "A layer and its cache.", "vllm.model_executor.layers.attention:Attention",
+        "impl kv_cache num_kv_heads head_size"),
+    Use(_TREES, "Replaced in each layer, by attention for trees.",
+        "vllm.v1.attention.backend:AttentionImpl",
+        "forward(layer query key value kv_cache attn_metadata output) scale"),
+    Use(_TREES, "What that attention reads.",
+        "vllm.v1.attention.backends.flash_attn:FlashAttentionMetadata",
+        "max_query_len block_table query_start_loc seq_lens"),
+    Use(_TREES, "Overridden, to walk trees.", f"{_SPEC}.rejection_sampler:RejectionSampler",
+        """__init__(sampler spec_config device) __call__(logits input_batch draft_logits) sampler
+        _verify(logits draft_logits draft_sampled pos cu_num_logits idx_mapping idx_mapping_np
+        expanded_idx_mapping expanded_local_pos seq_lens_upper_bound_np)"""),
+    Use(_TREES, "Draws a token at each node.", f"{_GPU}.sample.sampler:Sampler",
+        """sample(logits expanded_idx_mapping idx_mapping idx_mapping_np pos input_ids
+        expanded_local_pos seq_lens_upper_bound_np return_logprobs) logits_processors req_states
+        trace_replay_state"""),
+    Use(_TREES, "The paths' lengths.", f"{_GPU}.sample.output:SamplerOutput", "num_sampled"),
+    Use(_TREES, "Recorded responses.", f"{_GPU}.sample.trace_replay:TraceReplayState",
+        "trace_token_ids trace_len"),
+
+    Use(_HEAD, "The bases of the methods' configs.", f"{_SPEC}.eagle.config",
+        "EagleSpeculatorConfig Eagle3SpeculatorConfig"),
+    Use(_HEAD, "The same for MTP.", f"{_SPEC}.mtp.config", "MTPSpeculatorConfig"),
+    Use(_HEAD, "The base of a speculator.", f"{_SPEC}.eagle.speculator:EagleSpeculator",
+        f"__init__(vllm_config device) {_PROPOSE} num_speculative_steps prefill_cudagraph_manager"),
+    Use(_HEAD, "The same for MTP.", f"{_SPEC}.mtp.speculator", "MTPSpeculator"),
+    Use(_HEAD, "Graphs for the head's first pass, which is as wide as draftd's drafts.",
+        f"{_SPEC}.autoregressive.cudagraph_utils:SpeculatorCudaGraphManager", _GRAPHS),
+    Use(_HEAD, "Their widths.", "vllm.config:VllmConfig",
+        "get_decode_cudagraph_query_lens(decode_query_len)"),
+])
+# fmt: on

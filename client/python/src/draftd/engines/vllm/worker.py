@@ -1,0 +1,105 @@
+"""vLLM's worker, made to verify trees, and only the draft tokens that are likely to pay.
+
+vLLM takes a worker's class by name. This module has a subclass of any worker, under that worker's
+qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
+"""
+
+import functools
+import pkgutil
+from typing import Any
+
+from vllm.distributed.parallel_state import get_world_group
+from vllm.v1.worker import gpu_worker
+
+from draftd._log import logger
+from draftd.engines.common.boundary import Feature
+from draftd.engines.vllm.costs import measure_costs
+from draftd.engines.vllm.lengths import DeviceTrimmer, EvenTrimmer, HostTrimmer, Trimmer
+from draftd.engines.vllm.plan import even_lengths, own_plan
+
+_OF_THE_RUNNER = Feature.UNEVEN, Feature.TREES
+_PLANNED = "num_speculative_tokens", "num_speculative_tokens_per_batch_size", "speculator_options"
+
+
+@functools.cache
+def __getattr__(name: str) -> type:
+    if ":" not in name:
+        raise AttributeError(name)
+    base = pkgutil.resolve_name(name.replace(":", "."))
+
+    class Worker(base):  # type: ignore[misc, valid-type]
+        """A method whose feature is off only passes its arguments on."""
+
+        _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
+        _own_runner: Any = None
+
+        def _make_model_runner(self, *args: Any, **kwargs: Any) -> Any:
+            if self._plans(Feature.NODES):
+                _follow_first_node(self.vllm_config)
+            if self._plans(*_OF_THE_RUNNER) and (
+                base._make_model_runner is gpu_worker.Worker._make_model_runner
+            ):
+                from draftd.engines.vllm.runner import Runner
+
+                self._own_runner = Runner(self.vllm_config, self.device)
+            return self._own_runner or super()._make_model_runner(*args, **kwargs)
+
+        def compile_or_warm_up_model(self, *args: Any, **kwargs: Any) -> Any:
+            self._trimmer = None
+            if self._own_runner:
+                self._own_runner.start_warm_up()
+            elif self._plans(*_OF_THE_RUNNER):
+                features = self.model_runner.speculator.drafts.features
+                features.turn_off(_OF_THE_RUNNER, "this worker has a model runner of its own")
+            times = super().compile_or_warm_up_model(*args, **kwargs)
+            if not self.cache_config.enable_extensible_kv_cache:
+                self._start_serving()
+            return times
+
+        def extend_kv_cache(self, *args: Any, **kwargs: Any) -> None:
+            """Until now such a cache had only a few blocks, which are too quick to read."""
+            super().extend_kv_cache(*args, **kwargs)
+            self._start_serving()
+
+        def execute_model(self, *args: Any, **kwargs: Any) -> Any:
+            if self._trimmer is not None and args:
+                args = self._trimmer.trim(args[0]), *args[1:]
+            return super().execute_model(*args, **kwargs)
+
+        def _plans(self, *features: Feature) -> bool:
+            return any(map(own_plan(self.vllm_config.speculative_config).has, features))
+
+        def _start_serving(self) -> None:
+            if self._own_runner:
+                self._own_runner.start_serving()
+            if self._plans(Feature.LENGTHS):
+                with self.model_runner.speculator.drafts.features.guard(Feature.LENGTHS):
+                    self._trimmer = _trimmer_for(self.model_runner)
+                    logger.info("draftd: drafts are cut to what pays; %s", self._trimmer.manner)
+
+    return Worker
+
+
+def _trimmer_for(runner: Any) -> Trimmer:
+    config, drafts, costs = runner.vllm_config, runner.speculator.drafts, measure_costs(runner)
+    if Feature.UNEVEN in drafts.features:
+        return DeviceTrimmer(drafts, costs, runner.adaptive_verification, config.scheduler_config)
+    has_graphs = config.compilation_config.cudagraph_mode.has_full_cudagraphs()
+    if has_graphs or config.scheduler_config.async_scheduling:
+        return EvenTrimmer(drafts, costs, list(even_lengths(config)))
+    return HostTrimmer(drafts, costs)
+
+
+def _follow_first_node(config: Any) -> None:
+    """Each node makes its plan from its own environment. Ranks with different plans would wait for
+    each other for ever, so all take that of the node which has the scheduler."""
+    spec, graphs = config.speculative_config, config.compilation_config
+    own = (
+        {name: getattr(spec, name) for name in _PLANNED},
+        {name: value for name, value in vars(graphs).items() if "cudagraph_capture" in name},
+    )
+    first = get_world_group().broadcast_object(own, src=0)
+    if first != own:
+        logger.warning("draftd: this node's settings differ from the first node's, which are used")
+        vars(spec).update(first[0])
+        vars(graphs).update(first[1])

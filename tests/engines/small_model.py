@@ -1,0 +1,43 @@
+"""A small model with random weights and no tokenizer. transformers runs it in 32 bits."""
+
+import torch
+
+VOCABULARY, SPOKEN = 256, 6
+
+
+class Model:
+    def __init__(self, folder, device, family="Llama", layers=3):
+        import transformers
+
+        torch.manual_seed(0)
+        config = getattr(transformers, f"{family}Config")(
+            vocab_size=VOCABULARY,
+            hidden_size=512,
+            intermediate_size=1024,
+            num_hidden_layers=layers,
+            num_attention_heads=8,
+            num_key_value_heads=2,
+            head_dim=128,
+            sliding_window=None,
+            eos_token_id=None,
+            initializer_range=512**-0.5,
+        )
+        network = getattr(transformers, f"{family}ForCausalLM")(config)
+        network.lm_head.weight.data[SPOKEN:] = 0  # With few tokens, even random drafts are right.
+        network.bfloat16().save_pretrained(folder)
+        self.folder = str(folder)
+        loaded = type(network).from_pretrained(folder, dtype=torch.float32)
+        self._network, self._device = loaded.to(device), device
+
+    @torch.inference_mode()
+    def logits_after(self, texts):
+        longest = max(map(len, texts))
+        padded = [text + [0] * (longest - len(text)) for text in texts]
+        logits = self._network(torch.tensor(padded, device=self._device)).logits
+        return logits[range(len(texts)), [len(text) - 1 for text in texts]].cpu()
+
+    def greedy(self, prompt, count):
+        text = list(prompt)
+        for _ in range(count):
+            text.append(int(self.logits_after([text]).argmax()))
+        return text[len(prompt) :]

@@ -1,0 +1,91 @@
+"""Configurations that people serve, and what draftd should give each on an H100."""
+
+from typing import NamedTuple
+
+GPUS = {"A100": (8, 0), "H100": (9, 0), "B200": (10, 0)}
+
+# transformers' defaults are the shapes of real models. Each is cut to one period of its layers.
+_SHORT = {"num_hidden_layers": 2}
+_LLAMA = _SHORT | {"num_key_value_heads": 8, "max_position_embeddings": 8192}
+MODELS = {
+    "dense": ("LlamaConfig", "LlamaForCausalLM", _LLAMA),
+    "experts": ("Qwen3MoeConfig", "Qwen3MoeForCausalLM", _SHORT),
+    "windows": ("Gemma3TextConfig", "Gemma3ForCausalLM", {"num_hidden_layers": 6}),
+    "chunks": ("Llama4TextConfig", "Llama4ForCausalLM", {"num_hidden_layers": 4}),
+    "mla": ("DeepseekV3Config", "DeepseekV3ForCausalLM", _SHORT),
+    "hybrid": ("Qwen3NextConfig", "Qwen3NextForCausalLM", {"num_hidden_layers": 4}),
+    "multimodal": ("LlavaConfig", "LlavaForConditionalGeneration", {"text_config": _LLAMA}),
+    "mtp": ("Qwen2Config", "MiMoForCausalLM", _SHORT | {"num_nextn_predict_layers": 1}),
+}
+
+FIXED = {"DRAFTS"}
+EVEN = FIXED | {"LENGTHS"}
+UNEVEN = EVEN | {"UNEVEN"}
+TREES = UNEVEN | {"TREES"}
+
+
+class Case(NamedTuple):
+    features: set[str]
+    cause: str = ""  # Which the log must name.
+    model: str = "dense"
+    options: dict = {}  # noqa: RUF012
+    environment: dict = {}  # noqa: RUF012
+    with_layers: bool = False
+
+
+def _spec(**fields):
+    return {"speculative_config": {"method": "draftd"} | fields}
+
+
+def _model(features, cause, model, **options):
+    return Case(features, cause, model, options, with_layers=True)
+
+
+def _engine(features, cause, model="dense", **options):
+    return Case(features, cause, model, options)
+
+
+_TWO = {"tensor_parallel_size": 2}
+_MTP = {"method": "draftd_mtp", "num_speculative_tokens": 1}
+CASES = {
+    "dense": _model(TREES, "", "dense"),
+    "experts": _model(UNEVEN, "Qwen3MoeForCausalLM", "experts"),
+    "windows": _model(UNEVEN, "Gemma3ForCausalLM", "windows"),
+    "llama_4": _model(EVEN, "ChunkedLocalAttention", "chunks"),
+    "mla": _model(EVEN, "MLA", "mla"),
+    "hybrid": _engine(EVEN, "recurrent state", "hybrid"),
+    "multimodal": _engine(TREES, "", "multimodal"),
+    "fp8_cache": _model(UNEVEN, "because of", "dense", kv_cache_dtype="fp8"),
+    "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2"),
+    "fp8_weights": _engine(TREES, "", quantization="fp8_per_tensor"),
+    "lora": _engine(EVEN, "LoRA", enable_lora=True),
+    "tensor_parallel": _engine(TREES, "", **_TWO),
+    "pipeline_parallel": _engine(FIXED, "pipeline parallelism", pipeline_parallel_size=2),
+    "data_parallel": _engine(TREES, "", data_parallel_size=2),
+    "expert_parallel": _engine(TREES, "", "experts", enable_expert_parallel=True, **_TWO),
+    "data_parallel_experts": _engine(FIXED, "data-parallel", "experts", data_parallel_size=2),
+    "decode_context_parallel": _engine(EVEN, "MLA", "mla", decode_context_parallel_size=2, **_TWO),
+    "prefill_context_parallel": _engine(set(), "context", "mla", prefill_context_parallel_size=2),
+    "two_nodes": _engine(TREES | {"NODES"}, "", nnodes=2, **_TWO),
+    "eager": _engine(EVEN, "no full CUDA graphs", enforce_eager=True),
+    "stock_compiler": _engine(EVEN, "no full CUDA graphs", compilation_config={"mode": 1}),
+    "offloaded_cache": _engine(EVEN, "a connector", kv_offloading_size=4),
+    "sampling_masks": _engine(
+        EVEN, "fixed verification", return_sampling_mask=True, logprobs_mode="processed_logprobs"
+    ),
+    "watermark": _engine(set(), "watermark", watermark_config={"key": 7}),
+    "pooling": _engine(set(), "does not generate", runner="pooling"),
+    "adaptive_off": _engine(EVEN, "=false", **_spec(enable_adaptive_verification=False)),
+    "own_options": _engine(
+        TREES,
+        "",
+        compilation_config={"max_decode_cudagraph_capture_tokens": 96},
+        **_spec(num_speculative_tokens=5),
+    ),
+    "flags": _engine(TREES, "", speculative_config=None, spec_method="draftd", spec_tokens=6),
+    "shadow": Case(FIXED, environment={"DRAFTD_MODE": "shadow"}),
+    "beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
+    "beside_a_sampling_head": _engine(
+        set(), "greedy", "mtp", **_spec(**_MTP, draft_sample_method="probabilistic")
+    ),
+}
