@@ -26,8 +26,9 @@ add_proto_library(draftd_fleet_proto ${CMAKE_CURRENT_SOURCE_DIR} draftd/fleet/v1
 find_path(GRPC_PROTO_ROOT grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 add_proto_library(draftd_health_proto ${GRPC_PROTO_ROOT} grpc/health/v1/health)
 
-add_library(draftd_corpus_file STATIC corpus_file.cc corpus_frames.cc corpus_lines.cc part_limit.cc)
+add_library(draftd_corpus_file STATIC
+  corpus_file/file.cc corpus_file/frames.cc corpus_file/lines.cc parsing/part_limit.cc)
 target_link_libraries(draftd_corpus_file PUBLIC draftd_files draftd_proto)
 
-add_library(draftd_lane STATIC lane.cc)
+add_library(draftd_lane STATIC lane/lane.cc)
 target_include_directories(draftd_lane PRIVATE ${PROJECT_SOURCE_DIR})

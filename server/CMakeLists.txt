@@ -33,23 +33,23 @@ add_library(draftd_coordinator STATIC
   grammar/vocabulary.cc
   mask/masking.cc
   policy/policies.cc
-  request/client.cc
-  request/client_table.cc
   request/draft_masks.cc
-  request/draft_reader.cc
-  request/grammar_draft.cc
   request/grammar_link.cc
-  request/grammar_rows.cc
   request/history.cc
   request/index_updater.cc
   request/indexed_text.cc
   request/last_draft.cc
   request/request.cc
   request/resources.cc
-  request/step_plan.cc
-  request/step_rows.cc
   schedule/batcher.cc
-  schedule/indexer.cc)
+  schedule/indexer.cc
+  step/client.cc
+  step/client_table.cc
+  step/draft_reader.cc
+  step/grammar_draft.cc
+  step/grammar_rows.cc
+  step/step_plan.cc
+  step/step_rows.cc)
 target_link_libraries(draftd_coordinator PUBLIC draftd_kernels PRIVATE deps::xgrammar ${DRAFTD_XGRAMMAR_LIBRARY})
 
 add_library(draftd_snapshot STATIC snapshot/file.cc snapshot/messages.cc snapshot/snapshots.cc)

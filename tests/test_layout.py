@@ -14,6 +14,7 @@ MASKS = [*RUNTIME, "kernels/mask", "kernels/matrix"]
 CORE = [*BATCH, "server/core"]
 SCHEDULE = [*CORE, "kernels/backend", "server/schedule"]
 CORPUS = [*SCHEDULE, "server/corpus"]
+REQUEST = [*CORPUS, "server/grammar", "server/request"]
 WIRE = ["draftd/v1", "proto"]
 SERVICE = [
     *CORPUS,
@@ -33,7 +34,9 @@ MAY_INCLUDE = {
     "kernels/matrix": RUNTIME,
     "kernels/mask": MASKS,
     "kernels/backend": [*BATCH, *ALGORITHMS, *MASKS],
-    "proto": ["base", "draftd/v1"],
+    "proto/lane": ["base"],
+    "proto/parsing": ["base"],
+    "proto/corpus_file": ["base", "draftd/v1", "proto/parsing"],
     "server/core": CORE,
     "server/schedule": SCHEDULE,
     "server/policy": [*CORE, *ALGORITHMS, "kernels/backend"],
@@ -41,14 +44,13 @@ MAY_INCLUDE = {
     "server/grammar": CORE,
     "server/corpus": [*CORPUS, "kernels/blend/corpus_ring.h", "kernels/blend/count_table.h"],
     "server/request": [
-        *CORPUS,
+        *REQUEST,
         "kernels/mask",
-        "kernels/token_budget",
-        "server/grammar",
         "server/policy/policies.h",
         "server/policy/policy.h",
     ],
-    "server/coordinator": [*CORPUS, "server/grammar", "server/mask", "server/request"],
+    "server/step": [*REQUEST, "kernels/token_budget"],
+    "server/coordinator": [*REQUEST, "server/mask", "server/step"],
     "server/snapshot": [*CORPUS, *WIRE],
     "server/fleet": [*CORPUS, *WIRE, "draftd/fleet", "server/snapshot/messages.h"],
     "server/service": [*SERVICE, "server/mask"],
@@ -93,7 +95,7 @@ def test_a_folder_includes_only_those_below_it(folder):
 
 
 def test_every_folder_has_its_place_in_an_order_with_no_cycle():
-    tops = ROOT / "kernels", ROOT / "server", ROOT / "server/transport"
+    tops = ROOT / "kernels", ROOT / "proto", ROOT / "server", ROOT / "server/transport"
     folders = {path.parent for top in tops for path in sources(top)} - set(tops)
     assert {str(folder.relative_to(ROOT)) for folder in folders} <= MAY_INCLUDE.keys()
     below = {

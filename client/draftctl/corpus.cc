@@ -4,7 +4,7 @@
 #include "client/draftctl/report.h"
 #include "client/trace/token_files.h"
 #include "draftd/corpus_load.h"
-#include "proto/corpus_file.h"
+#include "proto/corpus_file/file.h"
 
 namespace draftd::ctl {
 namespace {

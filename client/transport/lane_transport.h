@@ -7,7 +7,7 @@
 
 #include "base/polling_gate.h"
 #include "client/core/transport.h"
-#include "proto/lane.h"
+#include "proto/lane/lane.h"
 
 namespace draftd::client {
 

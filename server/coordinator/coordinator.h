@@ -13,8 +13,8 @@
 #include "kernels/backend/backend.h"
 #include "server/core/step.h"
 #include "server/mask/masking.h"
-#include "server/request/client_table.h"
 #include "server/request/resources.h"
+#include "server/step/client_table.h"
 
 namespace draftd {
 

@@ -9,7 +9,7 @@
 #include "base/escape.h"
 #include "base/files.h"
 #include "base/random_id.h"
-#include "proto/corpus_lines.h"
+#include "proto/corpus_file/lines.h"
 
 namespace draftd::fleet {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/catching.h"
 #include "base/random_id.h"
 #include "base/status_macros.h"
-#include "proto/corpus_frames.h"
+#include "proto/corpus_file/frames.h"
 
 namespace draftd::fleet {
 namespace {

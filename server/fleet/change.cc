@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 #include "base/status_macros.h"
-#include "proto/corpus_frames.h"
+#include "proto/corpus_file/frames.h"
 
 namespace draftd::fleet {
 namespace {

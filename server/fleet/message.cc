@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/sha256.h"
-#include "proto/corpus_frames.h"
+#include "proto/corpus_file/frames.h"
 #include "server/snapshot/messages.h"
 
 namespace draftd::fleet {

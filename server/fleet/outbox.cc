@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/catching.h"
-#include "proto/corpus_lines.h"
+#include "proto/corpus_file/lines.h"
 
 namespace draftd::fleet {
 namespace {

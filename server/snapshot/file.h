@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/files.h"
-#include "proto/corpus_file.h"
+#include "proto/corpus_file/file.h"
 #include "server/corpus/store.h"
 
 namespace draftd {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "proto/corpus_lines.h"
+#include "proto/corpus_file/lines.h"
 #include "server/corpus/store.h"
 
 namespace draftd {

@@ -6,7 +6,7 @@
 
 #include "draftd/step.h"
 #include "kernels/backend/cpu_backend.h"
-#include "proto/part_limit.h"
+#include "proto/parsing/part_limit.h"
 #include "server/service/wire.h"
 #include "tests/fuzz/targets.h"
 

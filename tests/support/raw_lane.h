@@ -15,7 +15,7 @@
 #include "base/poll.h"
 #include "draftd/connection.h"
 #include "draftd/v1/draftd.grpc.pb.h"
-#include "proto/lane.h"
+#include "proto/lane/lane.h"
 
 namespace draftd::test {
 

@@ -8,7 +8,7 @@
 #include "base/grpc_status.h"
 #include "base/status_macros.h"
 #include "base/stopwatch.h"
-#include "proto/part_limit.h"
+#include "proto/parsing/part_limit.h"
 #include "server/transport/polling.h"
 
 namespace draftd::transport {

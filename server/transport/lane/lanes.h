@@ -1,4 +1,4 @@
-// Gives lanes to the clients on this host that ask for one. proto/lane.h says what a lane is.
+// Gives lanes to the clients on this host that ask for one. proto/lane/lane.h says what a lane is.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@
 #include "base/file_descriptor.h"
 #include "base/slots.h"
 #include "draftd/v1/draftd.pb.h"
-#include "proto/lane.h"
+#include "proto/lane/lane.h"
 #include "server/coordinator/coordinator.h"
 
 namespace draftd::transport {

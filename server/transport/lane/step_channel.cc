@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "proto/part_limit.h"
+#include "proto/parsing/part_limit.h"
 #include "server/transport/polling.h"
 
 namespace draftd::transport {

@@ -1,11 +1,11 @@
-#include "server/request/grammar_draft.h"
+#include "server/step/grammar_draft.h"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "kernels/batch/row_ops.h"
-#include "server/request/draft_reader.h"
+#include "server/step/draft_reader.h"
 
 namespace draftd {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/request/client_table.h"
+#include "server/step/client_table.h"
 
 #include <algorithm>
 

@@ -11,7 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/mutex.h"
-#include "server/request/client.h"
+#include "server/step/client.h"
 
 namespace draftd {
 

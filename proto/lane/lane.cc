@@ -1,4 +1,4 @@
-#include "proto/lane.h"
+#include "proto/lane/lane.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "proto/corpus_file.h"
+#include "proto/corpus_file/file.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "server/request/client.h"
+#include "server/step/client.h"
 
 #include <algorithm>
 #include <utility>

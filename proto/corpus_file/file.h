@@ -9,8 +9,8 @@
 #include <span>
 #include <string>
 
-#include "proto/corpus_frames.h"
-#include "proto/corpus_lines.h"
+#include "proto/corpus_file/frames.h"
+#include "proto/corpus_file/lines.h"
 
 namespace draftd {
 

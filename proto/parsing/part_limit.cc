@@ -1,4 +1,4 @@
-#include "proto/part_limit.h"
+#include "proto/parsing/part_limit.h"
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/wire_format.h>

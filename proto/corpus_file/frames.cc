@@ -1,4 +1,4 @@
-#include "proto/corpus_frames.h"
+#include "proto/corpus_file/frames.h"
 
 #define XXH_INLINE_ALL
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
-#include "proto/part_limit.h"
+#include "proto/parsing/part_limit.h"
 
 namespace draftd {
 namespace {

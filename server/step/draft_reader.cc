@@ -1,4 +1,4 @@
-#include "server/request/draft_reader.h"
+#include "server/step/draft_reader.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "proto/corpus_lines.h"
+#include "proto/corpus_file/lines.h"
 
 #include <algorithm>
 #include <iterator>

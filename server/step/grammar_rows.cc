@@ -1,11 +1,11 @@
-#include "server/request/grammar_rows.h"
+#include "server/step/grammar_rows.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "server/grammar/masks.h"
-#include "server/request/grammar_draft.h"
 #include "server/request/grammar_link.h"
+#include "server/step/grammar_draft.h"
 
 namespace draftd {
 namespace {

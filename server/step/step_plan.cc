@@ -1,6 +1,6 @@
-#include "server/request/step_plan.h"
+#include "server/step/step_plan.h"
 
-#include "server/request/draft_reader.h"
+#include "server/step/draft_reader.h"
 
 namespace draftd {
 

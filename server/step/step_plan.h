@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "server/core/step.h"
-#include "server/request/grammar_rows.h"
-#include "server/request/step_rows.h"
+#include "server/step/grammar_rows.h"
+#include "server/step/step_rows.h"
 
 namespace draftd {
 

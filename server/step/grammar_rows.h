@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "server/request/step_rows.h"
+#include "server/step/step_rows.h"
 
 namespace draftd {
 

@@ -11,7 +11,7 @@
 #include "server/core/client_activity.h"
 #include "server/core/step.h"
 #include "server/request/request.h"
-#include "server/request/step_plan.h"
+#include "server/step/step_plan.h"
 
 namespace draftd {
 

@@ -1,4 +1,4 @@
-#include "server/request/step_rows.h"
+#include "server/step/step_rows.h"
 
 #include <algorithm>
 #include <utility>
