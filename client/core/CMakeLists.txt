@@ -12,5 +12,5 @@ add_library(draftd_client_core STATIC
   vocabularies.cc
   ../relay/relay.cc
   ../transport/lane_transport.cc
-  ${root}/proto/lane.cc)
+  ${root}/proto/lane/lane.cc)
 target_include_directories(draftd_client_core PUBLIC $<BUILD_INTERFACE:${root}>)
