@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "bench/random_masks.h"
 #include "kernels/mask/apply_cuda.h"
-#include "kernels/matrix/host_link.h"
+#include "kernels/matrix/host_copier.h"
 #include "kernels/runtime/cuda_handles.cuh"
 
 namespace draftd::bench {
@@ -65,11 +65,11 @@ absl::Status Run() {
   const mask::Job job = {.logits = logits.view(),
                          .masks = masks.view(),
                          .has_allowed = reinterpret_cast<uint8_t*>(has_allowed.get())};
-  HostLink link;
+  HostCopier copier;
   std::cout << "allowed   rows       us  floor us\n";
   for (const int percent : {1, 50, 99, 100}) {
     DRAFTD_ASSIGN_OR_RETURN(const Matrix random, RandomMasks(kAllRows, kVocabSize, percent));
-    DRAFTD_RETURN_IF_ERROR(link.Upload(random.view(), masks.view()));
+    DRAFTD_RETURN_IF_ERROR(copier.Upload(random.view(), masks.view()));
     const double row_floor = BytesToMove(random.view()) / kBytesPerMicrosecond;
     for (const int64_t rows : {1, 32, 256, 1024}) {
       DRAFTD_ASSIGN_OR_RETURN(const double micros, Time(job, rows, stream.get()));

@@ -6,7 +6,7 @@ add_library(draftd_client STATIC
   src/corpus_load.cc
   src/daemon_process.cc
   src/drafter.cc
-  src/in_place_link.cc
+  src/in_place_caller.cc
   src/mask_job.cc
   src/masker.cc
   src/session.cc

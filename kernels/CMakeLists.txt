@@ -10,7 +10,7 @@ target_link_libraries(draftd_mask PUBLIC
 target_include_directories(draftd_mask PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/draftd>)
 export_library(mask)
 foreach(header common/portable.h mask/apply_cpu.h mask/apply_cuda.h mask/job.h mask/masker.h
-               mask/rules.h matrix/host_link.h matrix/layout.h matrix/matrix.h matrix/view.h)
+               mask/rules.h matrix/host_copier.h matrix/layout.h matrix/matrix.h matrix/view.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/draftd/kernels/${folder})
 endforeach()
@@ -20,7 +20,7 @@ if(DRAFTD_WITH_CUDA)
     mask/apply_cuda.cu
     mask/masker_cuda.cu
     matrix/cuda_ipc.cu
-    matrix/host_link.cu
+    matrix/host_copier.cu
     matrix/matrix_cuda.cu)
   target_link_libraries(draftd_mask_cuda PUBLIC draftd_mask CUDA::cudart_static)
   target_compile_definitions(draftd_mask_cuda PUBLIC DRAFTD_WITH_CUDA)

@@ -12,8 +12,8 @@ add_library(draftd_coordinator STATIC
   corpus/capacity.cc
   corpus/corpus.cc
   corpus/counts.cc
+  corpus/handle.cc
   corpus/index.cc
-  corpus/link.cc
   corpus/load.cc
   corpus/memory.cc
   corpus/store.cc
@@ -34,7 +34,7 @@ add_library(draftd_coordinator STATIC
   mask/masking.cc
   policy/policies.cc
   request/draft_masks.cc
-  request/grammar_link.cc
+  request/grammar_tracker.cc
   request/history.cc
   request/index_updater.cc
   request/indexed_text.cc
@@ -59,9 +59,9 @@ add_library(draftd_fleet STATIC
   fleet/backlog.cc
   fleet/broker.cc
   fleet/change.cc
+  fleet/connector.cc
   fleet/fleet.cc
   fleet/follower.cc
-  fleet/link.cc
   fleet/message.cc
   fleet/nats.cc
   fleet/outbox.cc

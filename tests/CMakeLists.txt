@@ -33,7 +33,7 @@ add_test_program(client_test
   SOURCES client/core_test.cc client/polling_gate_test.cc client/trace_test.cc
   LIBRARIES draftd_client_core draftd_proto draftd_trace)
 add_test_program(rpc_test
-  SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_link_test.cc rpc/lane_test.cc
+  SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_caller_test.cc rpc/lane_test.cc
           rpc/masker_test.cc
   LIBRARIES draftd_transport draftd_client)
 add_dependencies(rpc_test draftd)

@@ -157,13 +157,13 @@ bool Client::Await(Deadline deadline) {
 }
 
 bool Client::Ready(Deadline deadline) {
-  if (link_ == Link::kDown && timer_.Now() >= connect_after_) Greet();
-  return Await(deadline) && link_ == Link::kUp;
+  if (phase_ == Phase::kDown && timer_.Now() >= connect_after_) Greet();
+  return Await(deadline) && phase_ == Phase::kUp;
 }
 
 // Nothing that matters is sent until this empty step has been answered.
 void Client::Greet() {
-  link_ = Link::kGreeting;
+  phase_ = Phase::kGreeting;
   refused_ = false;
   message_.Clear();
   Send({.want_limits = true});
@@ -211,7 +211,7 @@ void Client::TakeReply(Clock::time_point time) {
     return Fail(error);
   }
   reply_owed_ = false;
-  if (link_ == Link::kGreeting) return TakeGreeting(reply);
+  if (phase_ == Phase::kGreeting) return TakeGreeting(reply);
   worth_waiting_for_ = false;
   for (const RowError& row : reply.errors) requests_.Repair(row);
   for (const RowError& row : reply.grammar_errors) requests_.NoteGrammarError(row);
@@ -227,7 +227,7 @@ void Client::TakeGreeting(const Reply& reply) {
     limits_ = reply.limits.value_or(StepLimits());
   }
   if (transport_->negotiating()) return Greet();
-  link_ = Link::kUp;
+  phase_ = Phase::kUp;
   failures_ = 0;
   journal_.Log(Topic::kConnected, {Code::kOk, "steps go " + transport_->route()});
 }
@@ -250,8 +250,8 @@ void Client::TakeDrafts(PendingStep& step, DraftColumns drafts, Clock::time_poin
 
 void Client::Fail(const Error& cause) {
   ++journal_.counts.faults;
-  journal_.Log(link_ == Link::kUp ? Topic::kLost : Topic::kUnreachable, cause);
-  refused_ = link_ == Link::kGreeting && IsRefusal(cause.code);
+  journal_.Log(phase_ == Phase::kUp ? Topic::kLost : Topic::kUnreachable, cause);
+  refused_ = phase_ == Phase::kGreeting && IsRefusal(cause.code);
   requests_.LoseAll(message_);
   journal_.last_error = cause;
   transport_->Close();
@@ -264,7 +264,7 @@ void Client::Fail(const Error& cause) {
 
 void Client::Disconnect() {
   if (in_flight_) std::exchange(in_flight_, nullptr)->state_ = PendingStep::State::kFailed;
-  link_ = Link::kDown;
+  phase_ = Phase::kDown;
   reply_owed_ = worth_waiting_for_ = false;
 }
 

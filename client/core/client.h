@@ -78,7 +78,7 @@ class Client {
   bool Await(Deadline deadline);
 
  private:
-  enum class Link : uint8_t { kDown, kGreeting, kUp };
+  enum class Phase : uint8_t { kDown, kGreeting, kUp };
 
   // Connects if it is time to, and waits for what is owed. Returns whether a step can be sent.
   bool Ready(Deadline deadline);
@@ -103,9 +103,9 @@ class Client {
   std::string id_;
   uint64_t sequence_ = 0;
 
-  Link link_ = Link::kDown;
+  Phase phase_ = Phase::kDown;
   Deadline connect_after_;
-  int failures_ = 0;  // Since the link was last up.
+  int failures_ = 0;  // Since it was last connected.
   bool refused_ = false;
   uint64_t instance_id_ = 0;
   StepLimits limits_;

@@ -38,17 +38,17 @@ Report DefaultsReport(const v1::DraftOptions& defaults) {
           {"draft_cost", defaults.draft_cost()}};
 }
 
-Report BrokerReport(const v1::BrokerLink& link) {
-  Report report = {{"connected", link.connected()},
-                   {"lag_seconds", link.lag_seconds()},
-                   {"corpora", link.corpora()},
-                   {"sent_tokens", link.sent_tokens()},
-                   {"received_tokens", link.received_tokens()},
-                   {"waiting_tokens", link.waiting_tokens()},
-                   {"unsent_tokens", link.unsent_tokens()},
-                   {"missed_tokens", link.missed_tokens()},
-                   {"bad_messages", link.bad_messages()}};
-  if (!link.connected()) report["problem"] = link.problem();
+Report BrokerReport(const v1::BrokerStatus& broker) {
+  Report report = {{"connected", broker.connected()},
+                   {"lag_seconds", broker.lag_seconds()},
+                   {"corpora", broker.corpora()},
+                   {"sent_tokens", broker.sent_tokens()},
+                   {"received_tokens", broker.received_tokens()},
+                   {"waiting_tokens", broker.waiting_tokens()},
+                   {"unsent_tokens", broker.unsent_tokens()},
+                   {"missed_tokens", broker.missed_tokens()},
+                   {"bad_messages", broker.bad_messages()}};
+  if (!broker.connected()) report["problem"] = broker.problem();
   return report;
 }
 

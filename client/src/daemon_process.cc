@@ -15,11 +15,11 @@ absl::StatusOr<DaemonProcess> DaemonProcess::Find(const std::string& address) {
   const std::string path(absl::StripPrefix(address, "unix:"));
   sockaddr_un name = {.sun_family = AF_UNIX};
   path.copy(name.sun_path, sizeof(name.sun_path) - 1);
-  const FileDescriptor link(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const FileDescriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   ucred peer = {};
   socklen_t size = sizeof(peer);
-  if (connect(link.get(), reinterpret_cast<const sockaddr*>(&name), sizeof(name)) != 0 ||
-      getsockopt(link.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+  if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&name), sizeof(name)) != 0 ||
+      getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return absl::UnavailableError("cannot reach the daemon: " +
                                   std::generic_category().message(errno));
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "client/src/in_place_link.h"
+#include "client/src/in_place_caller.h"
 #include "client/src/mask_job.h"
 #include "kernels/matrix/cuda_ipc.h"
 #include "kernels/runtime/cuda_handles.cuh"
@@ -26,9 +26,9 @@ class IpcMasker final : public InPlaceMasker {
       : buffers_(std::move(buffers)),
         ready_(std::move(ready)),
         local_(mask::MakeCudaMasker(buffers_.front().device.device_id)),
-        link_(connection, ToWire(handles)) {
+        caller_(connection, ToWire(handles)) {
     // Each call reports why the daemon did not take it.
-    link_.Prepare(Clock::now() + connection.timeout()).IgnoreError();
+    caller_.Prepare(Clock::now() + connection.timeout()).IgnoreError();
   }
 
   absl::StatusOr<MaskedInPlace> Mask(const DLTensor& logits, const DLTensor& masks,
@@ -45,7 +45,7 @@ class IpcMasker final : public InPlaceMasker {
 
   bool IsFree(const void* address) override {
     const std::optional<uint32_t> buffer = BufferOf(static_cast<const std::byte*>(address), {0, 1});
-    return !buffer || !link_.MayBeWritten(*buffer);
+    return !buffer || !caller_.MayBeWritten(*buffer);
   }
 
  private:
@@ -56,7 +56,7 @@ class IpcMasker final : public InPlaceMasker {
     if (!buffer || job.logits.on_host()) {
       return absl::InvalidArgumentError("the logits do not lie inside a registered buffer");
     }
-    if (link_.MayBeWritten(*buffer)) {
+    if (caller_.MayBeWritten(*buffer)) {
       return absl::FailedPreconditionError("the daemon may still write to this buffer");
     }
     DRAFTD_CUDA_TRY(cudaEventRecord(ready_.get(), stream));
@@ -66,7 +66,7 @@ class IpcMasker final : public InPlaceMasker {
       result.empty_rows.assign(reply_.empty_rows().begin(), reply_.empty_rows().end());
       return result;
     }
-    if (job.can_fall_back(options) && link_.MayBeWritten(*buffer)) {
+    if (job.can_fall_back(options) && caller_.MayBeWritten(*buffer)) {
       // The daemon writes only what masking writes, so a copy made at any moment masks alike.
       DRAFTD_ASSIGN_OR_RETURN(job.logits.data, CopyAside(job.logits.data, extent, stream));
       result.logits.data = job.logits.data;
@@ -94,7 +94,7 @@ class IpcMasker final : public InPlaceMasker {
     call.set_offset(job.logits.data - buffers_[buffer].data);
     call.set_row_stride(job.logits.row_stride);
     call.set_column_stride(job.logits.column_stride);
-    return link_.Call(request_, reply_, deadline);
+    return caller_.Call(request_, reply_, deadline);
   }
 
   absl::StatusOr<std::byte*> CopyAside(const std::byte* data, Extent extent, cudaStream_t stream) {
@@ -111,7 +111,7 @@ class IpcMasker final : public InPlaceMasker {
   const std::vector<Peer::Buffer> buffers_;
   const CudaEvent ready_;
   const std::unique_ptr<mask::Masker> local_;
-  InPlaceLink link_;
+  InPlaceCaller caller_;
   v1::InPlaceRequest request_;
   v1::MaskReply reply_;
   DeviceBytes spare_;

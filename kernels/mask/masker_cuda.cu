@@ -2,7 +2,7 @@
 
 #include "kernels/mask/apply_cuda.h"
 #include "kernels/mask/masker.h"
-#include "kernels/matrix/host_link.h"
+#include "kernels/matrix/host_copier.h"
 #include "kernels/matrix/matrix.h"
 #include "kernels/runtime/staging.cuh"
 
@@ -20,10 +20,10 @@ class CudaMasker final : public Masker {
     DRAFTD_CUDA_TRY(cudaSetDevice(device_.device_id));
     DRAFTD_ASSIGN_OR_RETURN(Job staged, StageArrays(job));
     DRAFTD_ASSIGN_OR_RETURN(staged.masks, Room(masks_, job.masks));
-    DRAFTD_RETURN_IF_ERROR(link_.Upload(job.masks, staged.masks));
+    DRAFTD_RETURN_IF_ERROR(copier_.Upload(job.masks, staged.masks));
     if (job.logits.on_host()) {
       DRAFTD_ASSIGN_OR_RETURN(staged.logits, Room(logits_, job.logits));
-      DRAFTD_RETURN_IF_ERROR(link_.RoundTrip(
+      DRAFTD_RETURN_IF_ERROR(copier_.RoundTrip(
           job.logits, staged.logits, [&](int64_t first, int64_t count, cudaStream_t stream) {
             return LaunchApply(staged.Rows(first, count), stream);
           }));
@@ -91,7 +91,7 @@ class CudaMasker final : public Masker {
   Staging staging_;
   Matrix masks_;
   Matrix logits_;
-  HostLink link_;
+  HostCopier copier_;
 };
 
 }  // namespace

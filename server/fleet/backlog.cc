@@ -21,9 +21,9 @@ size_t BytesTaken(const Change& change) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backlog>> Backlog::Open(const Options& options, const Link& link,
-                                                       Totals& totals) {
-  std::unique_ptr<Backlog> backlog(new Backlog(options, link, totals));
+absl::StatusOr<std::unique_ptr<Backlog>> Backlog::Open(const Options& options,
+                                                       const Connector& connector, Totals& totals) {
+  std::unique_ptr<Backlog> backlog(new Backlog(options, connector, totals));
   const std::string& folder = options.backlog_folder;
   if (folder.empty()) return backlog;
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return FileError("make", folder);
@@ -71,7 +71,7 @@ void Backlog::Enqueue(Change change) {
 }
 
 void Backlog::SendSome() {
-  for (std::shared_ptr<const Broker> broker; !stopping_ && (broker = link_.broker());) {
+  for (std::shared_ptr<const Broker> broker; !stopping_ && (broker = connector_.broker());) {
     std::list<Change> taken;
     {
       const MutexLock lock(mutex_);

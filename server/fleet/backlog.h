@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "server/fleet/change.h"
-#include "server/fleet/link.h"
+#include "server/fleet/connector.h"
 
 namespace draftd::fleet {
 
@@ -13,8 +13,8 @@ namespace draftd::fleet {
 class Backlog {
  public:
   // Takes up the changes in the options' folder. All three must outlive the result.
-  static absl::StatusOr<std::unique_ptr<Backlog>> Open(const Options& options, const Link& link,
-                                                       Totals& totals);
+  static absl::StatusOr<std::unique_ptr<Backlog>> Open(const Options& options,
+                                                       const Connector& connector, Totals& totals);
   ~Backlog() { stopping_ = true; }
 
   // Returns once it is on disk, if there is a folder. False if too much is waiting, and it is given
@@ -22,15 +22,15 @@ class Backlog {
   bool Add(Change change);
 
  private:
-  Backlog(const Options& options, const Link& link, Totals& totals)
-      : options_(options), link_(link), totals_(totals) {}
+  Backlog(const Options& options, const Connector& connector, Totals& totals)
+      : options_(options), connector_(connector), totals_(totals) {}
 
   void Enqueue(Change change);
   // Sends changes until one fails.
   void SendSome();
 
   const Options& options_;
-  const Link& link_;
+  const Connector& connector_;
   Totals& totals_;
   std::atomic<bool> stopping_ = false;
   Mutex mutex_;

@@ -13,13 +13,13 @@ class BrokerFleet final : public Fleet, public Replicator {
   BrokerFleet(Options options, CorpusStore& store, Receiver::OnDropped on_dropped)
       : options_(std::move(options)),
         store_(store),
-        receiver_(options_, link_, store, totals_, std::move(on_dropped)) {
+        receiver_(options_, connector_, store, totals_, std::move(on_dropped)) {
     store_.SetReplicator(this);
   }
   ~BrokerFleet() override { store_.SetReplicator(nullptr); }
 
   absl::Status OpenBacklog() {
-    DRAFTD_ASSIGN_OR_RETURN(backlog_, Backlog::Open(options_, link_, totals_));
+    DRAFTD_ASSIGN_OR_RETURN(backlog_, Backlog::Open(options_, connector_, totals_));
     return absl::OkStatus();
   }
 
@@ -31,7 +31,7 @@ class BrokerFleet final : public Fleet, public Replicator {
 
   absl::StatusOr<std::pair<CorpusInfo, Outcome>> Commit(CorpusLoad& load,
                                                         bool may_expire) override {
-    std::shared_ptr<const Broker> broker = link_.broker();
+    std::shared_ptr<const Broker> broker = connector_.broker();
     Stamp stamp = {.writer = RandomId(), .time = WallTime()};
     if (broker) {
       // It comes after the last drop, even if that was made by a clock that is ahead.
@@ -48,7 +48,7 @@ class BrokerFleet final : public Fleet, public Replicator {
 
   absl::StatusOr<Outcome> Drop(const CorpusName& name) override {
     DRAFTD_RETURN_IF_ERROR(CheckCorpusKey({.name = name.second}));
-    std::shared_ptr<const Broker> broker = link_.broker();
+    std::shared_ptr<const Broker> broker = connector_.broker();
     int64_t time = WallTime();
     bool may_be_elsewhere = true;
     if (broker) {
@@ -67,7 +67,7 @@ class BrokerFleet final : public Fleet, public Replicator {
   }
 
   Health health() const override {
-    std::string problem = link_.problem();
+    std::string problem = connector_.problem();
     const bool connected = problem.empty();
     return {connected, std::move(problem), std::chrono::duration<double>(receiver_.lag()).count(),
             receiver_.corpora()};
@@ -91,8 +91,8 @@ class BrokerFleet final : public Fleet, public Replicator {
   const Options options_;
   CorpusStore& store_;
   Totals totals_;
-  Link link_{options_};
-  Outbox outbox_{options_, link_, totals_};
+  Connector connector_{options_};
+  Outbox outbox_{options_, connector_, totals_};
   std::unique_ptr<Backlog> backlog_;
   Receiver receiver_;
 };

@@ -1,4 +1,5 @@
-// How a daemon reaches its broker, and what it tells of that link. docs/fleet.md gives the flags.
+// How a daemon reaches its broker, and what it tells of that connection. docs/fleet.md gives the
+// flags.
 #pragma once
 
 #include <atomic>

@@ -84,7 +84,7 @@ std::optional<Message> Outbox::Take() {
 
 void Outbox::Run() {
   while (std::optional<Message> message = Take()) {
-    const std::shared_ptr<const Broker> broker = link_.broker();
+    const std::shared_ptr<const Broker> broker = connector_.broker();
     const absl::Status status = Catching([&] {
       return broker ? broker->SendText(TopicOf(*message), Serialize(*message))
                     : absl::UnavailableError("");

@@ -6,7 +6,7 @@
 #include <optional>
 #include <thread>
 
-#include "server/fleet/link.h"
+#include "server/fleet/connector.h"
 #include "server/fleet/message.h"
 
 namespace draftd::fleet {
@@ -16,8 +16,8 @@ namespace draftd::fleet {
 class Outbox {
  public:
   // All three must outlive this.
-  Outbox(const Options& options, const Link& link, Totals& totals)
-      : options_(options), link_(link), totals_(totals) {}
+  Outbox(const Options& options, const Connector& connector, Totals& totals)
+      : options_(options), connector_(connector), totals_(totals) {}
   // Sends what is left, for as long as the broker takes it promptly.
   ~Outbox();
 
@@ -33,7 +33,7 @@ class Outbox {
   void Release(const Message& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options& options_;
-  const Link& link_;
+  const Connector& connector_;
   Totals& totals_;
   Mutex mutex_;
   CondVar changed_;

@@ -37,10 +37,10 @@ struct Receiver::Inbox {
   std::map<CorpusName, CorpusKey> uses ABSL_GUARDED_BY(mutex);
 };
 
-Receiver::Receiver(const Options& options, const Link& link, CorpusStore& store, Totals& totals,
-                   OnDropped on_dropped)
+Receiver::Receiver(const Options& options, const Connector& connector, CorpusStore& store,
+                   Totals& totals, OnDropped on_dropped)
     : options_(options),
-      link_(link),
+      connector_(connector),
       store_(store),
       totals_(totals),
       on_dropped_(std::move(on_dropped)),
@@ -77,7 +77,7 @@ void Receiver::Run() {
   for (bool failed = false; !stopping_;) {
     const absl::Status status = Catching([&] {
       ReadInbox(broker_ && !behind_.empty() && !failed ? milliseconds(0) : milliseconds(50));
-      if (auto broker = link_.broker(); broker != broker_) UseBroker(std::move(broker));
+      if (auto broker = connector_.broker(); broker != broker_) UseBroker(std::move(broker));
       if (Clock::now() >= next_sweep_) Sweep();
       IndexNewText();
       return broker_ && !behind_.empty() ? TakeTurn() : absl::OkStatus();

@@ -7,8 +7,8 @@
 #include <set>
 #include <thread>
 
+#include "server/fleet/connector.h"
 #include "server/fleet/follower.h"
-#include "server/fleet/link.h"
 
 namespace draftd::fleet {
 
@@ -22,7 +22,7 @@ class Receiver {
   using OnDropped = std::function<void(const CorpusName&)>;
 
   // The references must outlive this.
-  Receiver(const Options& options, const Link& link, CorpusStore& store, Totals& totals,
+  Receiver(const Options& options, const Connector& connector, CorpusStore& store, Totals& totals,
            OnDropped on_dropped);
   ~Receiver();
 
@@ -72,7 +72,7 @@ class Receiver {
   void Update(Entry& entry, absl::FunctionRef<void(Follower&)> change);
 
   const Options& options_;
-  const Link& link_;
+  const Connector& connector_;
   CorpusStore& store_;
   Totals& totals_;
   const OnDropped on_dropped_;

@@ -172,7 +172,8 @@ class PrometheusMetrics final : public Metrics {
   Gauge& calls_ = Make<Gauge>("calls", "Calls and streams in progress.").Add({});
   Gauge& lanes_ = Make<Gauge>("lanes", "Streams whose steps go through shared memory.").Add({});
   Gauge& serving_ = Make<Gauge>("serving", "1 while health checks pass.").Add({});
-  Family<Gauge>& broker_ = Make<Gauge>("broker", "1 for the state of the link, if there is one.");
+  Family<Gauge>& broker_ =
+      Make<Gauge>("broker", "1 for the state of the connection, if there is one.");
   Gauge& broker_up_ = broker_.Add({{"state", "up"}});
   Gauge& broker_down_ = broker_.Add({{"state", "down"}});
   Gauge& broker_lag_ =

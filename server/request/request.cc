@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/core/checks.h"
 #include "server/policy/policies.h"
-#include "server/request/grammar_link.h"
+#include "server/request/grammar_tracker.h"
 
 namespace draftd {
 namespace {
@@ -66,7 +66,7 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
   forbidden.insert(forbidden.end(), open.banned_tokens.begin(), open.banned_tokens.end());
   std::ranges::sort(forbidden);
   // Before any memory is taken, so that an open which is refused evicts nothing.
-  if (uses_corpus) DRAFTD_RETURN_IF_ERROR(CorpusLink::Check(resources.corpora, open.corpus));
+  if (uses_corpus) DRAFTD_RETURN_IF_ERROR(CorpusHandle::Check(resources.corpora, open.corpus));
 
   DRAFTD_ASSIGN_OR_RETURN(MemoryBudget* const budget, resources.budgets.Of(open.corpus.tenant));
   Backend* const backend = resources.backend.get();
@@ -82,12 +82,12 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
   request.state_ = policy->NewState(spec.place.heap);
   if (open.grammar) {
     DRAFTD_ASSIGN_OR_RETURN(request.grammar_,
-                            GrammarLink::Create(*resources.grammars, open, *budget));
+                            GrammarTracker::Create(*resources.grammars, open, *budget));
   }
   if (uses_corpus) {
-    DRAFTD_ASSIGN_OR_RETURN(request.link_,
-                            CorpusLink::Create(resources.corpora, open.corpus, open.publish,
-                                               request.history_.length()));
+    DRAFTD_ASSIGN_OR_RETURN(request.corpus_,
+                            CorpusHandle::Create(resources.corpora, open.corpus, open.publish,
+                                                 request.history_.length()));
   }
   return request;
 }
@@ -110,7 +110,7 @@ absl::StatusOr<Request> Request::Fork() {
   if (state_) {
     DRAFTD_ASSIGN_OR_RETURN(fork.state_, state_->Clone());
   }
-  if (link_) fork.link_ = link_->Fork(history_.length());
+  if (corpus_) fork.corpus_ = corpus_->Fork(history_.length());
   if (grammar_) fork.grammar_ = grammar_->Fork();
   return fork;
 }
@@ -139,7 +139,7 @@ absl::Status Request::Truncate(int32_t length) {
   }
   if (length == history_.length()) return absl::OkStatus();
   last_draft_.Forget();
-  if (link_) link_->Truncate(length);
+  if (corpus_) corpus_->Truncate(length);
   history_.Truncate(length);
   updater_.Truncate(history_.text_length());
   if (grammar_) grammar_->Truncate(static_cast<int32_t>(history_.output().size()));
@@ -231,7 +231,7 @@ inline absl::Status Request::PrepareRow(const DraftParams& params, Row& row, Out
   return state_->PrepareRow({.tree = options_.tree,
                              .draft_cost = params.draft_cost,
                              .cursor = last_draft_.cursor(),
-                             .corpus_tag = link_ ? link_->tag() : blend::kContextTag},
+                             .corpus_tag = corpus_ ? corpus_->tag() : blend::kContextTag},
                             row);
 }
 

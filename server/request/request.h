@@ -8,7 +8,7 @@
 
 #include "kernels/backend/work.h"
 #include "server/core/step.h"
-#include "server/corpus/link.h"
+#include "server/corpus/handle.h"
 #include "server/request/draft_masks.h"
 #include "server/request/history.h"
 #include "server/request/index_updater.h"
@@ -17,7 +17,7 @@
 
 namespace draftd {
 
-class GrammarLink;
+class GrammarTracker;
 
 // What one step wants from a request, once that has been checked.
 struct DraftParams {
@@ -83,9 +83,9 @@ class Request {
   void DiscardIndex();
 
   // Null if it names no corpus.
-  CorpusLink* link() { return link_ ? &*link_ : nullptr; }
+  CorpusHandle* corpus() { return corpus_ ? &*corpus_ : nullptr; }
   // Null if it has no grammar.
-  GrammarLink* grammar() { return grammar_.get(); }
+  GrammarTracker* grammar() { return grammar_.get(); }
 
   // Whether the index has caught up with the history, and no other is being built.
   bool caught_up() const {
@@ -118,8 +118,8 @@ class Request {
   IndexUpdater updater_;
   LastDraft last_draft_;
   std::unique_ptr<DraftState> state_;  // Null for a policy with none.
-  std::optional<CorpusLink> link_;
-  std::unique_ptr<GrammarLink> grammar_;
+  std::optional<CorpusHandle> corpus_;
+  std::unique_ptr<GrammarTracker> grammar_;
   MemoryBudget::Charge own_charge_;  // For this object and its small parts.
   // Holds the index's place in the budget until the first FillRow.
   MemoryBudget::Charge admission_;

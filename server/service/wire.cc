@@ -175,7 +175,7 @@ v1::BrokerOutcome ToWire(fleet::Outcome outcome) {
                                               : v1::BROKER_REFUSED;
 }
 
-void ToWire(const fleet::Fleet& fleet, v1::BrokerLink& wire) {
+void ToWire(const fleet::Fleet& fleet, v1::BrokerStatus& wire) {
   const fleet::Health health = fleet.health();
   wire.set_connected(health.connected);
   wire.set_problem(health.problem);

@@ -16,7 +16,7 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
                    std::vector<Open>& opens);
 
 v1::BrokerOutcome ToWire(fleet::Outcome outcome);
-void ToWire(const fleet::Fleet& fleet, v1::BrokerLink& wire);
+void ToWire(const fleet::Fleet& fleet, v1::BrokerStatus& wire);
 void ToWire(const CorpusInfo& info, v1::CorpusInfo& wire);
 void ToWire(const absl::Status& status, v1::Error& wire);
 // Replaces all of the reply but its instance id, and keeps its memory.

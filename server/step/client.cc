@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/catching.h"
-#include "server/request/grammar_link.h"
+#include "server/request/grammar_tracker.h"
 
 namespace draftd {
 namespace {
@@ -25,7 +25,7 @@ std::span<const T> TakeFront(std::span<const T>& column, int32_t count) {
 }
 
 absl::Status AddMask(Request& request, int32_t length, std::span<const Token> path,
-                     GrammarLink::TimePoint deadline, Masks& masks) {
+                     GrammarTracker::TimePoint deadline, Masks& masks) {
   if (request.grammar() == nullptr) return absl::FailedPreconditionError("it has no grammar");
   if (length != request.history().length()) {
     return absl::AbortedError(

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "server/grammar/masks.h"
-#include "server/request/grammar_link.h"
+#include "server/request/grammar_tracker.h"
 #include "server/step/grammar_draft.h"
 
 namespace draftd {
@@ -48,9 +48,9 @@ void GrammarRows::Follow(const StepRows& all, const Resources& resources, const 
   for (GrammarRow& row : rows_) {
     const StepRows::Planned& planned = all.planned[row.index];
     if (!planned.status.ok()) continue;
-    if (step.wait) row.link->AwaitCompiled(deadline);
+    if (step.wait) row.tracker->AwaitCompiled(deadline);
     const std::span<const Token> output = planned.request->history().output();
-    row.matcher = row.link->Follow(output, deadline);
+    row.matcher = row.tracker->Follow(output, deadline);
     row.output_length = static_cast<int32_t>(output.size());
   }
 }
@@ -111,8 +111,8 @@ void GrammarRows::WriteTo(const StepRows& all, const StepInput::Drafts& drafts,
         report(std::move(status));
       }
     }
-    row.link->Check();
-    if (absl::Status error = row.link->TakeError(); !error.ok()) report(std::move(error));
+    row.tracker->Check();
+    if (absl::Status error = row.tracker->TakeError(); !error.ok()) report(std::move(error));
   }
   std::ranges::sort(output.dead_ends);
 }
@@ -138,7 +138,7 @@ absl::Status GrammarRows::WriteMasks(const GrammarRow& row, const StepRows& all,
   row.matcher->Rewind(row.output_length);
   const bool dead_end =
       grammar::FillTreeMasks(*row.matcher, tokens, parents, std::span(output.masks).last(added));
-  if (!row.link->Check()) {
+  if (!row.tracker->Check()) {
     output.masks.resize(before);
     return absl::OkStatus();
   }

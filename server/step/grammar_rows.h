@@ -22,7 +22,7 @@ class GrammarRows {
 
   void Clear() { rows_.clear(); }
   // For a row of drafts whose request has a grammar.
-  void Add(size_t row, GrammarLink& link) { rows_.push_back({row, &link}); }
+  void Add(size_t row, GrammarTracker& tracker) { rows_.push_back({row, &tracker}); }
   bool empty() const { return rows_.empty(); }
 
   // Once `all` has run, with its budgets left for this: makes these rows' drafts legal, and then
@@ -34,7 +34,7 @@ class GrammarRows {
  private:
   struct GrammarRow {
     size_t index;  // In the step.
-    GrammarLink* link;
+    GrammarTracker* tracker;
     grammar::Matcher* matcher = nullptr;  // Null while the grammar is not in use.
     int32_t output_length = 0;
     bool drafts = false;

@@ -26,8 +26,8 @@ StepPlan FinishedStep::PlanNext() && {
 }
 
 void StepPlan::Publish(Request& request, bool closing) {
-  if (request.link() == nullptr) return;
-  auto corpus = request.link()->PublishDue(request.history().tokens(), closing);
+  if (request.corpus() == nullptr) return;
+  auto corpus = request.corpus()->PublishDue(request.history().tokens(), closing);
   auto& published = rows_->published;
   if (corpus && (published.empty() || published.back() != corpus)) {
     published.push_back(std::move(corpus));

@@ -20,8 +20,8 @@ void StepRows::AwaitBuilds() {
   for (const Planned& row : planned) {
     if (!row.status.ok()) continue;
     row.request->AwaitBuild();
-    CorpusLink* const link = row.request->link();
-    if (const auto corpus = link == nullptr ? nullptr : link->corpus()) {
+    CorpusHandle* const handle = row.request->corpus();
+    if (const auto corpus = handle == nullptr ? nullptr : handle->corpus()) {
       corpus->AwaitBuild();
       corpus->AwaitCounts();
     }
@@ -68,10 +68,10 @@ bool StepRows::AnyBehind() const {
 }
 
 // Neighbours mostly draft from the same corpus, and then share one use.
-void StepRows::UseCorpus(CorpusLink& link, size_t row) {
-  if (!uses_.empty() && uses_.back().row_end == row && link.Is(uses_.back().source)) {
+void StepRows::UseCorpus(CorpusHandle& handle, size_t row) {
+  if (!uses_.empty() && uses_.back().row_end == row && handle.Is(uses_.back().source)) {
     ++uses_.back().row_end;
-  } else if (auto corpus = link.corpus()) {
+  } else if (auto corpus = handle.corpus()) {
     uses_.push_back({std::move(corpus), row, row + 1});
   }
 }
@@ -93,7 +93,8 @@ bool StepRows::FillWork(const StepInput& step) {
     const Row& row = work.rows[i];
     any |= row.text != nullptr;
     any_nodes |= row.has_nodes();
-    if (row.method != Method::kNone && request->link() != nullptr) UseCorpus(*request->link(), i);
+    if (row.method != Method::kNone && request->corpus() != nullptr)
+      UseCorpus(*request->corpus(), i);
     if (i < step.drafts.ids.size()) {
       sure_tokens += 1 + static_cast<int32_t>(params.provisional.size());
     }

@@ -37,7 +37,7 @@ class StepRows {
   bool budgets_on_host = false;  // For drafts that will change after their batch.
 
  private:
-  void UseCorpus(CorpusLink& link, size_t row);
+  void UseCorpus(CorpusHandle& handle, size_t row);
   // Returns whether there is anything for the back end to do.
   bool FillWork(const StepInput& step);
   void FailRows(const absl::Status& cause);

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "kernels/matrix/host_link.h"
+#include "kernels/matrix/host_copier.h"
 #include "tests/support/mask_case.h"
 #include "tests/support/mask_runner.h"
 
@@ -48,12 +48,12 @@ TEST(MatrixTest, DlpackVectorsAreRowsAndWhatIsUnsupportedIsNamed) {
   EXPECT_THAT(FromDlpack(tensor).status(), StatusIs(StatusCode::kInvalidArgument, "3 dimensions"));
 }
 
-class HostLinkTest : public BackendTest {};
-ON_THE_GPU(HostLinkTest);
+class HostCopierTest : public BackendTest {};
+ON_THE_GPU(HostCopierTest);
 
-TEST_P(HostLinkTest, StridedRowsGoUpAndComeDownAcrossManyChunks) {
+TEST_P(HostCopierTest, StridedRowsGoUpAndComeDownAcrossManyChunks) {
 #ifdef DRAFTD_WITH_CUDA
-  HostLink link;
+  HostCopier copier;
   for (const int64_t columns : {7, 50'001, 300'001}) {
     MaskCase from(Dtype::kFloat32, 11, columns, 1);
     from.Lay(2 * columns + 1, 2, 3);
@@ -61,12 +61,12 @@ TEST_P(HostLinkTest, StridedRowsGoUpAndComeDownAcrossManyChunks) {
     const Matrix gpu = Matrix::OnGpu(Dtype::kFloat32, 12, columns + 5).value();
     MatrixView part = gpu.view().Rows(1, 11);
     part.columns = columns;
-    ASSERT_OK(link.Upload(from.job().logits, part));
-    ASSERT_OK(link.Download(part, to.job().logits));
+    ASSERT_OK(copier.Upload(from.job().logits, part));
+    ASSERT_OK(copier.Download(part, to.job().logits));
     for (int64_t i = 0; i < 11 * columns; ++i) {
       ASSERT_EQ(to.At(i % 11, i / 11), from.At(i % 11, i / 11));
     }
-    EXPECT_THAT(link.Download(gpu.view(), to.job().logits),
+    EXPECT_THAT(copier.Download(gpu.view(), to.job().logits),
                 StatusIs(StatusCode::kInvalidArgument, "like"));
   }
 #endif

@@ -1,7 +1,7 @@
 // This process's tensors, masked in place by a real daemon on the same GPU.
 #include <atomic>
 
-#include "client/src/in_place_link.h"
+#include "client/src/in_place_caller.h"
 #include "client/src/mask_job.h"
 #include "draftd/in_place_masker.h"
 #include "kernels/matrix/cuda_ipc.h"
@@ -166,7 +166,7 @@ TEST_P(InPlaceTest, WrongHandlesAndOffsetsAreRefused) {
   const auto registered = [&](auto spoil) {
     auto registration = good;
     spoil(registration);
-    return client::InPlaceLink(daemon_.connection, registration).Prepare(deadline);
+    return client::InPlaceCaller(daemon_.connection, registration).Prepare(deadline);
   };
   const std::string zeros(64, 0);
   EXPECT_THAT(registered([](auto& r) { r.set_gpu_uuid("other"); }),
@@ -178,16 +178,17 @@ TEST_P(InPlaceTest, WrongHandlesAndOffsetsAreRefused) {
   EXPECT_THAT(registered([&](auto& r) { r.set_ready_event(zeros); }),
               StatusIs(StatusCode::kInvalidArgument, "the event"));
 
-  client::InPlaceLink link(daemon_.connection, good);
-  ASSERT_OK(link.Prepare(deadline));
+  client::InPlaceCaller caller(daemon_.connection, good);
+  ASSERT_OK(caller.Prepare(deadline));
   v1::InPlaceRequest request;
   v1::MaskReply reply;
   client::ToWire({MaskCase(Dtype::kFloat32, 1, 32, 1).job()},
                  *request.mutable_call()->mutable_job());
   request.mutable_call()->set_offset(kBufferBytes - 124);
-  EXPECT_THAT(link.Call(request, reply, deadline), StatusIs(StatusCode::kInvalidArgument, "reach"));
+  EXPECT_THAT(caller.Call(request, reply, deadline),
+              StatusIs(StatusCode::kInvalidArgument, "reach"));
   request.mutable_call()->set_offset(kBufferBytes - 128);
-  EXPECT_OK(link.Call(request, reply, deadline));
+  EXPECT_OK(caller.Call(request, reply, deadline));
   EXPECT_THAT(Mask(source_, Usual(), 1min).status(),
               StatusIs(StatusCode::kInvalidArgument, "registered"));
 }

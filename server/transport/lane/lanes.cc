@@ -50,11 +50,12 @@ FileDescriptor LaneOffer::FindTicket() const {
   std::string sent(ticket_.size(), '\0');
   for (const FileDescriptor& listener : listeners_) {
     for (int i = 0; i < kMostConnections; ++i) {
-      FileDescriptor link(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (!link.valid()) break;
-      if (recv(link.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
+      FileDescriptor connection(
+          accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (!connection.valid()) break;
+      if (recv(connection.get(), sent.data(), sent.size(), 0) == std::ssize(sent) &&
           CRYPTO_memcmp(sent.data(), ticket_.data(), sent.size()) == 0) {
-        return link;
+        return connection;
       }
     }
   }
@@ -99,13 +100,14 @@ absl::StatusOr<std::unique_ptr<LaneOffer>> Lanes::Offer() const {
 }
 
 absl::StatusOr<Lane> Lanes::Grant(const LaneOffer& offer) {
-  FileDescriptor link = offer.FindTicket();
-  if (!link.valid()) return absl::NotFoundError("the ticket has not come on the offer's socket");
+  FileDescriptor connection = offer.FindTicket();
+  if (!connection.valid())
+    return absl::NotFoundError("the ticket has not come on the offer's socket");
   Slots::Hold place = places_.Take(1);
   if (!place) return LimitReached(places_.limit(), "lanes, which --memory sets");
   DRAFTD_ASSIGN_OR_RETURN(MemoryBudget::Charge charge,
                           coordinator_.ChargeBuffer(sizeof(lane::Memory)));
-  std::optional<lane::End> end = lane::End::ForDaemon(std::move(link));
+  std::optional<lane::End> end = lane::End::ForDaemon(std::move(connection));
   if (!end) return FileError("share", "a lane's memory");
   return Lane{std::move(place), std::move(charge), *std::move(end)};
 }

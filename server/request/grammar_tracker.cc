@@ -1,29 +1,30 @@
-#include "server/request/grammar_link.h"
+#include "server/request/grammar_tracker.h"
 
 #include "absl/strings/str_cat.h"
 #include "server/grammar/masks.h"
 
 namespace draftd {
 
-absl::StatusOr<std::unique_ptr<GrammarLink>> GrammarLink::Create(grammar::Store& store,
-                                                                 const Open& open,
-                                                                 MemoryBudget& budget) {
-  std::unique_ptr<GrammarLink> link(new GrammarLink(budget));
+absl::StatusOr<std::unique_ptr<GrammarTracker>> GrammarTracker::Create(grammar::Store& store,
+                                                                       const Open& open,
+                                                                       MemoryBudget& budget) {
+  std::unique_ptr<GrammarTracker> tracker(new GrammarTracker(budget));
   const auto compile = [&] {
     const std::string& tenant = open.corpus.tenant;
     if (open.vocabulary) DRAFTD_RETURN_IF_ERROR(store.Register(tenant, *open.vocabulary, budget));
-    DRAFTD_ASSIGN_OR_RETURN(link->compilation_, store.Compile(tenant, *open.grammar, budget));
-    link->start_after_.assign(open.grammar->start_after.begin(), open.grammar->start_after.end());
+    DRAFTD_ASSIGN_OR_RETURN(tracker->compilation_, store.Compile(tenant, *open.grammar, budget));
+    tracker->start_after_.assign(open.grammar->start_after.begin(),
+                                 open.grammar->start_after.end());
     return absl::OkStatus();
   };
   absl::Status status = compile();
   if (absl::IsNotFound(status)) return status;
-  if (!status.ok()) link->Fail(std::move(status));
-  return link;
+  if (!status.ok()) tracker->Fail(std::move(status));
+  return tracker;
 }
 
-std::unique_ptr<GrammarLink> GrammarLink::Fork() const {
-  std::unique_ptr<GrammarLink> fork(new GrammarLink(budget_));
+std::unique_ptr<GrammarTracker> GrammarTracker::Fork() const {
+  std::unique_ptr<GrammarTracker> fork(new GrammarTracker(budget_));
   fork->compilation_ = compilation_;
   fork->start_after_ = start_after_;
   if (matcher_) fork->matcher_.emplace(*matcher_);
@@ -35,18 +36,18 @@ std::unique_ptr<GrammarLink> GrammarLink::Fork() const {
   return fork;
 }
 
-void GrammarLink::Truncate(int32_t output_length) {
+void GrammarTracker::Truncate(int32_t output_length) {
   sent_.Forget();
   if (!compilation_ || output_length > followed_) return;
   followed_ = output_length;
   status_ = absl::OkStatus();
 }
 
-void GrammarLink::AwaitCompiled(TimePoint deadline) const {
+void GrammarTracker::AwaitCompiled(TimePoint deadline) const {
   if (compilation_ && !compilation_->done()) compilation_->Await(deadline);
 }
 
-grammar::Matcher* GrammarLink::Follow(std::span<const Token> output, TimePoint deadline) {
+grammar::Matcher* GrammarTracker::Follow(std::span<const Token> output, TimePoint deadline) {
   if (!status_.ok() || !compilation_->done()) return nullptr;
   if (!compilation_->result().ok()) return Fail(compilation_->result().status()), nullptr;
   if (!matcher_) matcher_.emplace(*compilation_->result(), start_after_);
@@ -68,7 +69,7 @@ grammar::Matcher* GrammarLink::Follow(std::span<const Token> output, TimePoint d
   return &*matcher_;
 }
 
-bool GrammarLink::Check() {
+bool GrammarTracker::Check() {
   if (!matcher_) return compilation_ != nullptr;
   absl::Status status = matcher_->status();
   if (status.ok()) status = PayForMatcher();
@@ -76,7 +77,7 @@ bool GrammarLink::Check() {
   return status.ok();
 }
 
-absl::Status GrammarLink::PayForMatcher() {
+absl::Status GrammarTracker::PayForMatcher() {
   const size_t bytes = matcher_->bytes();
   if (bytes <= charge_.bytes()) return absl::OkStatus();
   DRAFTD_ASSIGN_OR_RETURN(auto more, budget_.Take(bytes + bytes / 4 - charge_.bytes()));
@@ -84,8 +85,8 @@ absl::Status GrammarLink::PayForMatcher() {
   return absl::OkStatus();
 }
 
-absl::Status GrammarLink::AddMask(std::span<const Token> output, std::span<const Token> path,
-                                  TimePoint deadline, Masks& masks) {
+absl::Status GrammarTracker::AddMask(std::span<const Token> output, std::span<const Token> path,
+                                     TimePoint deadline, Masks& masks) {
   grammar::Matcher* const matcher = Follow(output, deadline);
   DRAFTD_RETURN_IF_ERROR(status_);
   if (matcher == nullptr) return absl::UnavailableError("its grammar is not ready");
@@ -100,7 +101,7 @@ absl::Status GrammarLink::AddMask(std::span<const Token> output, std::span<const
   return status_;
 }
 
-void GrammarLink::Fail(absl::Status cause) {
+void GrammarTracker::Fail(absl::Status cause) {
   status_ = std::move(cause);
   unreported_ = true;
   matcher_.reset();

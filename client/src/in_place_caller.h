@@ -13,9 +13,9 @@ namespace draftd::client {
 
 // At most one call is ever unanswered, so a stalled daemon holds one buffer, and costs one timeout.
 // It has no CUDA in it. Not thread-safe.
-class InPlaceLink {
+class InPlaceCaller {
  public:
-  InPlaceLink(const Connection& connection, v1::InPlaceRequest::Registration registration);
+  InPlaceCaller(const Connection& connection, v1::InPlaceRequest::Registration registration);
 
   // Registers if need be. OK if a call can be made.
   absl::Status Prepare(Deadline deadline);

@@ -1,5 +1,5 @@
 // The conversation behind masking in place, with host memory standing in for a GPU's.
-#include "client/src/in_place_link.h"
+#include "client/src/in_place_caller.h"
 
 #include <atomic>
 
@@ -39,7 +39,7 @@ class HostPeer final : public Peer {
   std::vector<Buffer> buffers_;
 };
 
-class InPlaceLinkTest : public Shared, public DaemonTest {
+class InPlaceCallerTest : public Shared, public DaemonTest {
  protected:
   std::unique_ptr<Backend> NewBackend() override {
     struct PeerBackend final : ForwardingBackend {
@@ -55,8 +55,8 @@ class InPlaceLinkTest : public Shared, public DaemonTest {
   void SetUp() override {
     DaemonTest::SetUp();
     registration_.add_buffers();
-    link_.emplace(connection_, registration_);
-    ASSERT_OK(link_->Prepare(client::Clock::now() + kPatience));
+    caller_.emplace(connection_, registration_);
+    ASSERT_OK(caller_->Prepare(client::Clock::now() + kPatience));
     test.Allow(0, {7});
     test.Allow(1, {});
     client::ToWire({test.job()}, *call().mutable_job());
@@ -66,16 +66,16 @@ class InPlaceLinkTest : public Shared, public DaemonTest {
 
   v1::InPlaceRequest::Call& call() { return *request_.mutable_call(); }
   absl::Status Call(std::chrono::milliseconds timeout = kPatience) {
-    return link_->Call(request_, mask_reply_, client::Clock::now() + timeout);
+    return caller_->Call(request_, mask_reply_, client::Clock::now() + timeout);
   }
 
   v1::InPlaceRequest::Registration registration_;
-  std::optional<client::InPlaceLink> link_;
+  std::optional<client::InPlaceCaller> caller_;
   v1::InPlaceRequest request_;
   v1::MaskReply mask_reply_;
 };
 
-TEST_F(InPlaceLinkTest, EveryLogitMustLieInsideItsAllocation) {
+TEST_F(InPlaceCallerTest, EveryLogitMustLieInsideItsAllocation) {
   const MaskCase::Result expected = test.Expected();
   const std::vector<uint8_t> before = test.memory;
   const v1::InPlaceRequest good = request_;
@@ -83,7 +83,7 @@ TEST_F(InPlaceLinkTest, EveryLogitMustLieInsideItsAllocation) {
     spoil();
     EXPECT_THAT(Call(), StatusIs(StatusCode::kInvalidArgument, cause));
     EXPECT_EQ(test.memory, before) << cause;
-    EXPECT_FALSE(link_->MayBeWritten(0));
+    EXPECT_FALSE(caller_->MayBeWritten(0));
     request_ = good;
   };
   refused("reach", [&] { call().set_offset(std::ssize(before) - 158); });
@@ -100,36 +100,36 @@ TEST_F(InPlaceLinkTest, EveryLogitMustLieInsideItsAllocation) {
   EXPECT_THAT(mask_reply_.empty_rows(), ::testing::ElementsAre(1));
 }
 
-TEST_F(InPlaceLinkTest, ABufferIsHeldUntilItsLateAnswerComes) {
+TEST_F(InPlaceCallerTest, ABufferIsHeldUntilItsLateAnswerComes) {
   ready = false;
   EXPECT_EQ(Call(20ms).code(), StatusCode::kDeadlineExceeded);
-  EXPECT_TRUE(link_->MayBeWritten(0));
-  EXPECT_FALSE(link_->MayBeWritten(1));
+  EXPECT_TRUE(caller_->MayBeWritten(0));
+  EXPECT_FALSE(caller_->MayBeWritten(1));
   EXPECT_EQ(Call(1h).code(), StatusCode::kDeadlineExceeded);
   EXPECT_EQ(test.Live(0).size(), 40);
   ready = true;
-  ASSERT_TRUE(Eventually([&] { return !link_->MayBeWritten(0); }));
+  ASSERT_TRUE(Eventually([&] { return !caller_->MayBeWritten(0); }));
   EXPECT_OK(Call());
   EXPECT_THAT(test.Live(0), ::testing::ElementsAre(7));
 }
 
-TEST_F(InPlaceLinkTest, ABrokenStreamFreesNothingWhileTheDaemonsProcessLives) {
+TEST_F(InPlaceCallerTest, ABrokenStreamFreesNothingWhileTheDaemonsProcessLives) {
   ready = false;
   EXPECT_EQ(Call(20ms).code(), StatusCode::kDeadlineExceeded);
   Restart();
-  ASSERT_TRUE(Eventually([&] { return link_->Prepare(client::Clock::now()).ok(); }));
-  EXPECT_TRUE(link_->MayBeWritten(0));
+  ASSERT_TRUE(Eventually([&] { return caller_->Prepare(client::Clock::now()).ok(); }));
+  EXPECT_TRUE(caller_->MayBeWritten(0));
 }
 
-TEST_F(InPlaceLinkTest, AClientThatGoesInMidCallIsCleanedUp) {
+TEST_F(InPlaceCallerTest, AClientThatGoesInMidCallIsCleanedUp) {
   ready = false;
   EXPECT_EQ(Call(20ms).code(), StatusCode::kDeadlineExceeded);
-  link_.reset();
+  caller_.reset();
   EXPECT_TRUE(Eventually([&] { return open_peers == 0; }));
   EXPECT_EQ(test.Live(0).size(), 40);
 }
 
-TEST_F(InPlaceLinkTest, ItIsNotOfferedOverTcp) {
+TEST_F(InPlaceCallerTest, ItIsNotOfferedOverTcp) {
   options_.listen = "127.0.0.1:0";
   Restart();
   client::AsyncStream stream(client::Connection(server_->address()),
@@ -148,7 +148,7 @@ TEST(DaemonProcessTest, AStoppedDaemonHasNotEndedAndAKilledOneHas) {
   v1::InPlaceRequest::Registration registration;
   registration.add_buffers();
   EXPECT_THAT(
-      client::InPlaceLink(daemon.connection, registration).Prepare(client::Clock::now() + 1min),
+      client::InPlaceCaller(daemon.connection, registration).Prepare(client::Clock::now() + 1min),
       StatusIs(StatusCode::kFailedPrecondition, "runs on the GPU"));
   const auto process = client::DaemonProcess::Find(daemon.connection.address()).value();
   daemon.process->Stop();

@@ -1,4 +1,4 @@
-#include "kernels/matrix/host_link.h"
+#include "kernels/matrix/host_copier.h"
 
 #include <utility>
 
@@ -24,7 +24,7 @@ absl::Status Copy(const MatrixView& from, const MatrixView& to, cudaStream_t str
 
 }  // namespace
 
-class HostLink::Chunk {
+class HostCopier::Chunk {
  public:
   absl::Status Start(const MatrixView& host, const MatrixView& gpu, int64_t first,
                      const Route& route) {
@@ -73,10 +73,10 @@ class HostLink::Chunk {
   MatrixView awaited_;  // The host's rows that are on their way down.
 };
 
-HostLink::HostLink() : chunks_(new Chunk[kChunks]) {}
-HostLink::~HostLink() = default;
+HostCopier::HostCopier() : chunks_(new Chunk[kChunks]) {}
+HostCopier::~HostCopier() = default;
 
-absl::Status HostLink::Run(const MatrixView& host, const MatrixView& gpu, const Route& route) {
+absl::Status HostCopier::Run(const MatrixView& host, const MatrixView& gpu, const Route& route) {
   if (!host.on_host() || gpu.on_host() || host.dtype != gpu.dtype || host.rows != gpu.rows ||
       host.columns != gpu.columns) {
     return absl::InvalidArgumentError("a copy needs like matrices on the host and on the GPU");

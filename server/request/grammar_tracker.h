@@ -1,4 +1,4 @@
-// A request's tie to its grammar: how far its output has been checked, and what went wrong.
+// Follows a request's output through its grammar: how far it has been checked, and what went wrong.
 #pragma once
 
 #include <memory>
@@ -14,15 +14,15 @@
 namespace draftd {
 
 // Whatever goes wrong with a grammar, its request goes on without it. Not thread-safe.
-class GrammarLink {
+class GrammarTracker {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   // For an open that has a grammar. The only error is NOT_FOUND, for its vocabulary.
-  static absl::StatusOr<std::unique_ptr<GrammarLink>> Create(grammar::Store& store,
-                                                             const Open& open,
-                                                             MemoryBudget& budget);
-  std::unique_ptr<GrammarLink> Fork() const;
+  static absl::StatusOr<std::unique_ptr<GrammarTracker>> Create(grammar::Store& store,
+                                                                const Open& open,
+                                                                MemoryBudget& budget);
+  std::unique_ptr<GrammarTracker> Fork() const;
 
   // To be told whenever the output is cut.
   void Truncate(int32_t output_length);
@@ -48,7 +48,7 @@ class GrammarLink {
   LastDraft& sent() { return sent_; }
 
  private:
-  explicit GrammarLink(MemoryBudget& budget) : budget_(budget) {}
+  explicit GrammarTracker(MemoryBudget& budget) : budget_(budget) {}
 
   absl::Status PayForMatcher();
   // For good.

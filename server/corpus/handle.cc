@@ -1,4 +1,4 @@
-#include "server/corpus/link.h"
+#include "server/corpus/handle.h"
 
 #include <utility>
 
@@ -10,7 +10,7 @@ constexpr int32_t kChunkTokens = 2 * blend::kLineTokens;
 
 }  // namespace
 
-CorpusLink::CorpusLink(CorpusStore& store, CorpusKey key, Publish publish, int32_t length)
+CorpusHandle::CorpusHandle(CorpusStore& store, CorpusKey key, Publish publish, int32_t length)
     : store_(&store),
       key_(std::move(key)),
       publish_(publish),
@@ -18,27 +18,27 @@ CorpusLink::CorpusLink(CorpusStore& store, CorpusKey key, Publish publish, int32
       published_(length),
       generation_(store.generation()) {}
 
-absl::Status CorpusLink::Check(CorpusStore& store, const CorpusKey& key) {
+absl::Status CorpusHandle::Check(CorpusStore& store, const CorpusKey& key) {
   DRAFTD_RETURN_IF_ERROR(CheckCorpusKey(key));
   return store.Find(key, /*create=*/false).status();
 }
 
-absl::StatusOr<CorpusLink> CorpusLink::Create(CorpusStore& store, const CorpusKey& key,
-                                              Publish publish, int32_t length) {
-  CorpusLink link(store, key, publish, length);
-  DRAFTD_ASSIGN_OR_RETURN(link.corpus_, store.Find(key, /*create=*/publish != Publish::kNever));
+absl::StatusOr<CorpusHandle> CorpusHandle::Create(CorpusStore& store, const CorpusKey& key,
+                                                  Publish publish, int32_t length) {
+  CorpusHandle handle(store, key, publish, length);
+  DRAFTD_ASSIGN_OR_RETURN(handle.corpus_, store.Find(key, /*create=*/publish != Publish::kNever));
   store.NoteUse(key);
-  return link;
+  return handle;
 }
 
-CorpusLink CorpusLink::Fork(int32_t length) const {
-  CorpusLink fork = *this;
+CorpusHandle CorpusHandle::Fork(int32_t length) const {
+  CorpusHandle fork = *this;
   fork.tag_ = store_->NewTag();
   fork.published_ = length;
   return fork;
 }
 
-std::shared_ptr<Corpus> CorpusLink::corpus() {
+std::shared_ptr<Corpus> CorpusHandle::corpus() {
   std::shared_ptr<Corpus> corpus = corpus_.lock();
   // Another client's step may be keeping a dropped corpus alive.
   if (corpus && corpus->closed()) corpus = nullptr;
@@ -49,7 +49,7 @@ std::shared_ptr<Corpus> CorpusLink::corpus() {
   return corpus;
 }
 
-std::shared_ptr<Corpus> CorpusLink::PublishDue(std::span<const Token> history, bool closing) {
+std::shared_ptr<Corpus> CorpusHandle::PublishDue(std::span<const Token> history, bool closing) {
   int32_t count = static_cast<int32_t>(history.size()) - published_;
   if (!closing) count = publish_ == Publish::kRunning ? count - count % kChunkTokens : 0;
   if (count == 0 || publish_ == Publish::kNever) return nullptr;

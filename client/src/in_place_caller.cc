@@ -1,4 +1,4 @@
-#include "client/src/in_place_link.h"
+#include "client/src/in_place_caller.h"
 
 #include <algorithm>
 #include <utility>
@@ -13,13 +13,13 @@ constexpr std::chrono::milliseconds kBetweenAttempts(100);
 
 }  // namespace
 
-InPlaceLink::InPlaceLink(const Connection& connection,
-                         v1::InPlaceRequest::Registration registration)
+InPlaceCaller::InPlaceCaller(const Connection& connection,
+                             v1::InPlaceRequest::Registration registration)
     : connection_(connection) {
   *registration_.mutable_registration() = std::move(registration);
 }
 
-absl::Status InPlaceLink::Prepare(Deadline deadline) {
+absl::Status InPlaceCaller::Prepare(Deadline deadline) {
   if (!stream_) {
     if (Clock::now() < next_attempt_) return last_failure_;
     DRAFTD_ASSIGN_OR_RETURN(daemon_, DaemonProcess::Find(connection_.address()));
@@ -36,8 +36,8 @@ absl::Status InPlaceLink::Prepare(Deadline deadline) {
   return absl::UnavailableError("the daemon has ended");
 }
 
-absl::Status InPlaceLink::Call(const v1::InPlaceRequest& request, v1::MaskReply& reply,
-                               Deadline deadline) {
+absl::Status InPlaceCaller::Call(const v1::InPlaceRequest& request, v1::MaskReply& reply,
+                                 Deadline deadline) {
   DRAFTD_RETURN_IF_ERROR(Prepare(Clock::now()));
   stream_->Write(request);
   reply_owed_ = true;
@@ -46,14 +46,14 @@ absl::Status InPlaceLink::Call(const v1::InPlaceRequest& request, v1::MaskReply&
   return reply.has_refusal() ? FromWire(reply.refusal()) : absl::OkStatus();
 }
 
-bool InPlaceLink::MayBeWritten(uint32_t buffer) {
+bool InPlaceCaller::MayBeWritten(uint32_t buffer) {
   v1::MaskReply late;
   if (lent_ == buffer) Await(late, Clock::now()).IgnoreError();
   std::erase_if(orphans_, [](const Orphan& orphan) { return orphan.daemon.HasEnded(); });
   return lent_ == buffer || std::ranges::count(orphans_, buffer, &Orphan::buffer) > 0;
 }
 
-absl::Status InPlaceLink::Await(v1::MaskReply& reply, Deadline deadline) {
+absl::Status InPlaceCaller::Await(v1::MaskReply& reply, Deadline deadline) {
   if (!reply_owed_) return absl::OkStatus();
   absl::Status status = stream_->Await(reply, deadline);
   if (absl::IsDeadlineExceeded(status)) return status;

@@ -1,4 +1,4 @@
-#include "server/fleet/link.h"
+#include "server/fleet/connector.h"
 
 #include <algorithm>
 
@@ -8,24 +8,24 @@
 
 namespace draftd::fleet {
 
-Link::Link(const Options& options) : options_(options), urls_(options.urls) {
+Connector::Connector(const Options& options) : options_(options), urls_(options.urls) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
   const MutexLock lock(mutex_);
   while (!tried_ && changed_.WaitUntil(mutex_, deadline)) {
   }
 }
 
-std::shared_ptr<const Broker> Link::broker() const {
+std::shared_ptr<const Broker> Connector::broker() const {
   const MutexLock lock(mutex_);
   return broker_.value_or(nullptr);
 }
 
-std::string Link::problem() const {
+std::string Connector::problem() const {
   const MutexLock lock(mutex_);
   return std::string(broker_.status().message());
 }
 
-void Link::Maintain() {
+void Connector::Maintain() {
   const auto now = std::chrono::steady_clock::now();
   const std::shared_ptr<const Broker> current = broker();
   if (current && !current->nats().connected()) {
@@ -52,7 +52,7 @@ void Link::Maintain() {
   }
 }
 
-void Link::Set(absl::StatusOr<std::shared_ptr<const Broker>> broker) {
+void Connector::Set(absl::StatusOr<std::shared_ptr<const Broker>> broker) {
   const absl::Status status = broker.status();
   {
     // The old connection is closed after the lock is let go.

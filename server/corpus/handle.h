@@ -1,4 +1,4 @@
-// A request's tie to the corpus that it names: it finds that corpus, and publishes to it.
+// A request's handle on the corpus that it names: it finds that corpus, and publishes to it.
 #pragma once
 
 #include <cstdint>
@@ -12,16 +12,16 @@ namespace draftd {
 
 // It never keeps a corpus alive. While there is none of that name and tokenizer, the request runs
 // without one. Not thread-safe.
-class CorpusLink {
+class CorpusHandle {
  public:
   // Fails if the key is malformed, or names a corpus that has another tokenizer.
   static absl::Status Check(CorpusStore& store, const CorpusKey& key);
   // The key must have passed that check. Makes the corpus if the request is to feed it. Only what
   // follows the first `length` tokens of the history will be published.
-  static absl::StatusOr<CorpusLink> Create(CorpusStore& store, const CorpusKey& key,
-                                           Publish publish, int32_t length);
+  static absl::StatusOr<CorpusHandle> Create(CorpusStore& store, const CorpusKey& key,
+                                             Publish publish, int32_t length);
   // What the two have in common is left to the parent to publish.
-  CorpusLink Fork(int32_t length) const;
+  CorpusHandle Fork(int32_t length) const;
 
   // Null if there is none now.
   std::shared_ptr<Corpus> corpus();
@@ -37,7 +37,7 @@ class CorpusLink {
   void Truncate(int32_t length) { published_ = std::min(published_, length); }
 
  private:
-  CorpusLink(CorpusStore& store, CorpusKey key, Publish publish, int32_t length);
+  CorpusHandle(CorpusStore& store, CorpusKey key, Publish publish, int32_t length);
 
   CorpusStore* store_;
   CorpusKey key_;

@@ -11,10 +11,10 @@
 namespace draftd::fleet {
 
 // Thread-safe. It connects in the background, so a daemon can start without its broker.
-class Link {
+class Connector {
  public:
   // The options must outlive this. It waits a moment for the first attempt to connect.
-  explicit Link(const Options& options);
+  explicit Connector(const Options& options);
 
   // Null while there is none. Each new connection is a new Broker.
   std::shared_ptr<const Broker> broker() const;

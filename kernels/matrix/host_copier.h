@@ -16,13 +16,13 @@ namespace draftd {
 // The two views of a call have the same shape and type. The host's may have any strides; the GPU's
 // rows must be dense and in order. Every call waits for its work, even if it fails. Not
 // thread-safe. The GPU must be the calling thread's current one.
-class HostLink {
+class HostCopier {
  public:
   // Launches work on `count` rows from `first` on, in `stream`.
   using Kernel = std::function<absl::Status(int64_t first, int64_t count, CUstream_st* stream)>;
 
-  HostLink();
-  ~HostLink();
+  HostCopier();
+  ~HostCopier();
 
   absl::Status Upload(const MatrixView& host, const MatrixView& gpu) {
     return Run(host, gpu, {.up = true});
