@@ -27,8 +27,9 @@ add_test_program(server_test
           server/lifecycle_test.cc server/limits_test.cc server/main.cc
           server/random_test.cc server/rules_test.cc server/snapshots_test.cc
   LIBRARIES draftd_snapshot)
-add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc
+add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/stored_formats_test.cc
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)
+target_compile_definitions(ops_test PRIVATE DRAFTD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_test_program(client_test
   SOURCES client/core_test.cc client/polling_gate_test.cc client/trace_test.cc
   LIBRARIES draftd_client_core draftd_proto draftd_trace)

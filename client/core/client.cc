@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/random_id.h"
+#include "client/core/too_old.h"
 
 namespace draftd::client::core {
 namespace {
@@ -140,12 +141,6 @@ bool Client::Await(Deadline deadline) {
     if (arrival.replied) {
       TakeReply(arrival.time);
     } else if (!arrival.timed_out()) {
-      // The message may have been too large for a daemon that does not tell its limits.
-      if (!limits_known_ && arrival.error.code == Code::kResourceExhausted) {
-        for (const uint64_t id : message_.opens()) {
-          requests_.Repair({RowError::Section::kOpens, id, arrival.error});
-        }
-      }
       Fail(arrival.error);
     } else if (timer_.Now() >= give_up_at_) {
       Fail({Code::kDeadlineExceeded, "the daemon has stopped answering"});
@@ -204,10 +199,6 @@ void Client::TakeReply(Clock::time_point time) {
   Reply reply;
   if (const Error error = reply.Parse(reply_bytes_, sequence_, message_.draft_rows());
       !error.ok()) {
-    // A daemon that does not tell its limits may have found a section too long.
-    if (!limits_known_ && error.code == Code::kResourceExhausted && message_.rows() > 1) {
-      limits_.rows = message_.rows() / 2;
-    }
     return Fail(error);
   }
   reply_owed_ = false;
@@ -221,14 +212,15 @@ void Client::TakeReply(Clock::time_point time) {
 }
 
 void Client::TakeGreeting(const Reply& reply) {
+  if (!reply.limits) return Fail(TooOldError());
   if (std::exchange(instance_id_, reply.instance_id) != reply.instance_id) {
     requests_.StartOver();
-    limits_known_ = reply.limits.has_value();
-    limits_ = reply.limits.value_or(StepLimits());
+    limits_ = *reply.limits;
   }
   if (transport_->negotiating()) return Greet();
   phase_ = Phase::kUp;
   failures_ = 0;
+  said_too_old_ = false;
   journal_.Log(Topic::kConnected, {Code::kOk, "steps go " + transport_->route()});
 }
 
@@ -250,7 +242,11 @@ void Client::TakeDrafts(PendingStep& step, DraftColumns drafts, Clock::time_poin
 
 void Client::Fail(const Error& cause) {
   ++journal_.counts.faults;
-  journal_.Log(phase_ == Phase::kUp ? Topic::kLost : Topic::kUnreachable, cause);
+  if (cause != TooOldError()) {
+    journal_.Log(phase_ == Phase::kUp ? Topic::kLost : Topic::kUnreachable, cause);
+  } else if (!std::exchange(said_too_old_, true)) {
+    journal_.Log(Topic::kTooOld, cause);
+  }
   refused_ = phase_ == Phase::kGreeting && IsRefusal(cause.code);
   requests_.LoseAll(message_);
   journal_.last_error = cause;

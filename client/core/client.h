@@ -105,11 +105,12 @@ class Client {
 
   Phase phase_ = Phase::kDown;
   Deadline connect_after_;
-  int failures_ = 0;  // Since it was last connected.
+  // These two are since it was last connected.
+  int failures_ = 0;
+  bool said_too_old_ = false;
   bool refused_ = false;
   uint64_t instance_id_ = 0;
   StepLimits limits_;
-  bool limits_known_ = false;
 
   // Of the last message that was sent.
   StepMessage message_;

@@ -24,6 +24,7 @@ enum class Code : int32_t {
 
 struct Error {
   bool ok() const { return code == Code::kOk; }
+  bool operator==(const Error&) const = default;
 
   Code code = Code::kOk;
   std::string message;  // It never holds tokens.

@@ -33,7 +33,7 @@ struct DraftResults {
          kProbabilities = 6, kDeadEnds = 8, kMaskCounts = 11, kMaskWords = 12,
          kMasks = 13 };
 };
-struct Limits { enum { kMaxMessageBytes = 2, kMaxStepRows = 4 }; };
+struct Limits { enum { kMaxMessageBytes = 2, kMaxStepRows = 4, kGrammarSeconds = 17 }; };
 struct LaneReply { enum { kName = 1, kTicket = 2, kGranted = 3, kRefusal = 4 }; };
 // clang-format on
 

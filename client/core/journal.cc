@@ -6,6 +6,7 @@ const char* LogLine::headline() const {
   constexpr const char* kHeadlines[] = {"connected to the daemon",
                                         "lost the daemon, and going on without drafts",
                                         "cannot reach the daemon, and going on without drafts",
+                                        "going on without drafts",
                                         "drafts came too late to be used",
                                         "a request got no draft",
                                         "a request goes on without its grammar"};

@@ -24,7 +24,16 @@ struct Counts {
   int64_t late_drafts = 0;
 };
 
-enum class Topic : uint8_t { kConnected, kLost, kUnreachable, kLate, kRequest, kGrammar, kCount };
+enum class Topic : uint8_t {
+  kConnected,
+  kLost,
+  kUnreachable,
+  kTooOld,
+  kLate,
+  kRequest,
+  kGrammar,
+  kCount
+};
 
 struct LogLine {
   bool is_warning() const { return topic != Topic::kConnected; }

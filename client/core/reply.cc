@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "client/core/fields.h"
+#include "client/core/too_old.h"
 #include "client/core/wire.h"
 
 namespace draftd::client::core {
@@ -32,7 +33,8 @@ RowError ReadRowError(std::string_view message) {
   return row;
 }
 
-StepLimits ReadLimits(std::string_view message) {
+std::optional<StepLimits> ReadLimits(std::string_view message) {
+  if (IsTooOld(message)) return std::nullopt;
   StepLimits limits;
   for (WireReader in(message); in.Next();) {
     const size_t value = std::clamp<uint64_t>(in.number(), 1, INT32_MAX);

@@ -57,7 +57,7 @@ struct Reply {
   std::vector<RowError> errors;
   std::vector<RowError> grammar_errors;
   DraftColumns drafts;
-  std::optional<StepLimits> limits;
+  std::optional<StepLimits> limits;  // Unset if the step did not ask, or the daemon is too old.
 };
 
 }  // namespace draftd::client::core

@@ -33,7 +33,8 @@ size_t DraftSettings::bytes() const {
 
 void StepMessage::Clear() {
   bytes_.clear();
-  for (auto* ids : {&open_ids_, &truncate_ids_, &append_ids_, &draft_ids_, &closes_}) ids->clear();
+  opens_ = 0;
+  for (auto* ids : {&truncate_ids_, &append_ids_, &draft_ids_, &closes_}) ids->clear();
   for (auto* column : {&truncate_lengths_, &append_offsets_, &append_counts_, &append_tokens_}) {
     column->clear();
   }
@@ -41,7 +42,7 @@ void StepMessage::Clear() {
 
 void StepMessage::Open(uint64_t id, std::string_view settings, std::span<const int32_t> tokens,
                        int32_t output_length, std::string_view more) {
-  open_ids_.push_back(id);
+  ++opens_;
   nested_.assign(settings).append(more);
   WireWriter open(nested_);
   open.Fixed64(field::Open::kId, id);
@@ -110,8 +111,8 @@ void StepMessage::WriteDrafts(const DraftSettings& settings) {
 }
 
 size_t StepMessage::rows() const {
-  return std::max({open_ids_.size(), truncate_ids_.size(), append_ids_.size(), draft_ids_.size(),
-                   closes_.size()});
+  return std::max(
+      {opens_, truncate_ids_.size(), append_ids_.size(), draft_ids_.size(), closes_.size()});
 }
 
 }  // namespace draftd::client::core

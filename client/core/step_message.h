@@ -62,7 +62,6 @@ class StepMessage {
   // The rows of its longest section.
   size_t rows() const;
   size_t draft_rows() const { return draft_ids_.size(); }
-  std::span<const uint64_t> opens() const { return open_ids_; }
   std::span<const uint64_t> closes() const { return closes_; }
 
  private:
@@ -70,7 +69,7 @@ class StepMessage {
 
   std::string bytes_;  // It begins with the opens, which are serialised as they come.
   std::string nested_;
-  std::vector<uint64_t> open_ids_;
+  size_t opens_ = 0;
   std::vector<uint64_t> truncate_ids_;
   std::vector<int32_t> truncate_lengths_;
   std::vector<uint64_t> append_ids_;

@@ -83,7 +83,6 @@ absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
   client::Step step;
   DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
   const client::Connection connection = Connect(global);
-  if (step.message().opens(0).has_grammar()) DRAFTD_RETURN_IF_ERROR(CheckTakesGrammars(connection));
   client::Session session(connection, "draftctl");
   client::Reply reply;
   DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));

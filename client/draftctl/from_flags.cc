@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "client/core/too_old.h"
 #include "client/trace/token_files.h"
 
 namespace draftd::ctl {
@@ -12,6 +13,17 @@ client::Connection Connect(const GlobalFlags& global) {
                             std::chrono::ceil<std::chrono::milliseconds>(
                                 std::chrono::duration<double>(global.timeout_seconds)),
                             global.credentials, global.routing_key);
+}
+
+absl::Status CheckDaemon(const GlobalFlags& global) {
+  const absl::StatusOr<v1::GetInfoReply> info = Connect(global).GetInfo();
+  if (info.ok()) return CheckDaemon(*info);
+  return absl::IsUnavailable(info.status()) ? absl::OkStatus() : info.status();
+}
+
+absl::Status CheckDaemon(const v1::GetInfoReply& info) {
+  if (!client::core::IsTooOld(info.limits().SerializeAsString())) return absl::OkStatus();
+  return absl::FailedPreconditionError(client::core::TooOldError().message);
 }
 
 client::CorpusLoad BeginLoad(const GlobalFlags& global, const std::string& name,

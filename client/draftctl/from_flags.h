@@ -14,6 +14,11 @@ inline constexpr std::chrono::hours kTransferTimeout(1);
 
 client::Connection Connect(const GlobalFlags& global);
 
+// These fail if the daemon is too old. One that is not there passes, so that a command can first
+// report what is wrong with its own input.
+absl::Status CheckDaemon(const GlobalFlags& global);
+absl::Status CheckDaemon(const v1::GetInfoReply& info);
+
 client::CorpusLoad BeginLoad(const GlobalFlags& global, const std::string& name,
                              const VocabularyFlags& vocabulary);
 

@@ -137,10 +137,4 @@ absl::Status ReadSource(const std::string& path, std::string& source) {
   });
 }
 
-absl::Status CheckTakesGrammars(const client::Connection& connection) {
-  DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
-  if (info.limits().grammar_seconds() > 0) return absl::OkStatus();
-  return absl::UnimplementedError("this daemon is too old to take grammars");
-}
-
 }  // namespace draftd::ctl

@@ -15,7 +15,4 @@ absl::StatusOr<v1::Open> GrammarSettings(const GrammarFlags& flags);
 // Reads a grammar's file, without any byte-order mark.
 absl::Status ReadSource(const std::string& path, std::string& source);
 
-// An older daemon would take no notice of a grammar.
-absl::Status CheckTakesGrammars(const client::Connection& connection);
-
 }  // namespace draftd::ctl

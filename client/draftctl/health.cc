@@ -68,6 +68,7 @@ absl::Status Health(const GlobalFlags& global, const HealthCommand& command) {
     return absl::OkStatus();
   }
   DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
+  DRAFTD_RETURN_IF_ERROR(CheckDaemon(info));
   Report report = {{"status", status},
                    {"version", info.version()},
                    {"instance_id", absl::StrCat(absl::Hex(info.instance_id(), absl::kZeroPad16))},

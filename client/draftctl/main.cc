@@ -7,6 +7,7 @@
 
 #include "base/escape.h"
 #include "client/draftctl/commands.h"
+#include "client/draftctl/from_flags.h"
 #include "client/draftctl/report.h"
 #include "draftd/connection.h"
 
@@ -204,7 +205,8 @@ class Program {
     CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);
     AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);
     corpus.add_subcommand("list", "List the corpora")->callback([this] {
-      status_ = ListCorpora(global_);
+      status_ = CheckDaemon(global_);
+      if (status_.ok()) status_ = ListCorpora(global_);
     });
     AddCommand(corpus, "export", "Write a corpus to a file", ExportCorpus);
     AddCommand(corpus, "import", "Add an exported file or a snapshot, all or none", ImportCorpus);
@@ -239,7 +241,11 @@ class Program {
     auto command = std::make_shared<Command>();
     CLI::App& app = *parent.add_subcommand(name, description);
     AddFlags(app, *command);
-    app.callback([this, run, command] { status_ = run(global_, *command); });
+    app.callback([this, run, command] {
+      // Health checks for itself, since a probe needs no credentials.
+      if constexpr (!std::is_same_v<Command, HealthCommand>) status_ = CheckDaemon(global_);
+      if (status_.ok()) status_ = run(global_, *command);
+    });
   }
 
   CLI::App app_{"Talks to a draftd daemon.", "draftctl"};

@@ -21,12 +21,11 @@ using Trace = std::vector<trace::Recording>;
 
 // The schemas of a trace's lines, if it is replayed with a vocabulary.
 struct Schemas {
-  static absl::StatusOr<Schemas> Read(const GlobalFlags& global, const ReplayCommand& command) {
+  static absl::StatusOr<Schemas> Read(const ReplayCommand& command) {
     Schemas schemas;
     if (command.grammar.vocabulary.empty()) return schemas;
     DRAFTD_ASSIGN_OR_RETURN(schemas.settings, GrammarSettings(command.grammar));
     DRAFTD_ASSIGN_OR_RETURN(schemas.texts, trace::ReadSchemas(command.trace));
-    DRAFTD_RETURN_IF_ERROR(CheckTakesGrammars(Connect(global)));
     return schemas;
   }
 
@@ -125,7 +124,7 @@ Report CalibrationReport(const trace::DraftLog& log) {
 absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand& command,
                                   const Trace& trace) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
-  DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(global, command));
+  DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(command));
   uint64_t held = 0;
   if (!settings.corpus().empty()) {
     DRAFTD_ASSIGN_OR_RETURN(held, TokensInCorpus(global, settings.corpus()));

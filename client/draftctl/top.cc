@@ -63,8 +63,7 @@ Report ClientReport(const v1::InspectReply::Client& client, const Activity& befo
                     double seconds) {
   const Activity& now = client.activity();
   const auto rate = [&](uint64_t count) {
-    return client.has_activity() ? Report(std::lround(static_cast<double>(count) / seconds))
-                                 : Report();
+    return std::lround(static_cast<double>(count) / seconds);
   };
   const uint64_t appends = now.appends() - before.appends();
   const uint64_t tokens = now.appended_tokens() - before.appended_tokens();

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "client/core/fields.h"
+#include "client/core/too_old.h"
 #include "client/core/wire.h"
 #include "client/transport/failing_transport.h"
 
@@ -37,7 +38,7 @@ struct LaneReply {
   std::string name;
   std::string_view ticket;
   bool granted = false;
-  std::string refusal = "the daemon's release has no lanes";
+  std::string refusal;
 };
 
 }  // namespace
@@ -115,6 +116,7 @@ std::string LaneTransport::route() const {
 
 core::Error LaneTransport::Negotiate(std::string_view reply) {
   const LaneReply answer(reply);
+  if (answer.name.empty() && !answer.granted && answer.refusal.empty()) return core::TooOldError();
   if (std::exchange(stage_, Stage::kSettled) == Stage::kOffer) {
     if (answer.name.empty()) return DoWithout(answer.refusal);
     if (!PresentTicket(answer.name, answer.ticket)) {

@@ -27,9 +27,6 @@ class Backend : public blend::IndexBuilder {
   // "cpu", or "cuda:N (model)".
   virtual std::string name() const = 0;
 
-  // Whether its weights take a corpus's counts. Those of version 1 do not.
-  virtual bool takes_counts() const = 0;
-
   // The memory that rows must point into.
   virtual Memory& memory() = 0;
 

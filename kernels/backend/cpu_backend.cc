@@ -32,7 +32,6 @@ class CpuBackend final : public Backend {
         pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
-  bool takes_counts() const override { return !scorer_->matches_only(); }
   Memory& memory() override { return HostMemory(); }
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched /*on_launched*/) override {

@@ -20,17 +20,15 @@ namespace {
 class CudaBackend final : public Backend {
  public:
   CudaBackend(const CudaOptions& options, const cudaDeviceProp& properties, CudaStream stream,
-              std::unique_ptr<CudaMemory> memory, DeviceBytes weights, bool takes_counts)
+              std::unique_ptr<CudaMemory> memory, DeviceBytes weights)
       : options_(options),
         name_(absl::StrCat("cuda:", options.ordinal, " (", properties.name, ")")),
         stream_(std::move(stream)),
         queue_{stream_.get(), properties.major >= 9},
         memory_(std::move(memory)),
-        weights_(std::move(weights)),
-        takes_counts_(takes_counts) {}
+        weights_(std::move(weights)) {}
 
   std::string name() const override { return name_; }
-  bool takes_counts() const override { return takes_counts_; }
   Memory& memory() override { return *memory_; }
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
@@ -100,7 +98,6 @@ class CudaBackend final : public Backend {
   const LaunchQueue queue_;
   const std::unique_ptr<CudaMemory> memory_;
   const DeviceBytes weights_;
-  const bool takes_counts_;
   std::array<Slot, kMaxRunningBatches> slots_;
 };
 
@@ -140,9 +137,8 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& opti
   DRAFTD_ASSIGN_OR_RETURN(DeviceBytes device_weights, AllocateDevice(sizeof(weights)));
   DRAFTD_CUDA_TRY(cudaMemcpyAsync(device_weights.get(), &weights, sizeof(weights),
                                   cudaMemcpyHostToDevice, stream.get()));
-  std::unique_ptr<Backend> backend =
-      std::make_unique<CudaBackend>(options, properties, std::move(stream), std::move(memory),
-                                    std::move(device_weights), !weights.matches_only());
+  std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(
+      options, properties, std::move(stream), std::move(memory), std::move(device_weights));
   DRAFTD_RETURN_IF_ERROR(TryLaunches(*backend, Backend::kMaxRunningBatches));
   return backend;
 }

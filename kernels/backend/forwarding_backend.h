@@ -13,7 +13,6 @@ class ForwardingBackend : public Backend {
   explicit ForwardingBackend(std::unique_ptr<Backend> inner) : inner_(std::move(inner)) {}
 
   std::string name() const override { return inner_->name(); }
-  bool takes_counts() const override { return inner_->takes_counts(); }
   Memory& memory() override { return inner_->memory(); }
   absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
     return inner_->Run(steps, on_launched);

@@ -5,14 +5,12 @@
 
 namespace draftd::blend {
 
-absl::StatusOr<std::unique_ptr<CorpusRing>> CorpusRing::Allocate(Heap heap, size_t capacity,
-                                                                 size_t index_lines) {
+absl::StatusOr<std::unique_ptr<CorpusRing>> CorpusRing::Allocate(Heap heap, size_t capacity) {
   std::unique_ptr<CorpusRing> ring(new CorpusRing(heap));
   DRAFTD_ASSIGN_OR_RETURN(ring->tokens_, Buffer<Token>::Upload(heap, {}, capacity * kLineTokens));
   DRAFTD_ASSIGN_OR_RETURN(ring->tags_, Buffer<Tag>::Upload(heap, {}, capacity));
-  DRAFTD_ASSIGN_OR_RETURN(
-      ring->words_,
-      Buffer<uint32_t>::Upload(heap, {}, IndexView::WordsFor(index_lines * kLineTokens)));
+  DRAFTD_ASSIGN_OR_RETURN(ring->words_, Buffer<uint32_t>::Upload(
+                                            heap, {}, IndexView::WordsFor(capacity * kLineTokens)));
   return ring;
 }
 

@@ -21,10 +21,8 @@ class CorpusRing {
   static constexpr size_t kBytesPerLine =
       sizeof(Line) + IndexView::WordsFor(kLineTokens) * sizeof(uint32_t);
 
-  // Takes all the memory that a ring of `capacity` lines will need, with an index that is sized for
-  // `index_lines` of them. More lines than that crowd its buckets. Fill must come next.
-  static absl::StatusOr<std::unique_ptr<CorpusRing>> Allocate(Heap heap, size_t capacity,
-                                                              size_t index_lines);
+  // Takes all the memory that a ring of `capacity` lines will need. Fill must come next.
+  static absl::StatusOr<std::unique_ptr<CorpusRing>> Allocate(Heap heap, size_t capacity);
   // Stores and indexes line(0) to line(count - 1), the first of them at position `begin`. It takes
   // time in proportion to them, and runs beside the batches.
   absl::Status Fill(IndexBuilder& builder, Position begin, size_t count,
@@ -36,7 +34,6 @@ class CorpusRing {
   Feed MakeFeed(const Line& line);
 
   size_t capacity() const { return tags_.capacity(); }
-  size_t index_lines() const { return words_.capacity() / IndexView::WordsFor(kLineTokens); }
   size_t bytes() const { return tokens_.bytes() + tags_.bytes() + words_.bytes(); }
 
  private:

@@ -34,12 +34,8 @@ struct alignas(16) Layer {
 inline constexpr uint32_t kWeightsVersion = 2;
 
 struct Weights {
-  // Version 1 was trained on the tokens that matches propose, and is given no others.
-  DRAFTD_HD bool matches_only() const { return version == 1; }
-
   Layer<kFirstUnits, kInputs> first;        // On an option's inputs, then the query's.
   Layer<kSecondUnits, kFirstUnits> second;  // The sum of its outputs is the logit.
-  uint32_t version = kWeightsVersion;
 };
 
 DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t gain) {

@@ -113,8 +113,7 @@ struct PackedLayer {
 template <typename Unit>
 class PackedScorer : public CpuScorer {
  public:
-  explicit PackedScorer(const Weights& weights)
-      : CpuScorer(weights), first_(weights.first), second_(weights.second) {}
+  explicit PackedScorer(const Weights& weights) : first_(weights.first), second_(weights.second) {}
 
   // A layer at a time for all the options, so that the processor can overlap them.
   void Score(const Inputs& inputs, int candidates, int32_t* logits) const override {

@@ -23,14 +23,6 @@ class CpuScorer {
 
   // Gives each of the candidates, and kNoneOfThem, its logit.
   virtual void Score(const Inputs& inputs, int candidates, int32_t* logits) const = 0;
-
-  bool matches_only() const { return matches_only_; }
-
- protected:
-  explicit CpuScorer(const Weights& weights) : matches_only_(weights.matches_only()) {}
-
- private:
-  const bool matches_only_;
 };
 
 }  // namespace draftd::blend

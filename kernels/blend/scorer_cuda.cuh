@@ -34,10 +34,7 @@ class BlockScorer {
     }
     second_bias_ = __ldg(&weights.second.bias[lane]);
     second_gain_ = __ldg(&weights.second.gain[lane]);
-    matches_only_ = weights.matches_only();
   }
-
-  __device__ bool matches_only() const { return matches_only_; }
 
   // Options that are not there are scored too, from stale inputs: a branch would cost more.
   __device__ void Score(const QueryState& query, int32_t* logits) const {
@@ -97,7 +94,6 @@ class BlockScorer {
   int32_t first_gain_;
   int32_t second_bias_;
   int32_t second_gain_;
-  bool matches_only_;
 };
 
 }  // namespace draftd::blend

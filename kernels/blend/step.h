@@ -49,7 +49,7 @@ class RowStep {
   // `scorer.Score(query_state, logits)` gives each option its logit, as of the team's next barrier.
   template <typename Scorer>
   DRAFTD_HD void Run(const Scorer& scorer) {
-    if (!Begin(scorer.matches_only())) return;
+    if (!Begin()) return;
     for (int number = 0; !state_.finished; ++number) {
       Query<Team>(state_.query, NextQuery()).Run(state_.cursors[number]);
       scorer.Score(state_.query, state_.logits);
@@ -59,9 +59,9 @@ class RowStep {
   }
 
   // The parts of Run, for a caller that has rows take turns. This one returns whether it drafts.
-  DRAFTD_HD bool Begin(bool matches_only) {
+  DRAFTD_HD bool Begin() {
     const bool drafts = row_.method == Method::kBlend;
-    const bool wide = drafts && row_.blend.tree && !matches_only;
+    const bool wide = drafts && row_.blend.tree;
     if (drafts && Team::Takes(Team::kGroups - 1)) Start(wide);
     IndexNewTokens();
     if (!wide) return drafts;

@@ -28,7 +28,7 @@ class Interleaving {
   explicit Interleaving(std::span<const RowRef> rows) : rows_(rows) {}
 
   // Indexes the new tokens, and returns the rows that draft.
-  RowList Begin(bool matches_only) {
+  RowList Begin() {
     constexpr int32_t kFetchedTokens = 8;
     RowList rows;
     for (int32_t i = 0; i < std::ssize(rows_); ++i) {
@@ -52,7 +52,7 @@ class Interleaving {
     }
     RowList drafting;
     for (const int32_t i : rows) {
-      if (!step(i).Begin(matches_only)) continue;
+      if (!step(i).Begin()) continue;
       drafting.Add(i);
       query(i).FetchBuckets();
     }
@@ -92,7 +92,7 @@ class Interleaving {
 DRAFTD_SIMD_CLONES void StepRows(std::span<const RowRef> all, const CpuScorer& scorer,
                                  const QueryObserver& observer) {
   Interleaving interleaving(all);
-  RowList rows = interleaving.Begin(scorer.matches_only());
+  RowList rows = interleaving.Begin();
   for (int number = 0; rows.size > 0; ++number) {
     rows = interleaving.Round(rows, number, scorer, observer);
   }

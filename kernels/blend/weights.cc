@@ -51,8 +51,8 @@ absl::StatusOr<AnyLayers> ParseLayers(const Header& header, absl::string_view by
   return layers;
 }
 
-Weights FromVersion1(const LayersOfVersion1& old) {
-  Weights weights = {.second = old.second, .version = 1};
+Weights Widen(const LayersOfVersion1& old) {
+  Weights weights = {.second = old.second};
   for (int unit = 0; unit < kFirstUnits; ++unit) {
     const int8_t* const from = old.first.weights[unit];
     int8_t* const to = weights.first.weights[unit];
@@ -67,7 +67,7 @@ Weights FromVersion1(const LayersOfVersion1& old) {
 absl::StatusOr<Weights> ParseAfterHeader(const Header& header, absl::string_view bytes) {
   if (header.version == 1) {
     DRAFTD_ASSIGN_OR_RETURN(const auto old, ParseLayers<LayersOfVersion1>(header, bytes));
-    return FromVersion1(old);
+    return Widen(old);
   }
   if (header.version != kWeightsVersion) {
     return absl::InvalidArgumentError(absl::StrCat("weights of version ", header.version,

@@ -10,11 +10,10 @@
 
 namespace draftd::blend {
 
-// The weights must be of kWeightsVersion.
 std::string SerializeWeights(const Weights& weights);
 
 // INVALID_ARGUMENT unless the bytes are whole, of a known version, and within the scorer's bounds.
-// Weights of version 1 are zero for the inputs that they do not know.
+// A file of version 1 is widened: the inputs that it does not know get weights of zero.
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes);
 absl::StatusOr<Weights> ReadWeights(const std::string& path);
 

@@ -28,12 +28,13 @@ void Capacity::GrowIfWorthwhile(size_t needed) {
 }
 
 size_t Capacity::WithHeadroom(size_t lines) const {
-  // Just below the size at which counts begin. A smaller corpus has only its index to go by, and a
-  // fixed size could leave that so full that its oldest text is crowded out.
+  // The size of an index decides which contexts share a bucket, and so changes drafts a little. So
+  // the same text always gets the same size, from just below where counts begin. A smaller corpus
+  // has only its index to go by, and a fixed size could crowd out its oldest text.
   constexpr size_t kFixedAbove = 4000;
   static_assert(kFixedAbove < CountedLines::kLeastText);
   size_t size = std::max(kLeastLines, lines + lines / 4);
-  if (growth_ == Growth::kFixedSizes && size > kFixedAbove) {
+  if (size > kFixedAbove) {
     for (size = kLeastLines; size < lines;) size += size / 4;
   }
   return std::min(max_lines_, size);

@@ -17,16 +17,8 @@ class Capacity {
   // The least headroom gives a corpus room for this many.
   static constexpr size_t kLeastLines = 32;
 
-  // The size of an index decides which contexts share a bucket, and so changes drafts a little.
-  enum class Growth {
-    kFixedSizes,  // Once it is large, the same text always gets the same size.
-    kByQuarter,   // To a quarter above what is needed. Weights of version 1 keep their drafts so.
-  };
+  Capacity(MemoryBudget& budget, size_t max_lines) : budget_(budget), max_lines_(max_lines) {}
 
-  Capacity(MemoryBudget& budget, size_t max_lines, Growth growth)
-      : budget_(budget), max_lines_(max_lines), growth_(growth) {}
-
-  Growth growth() const { return growth_; }
   size_t lines() const { return charge_.bytes() / kBytesPerLine; }
   size_t bytes() const { return charge_.bytes(); }
 
@@ -47,7 +39,6 @@ class Capacity {
 
   MemoryBudget& budget_;
   const size_t max_lines_;
-  const Growth growth_;
   MemoryBudget::Charge charge_;
 };
 

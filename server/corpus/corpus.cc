@@ -22,11 +22,9 @@ Corpus::Corpus(const CorpusSpec& spec, CorpusKey key)
       key_(std::move(key)),
       id_(NewCorpusId()),
       writer_(RandomId()),
-      capacity_(*spec.budget, spec.max_lines,
-                spec.backend->takes_counts() ? Capacity::Growth::kFixedSizes
-                                             : Capacity::Growth::kByQuarter),
+      capacity_(*spec.budget, spec.max_lines),
       index_(*spec.backend, *spec.indexer, *spec.budget, spec.max_position),
-      counts_(*spec.backend, spec.counter, *spec.budget) {
+      counts_(*spec.backend, *spec.counter, *spec.budget) {
   place_.oldest = WallTime();
 }
 
@@ -99,11 +97,7 @@ void Corpus::StartIndexing() {
   const MutexLock lock(mutex_);
   if (text_.size() == 0) return;
   capacity_.GrowWithHeadroom(text_.size()).IgnoreError();
-  size_t index_lines = capacity_.lines();
-  if (capacity_.growth() == Capacity::Growth::kByQuarter) {
-    index_lines = std::min(index_lines, std::max(text_.size(), Capacity::kLeastLines));
-  }
-  ReportIndexing(index_.StartBuild(text_, {capacity_.lines(), index_lines}));
+  ReportIndexing(index_.StartBuild(text_, capacity_.lines()));
 }
 
 // All that can run out is taken before any line is added: first the place in the memory budget, and
@@ -115,7 +109,7 @@ absl::Status Corpus::Load(const CorpusText& added, bool may_expire,
   DRAFTD_ASSIGN_OR_RETURN(const size_t ring_lines, Reserve(added.size(), stale));
   if (stale) std::exchange(stale, nullptr)->Cancel();
   if (ring_lines == 0) return Commit(added, may_expire, stamp, nullptr);
-  return Commit(added, may_expire, stamp, CorpusIndex::Allocate(*spec_.backend, {ring_lines}));
+  return Commit(added, may_expire, stamp, CorpusIndex::Allocate(*spec_.backend, ring_lines));
 }
 
 absl::StatusOr<size_t> Corpus::Reserve(size_t lines, std::shared_ptr<CorpusIndex::Build>& stale) {
@@ -151,7 +145,7 @@ absl::Status Corpus::Commit(const CorpusText& added, bool may_expire,
   FitTextToCapacity();
   // Requests may have published so much meanwhile that the ring is too small already.
   if (*ring && (*ring)->capacity() >= text_.size()) {
-    ReportIndexing(index_.StartBuild(text_, {(*ring)->capacity()}, *ring));
+    ReportIndexing(index_.StartBuild(text_, (*ring)->capacity(), *ring));
   }
   BuildIfNeeded();
   return absl::OkStatus();
@@ -313,7 +307,7 @@ void Corpus::BuildIndex() {
   // A corpus with no ring may just have been made to give up memory, and must not take it back.
   if (index_.has_ring()) capacity_.GrowIfWorthwhile(text_.size());
   static_cast<void>(index_.PrepareBuild());  // There is none under way.
-  ReportIndexing(index_.StartBuild(text_, {capacity_.lines()}));
+  ReportIndexing(index_.StartBuild(text_, capacity_.lines()));
 }
 
 void Corpus::ReportLoss(Loss cause, size_t lines) const {

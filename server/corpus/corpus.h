@@ -22,13 +22,13 @@ namespace draftd {
 struct CorpusSpec {
   Backend* backend;
   Indexer* indexer;
+  Indexer* counter;  // It builds counts.
   Batcher* batcher;
   MemoryBudget* budget;  // Its tenant's.
   Observer* observer;
   size_t max_lines;
   const std::atomic<Replicator*>* replicator = nullptr;  // Either pointer may be null.
   uint64_t max_position = (uint64_t{1} << 31) - 1024;
-  Indexer* counter = nullptr;  // It builds counts. Null if the back end takes none.
 };
 
 struct CorpusInfo {

@@ -56,7 +56,7 @@ bool CountedLines::StillFit(const CorpusText& text) const {
 }
 
 absl::Status CorpusCounts::Update(const CorpusText& text) {
-  if (counter_ == nullptr || text.size() < CountedLines::kLeastText) {
+  if (text.size() < CountedLines::kLeastText) {
     Drop();
     return absl::OkStatus();
   }
@@ -105,7 +105,7 @@ absl::Status CorpusCounts::StartBuild(const CorpusText& text) {
   if (budget_.Room(kPurpose) < needed) return absl::OkStatus();
   DRAFTD_ASSIGN_OR_RETURN(auto charge, budget_.TakeIfFree(needed, kPurpose));
   stop_build_ = {};
-  build_ = counter_->Start<Table>(
+  build_ = counter_.Start<Table>(
       [&backend = backend_, text = text, stop = stop_build_.get_token()]() mutable {
         return Count(backend, std::move(text), stop);
       });

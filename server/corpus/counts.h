@@ -42,8 +42,7 @@ class CorpusCounts {
   };
   using Build = Indexer::Job<Table>;
 
-  // With no `counter`, there are never any counts.
-  CorpusCounts(Backend& backend, Indexer* counter, MemoryBudget& budget)
+  CorpusCounts(Backend& backend, Indexer& counter, MemoryBudget& budget)
       : backend_(backend), counter_(counter), budget_(budget) {}
   ~CorpusCounts() { Drop(); }
 
@@ -64,7 +63,7 @@ class CorpusCounts {
   absl::Status StartBuild(const CorpusText& text);
 
   Backend& backend_;
-  Indexer* const counter_;
+  Indexer& counter_;
   MemoryBudget& budget_;
   Table table_;
   MemoryBudget::Charge table_charge_;

@@ -8,17 +8,15 @@ namespace draftd {
 using blend::CorpusRing;
 using blend::kLineTokens;
 
-absl::StatusOr<std::shared_ptr<CorpusRing>> CorpusIndex::Allocate(Backend& backend,
-                                                                  const RingSize& size) {
+absl::StatusOr<std::shared_ptr<CorpusRing>> CorpusIndex::Allocate(Backend& backend, size_t lines) {
   return Catching([&]() -> absl::StatusOr<std::shared_ptr<CorpusRing>> {
-    return CorpusRing::Allocate({&backend.memory(), &MemoryBudget::Unlimited()}, size.lines,
-                                size.index_lines);
+    return CorpusRing::Allocate({&backend.memory(), &MemoryBudget::Unlimited()}, lines);
   });
 }
 
 bool CorpusIndex::NeedsBuild(const CorpusText& text) const {
   if (build_ || text.size() == 0) return false;
-  return (!Follows(text) || text.size() > ring_.lines->index_lines()) && !BackingOff();
+  return !Follows(text) && !BackingOff();
 }
 
 size_t CorpusIndex::PlannedLines(const CorpusText& text) const {
@@ -45,15 +43,15 @@ std::shared_ptr<CorpusIndex::Build> CorpusIndex::PrepareBuild() {
   return std::exchange(build_, nullptr);
 }
 
-absl::Status CorpusIndex::StartBuild(const CorpusText& text, const RingSize& size,
+absl::Status CorpusIndex::StartBuild(const CorpusText& text, size_t lines,
                                      std::shared_ptr<CorpusRing> allocated) {
   // Positions are kept if they can be, since the cursors of running requests hold them.
   const uint64_t origin = NearsOverflow(ring_, text) ? text.begin() : ring_.origin;
   const absl::Status status = Catching([&] {
-    build_ = indexer_.Start<Ring>([&backend = backend_, text, origin, size,
+    build_ = indexer_.Start<Ring>([&backend = backend_, text, origin, lines,
                                    ring = std::move(allocated)]() mutable -> absl::StatusOr<Ring> {
       if (!ring) {
-        DRAFTD_ASSIGN_OR_RETURN(ring, Allocate(backend, size));
+        DRAFTD_ASSIGN_OR_RETURN(ring, Allocate(backend, lines));
       }
       const auto begin = static_cast<blend::Position>((text.begin() - origin) * kLineTokens);
       const auto line = [&](size_t i) -> const blend::Line& { return text.line(text.begin() + i); };
@@ -61,7 +59,7 @@ absl::Status CorpusIndex::StartBuild(const CorpusText& text, const RingSize& siz
       return Ring{std::move(ring), origin, text.end()};
     });
   });
-  build_lines_ = size.lines;
+  build_lines_ = lines;
   retry_at_ = {};
   return status.ok() ? status : Fail(status);
 }

@@ -12,11 +12,6 @@
 
 namespace draftd {
 
-struct RingSize {
-  size_t lines;
-  size_t index_lines = lines;  // That its index is sized for.
-};
-
 // Batches feed the ring a few lines at a time. When it cannot follow the text that way, or the text
 // has outgrown its index, a new one is built on the indexer, and the old one serves until then. A
 // ring can always be built again, so nothing here can lose text. Not thread-safe.
@@ -36,7 +31,7 @@ class CorpusIndex {
 
   // The memory of a ring, which the corpus's Capacity has paid for.
   static absl::StatusOr<std::shared_ptr<blend::CorpusRing>> Allocate(Backend& backend,
-                                                                     const RingSize& size);
+                                                                     size_t lines);
 
   // Whether a build should start now. After one has failed, the answer is no for a second.
   bool NeedsBuild(const CorpusText& text) const;
@@ -50,8 +45,8 @@ class CorpusIndex {
   // Makes way for a new ring. The present one stays if the memory budget has room for both.
   // Returns the build that was under way, if any, for the caller to cancel.
   [[nodiscard]] std::shared_ptr<Build> PrepareBuild();
-  // Builds a ring of that size, in `allocated` if that is given. Call PrepareBuild first.
-  absl::Status StartBuild(const CorpusText& text, const RingSize& size,
+  // Builds a ring of that many lines, in `allocated` if that is given. Call PrepareBuild first.
+  absl::Status StartBuild(const CorpusText& text, size_t lines,
                           std::shared_ptr<blend::CorpusRing> allocated = nullptr);
   // For when no build follows PrepareBuild after all.
   void AbandonBuild() {

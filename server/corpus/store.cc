@@ -24,11 +24,11 @@ CorpusStore::CorpusStore(Backend& backend, Indexer& indexer, TenantBudgets& budg
                          const Limits& limits, Batcher& batcher, Observer& observer)
     : spec_{.backend = &backend,
             .indexer = &indexer,
+            .counter = &counter_,
             .batcher = &batcher,
             .observer = &observer,
             .max_lines = limits.corpus_bytes / kCorpusBytesPerToken / blend::kLineTokens,
-            .replicator = &replicator_,
-            .counter = backend.takes_counts() ? &counter_ : nullptr},
+            .replicator = &replicator_},
       budgets_(budgets),
       limits_(limits),
       memory_([this] { return All(); }, batcher) {}

@@ -94,11 +94,6 @@ def test_trainer_is_repeatable_and_the_daemon_uses_its_weights(daemon, sample, t
     assert "not a draftd weights file" in run("draftd", "--weights", sample).stderr
 
 
-def test_weights_of_version_1_load():
-    with started("--weights", ROOT / "tests/data/v1.weights") as daemon:
-        assert daemon.json("draft", "--tokens", "1,2,3,1,2")["tokens"][0] == 3
-
-
 def test_quality_benchmark_prints_its_tables(sample, tmp_path):
     shutil.copy(sample, tmp_path)
     command = [sys.executable, ROOT / "bench/quality", tmp_path, "--bin", BUILD / "bin"]

@@ -176,6 +176,11 @@ def test_a_corpus_is_exported_and_imported_under_another_name(daemon, tmp_path):
     assert first_tokens(daemon, "81,82", "--tokenizer-id", "t") == [83, 84]
 
 
+def test_an_export_of_version_1_is_imported(daemon):
+    assert daemon.json("corpus", "import", "c", ROOT / "tests/data/v1.export")["tokens"] == 64
+    assert first_tokens(daemon, "81,82", "--tokenizer-id", "t") == [83, 84]
+
+
 def test_a_state_folder_of_version_1_opens(state):
     shutil.copytree(ROOT / "tests/data/state-v1", state)
     with started("--state-dir", state) as daemon:

@@ -170,18 +170,25 @@ TEST_F(CoreTest, MoreClosesThanAStepHoldsAreSpreadOverStepsAndLoseNoToken) {
   EXPECT_FALSE(client_->WaitReady(timer_.now + 1s));
 }
 
-TEST_F(CoreTest, TheLimitsOfADaemonThatDoesNotTellThemAreFoundOut) {
-  daemon_.max_rows = 4;
+TEST_F(CoreTest, ADaemonThatIsTooOldIsLoggedOnceAndSentNoTokensUntilItIsReplaced) {
   daemon_.tells_limits = false;
-  Connect();
-  for (uint64_t id = 0; id < 40; ++id) {
-    Open(id, {1});
-    Step({id});
-  }
-  for (uint64_t id = 1; id < 40; ++id) requests().Close(id);
-  for (int step = 0; step < 100; ++step) Step({0});
-  EXPECT_EQ(Step({0}), 1);
-  EXPECT_EQ(daemon_.histories.size(), 1);
+  client_.emplace(daemon_, "test", kRecovery, timer_);
+  const auto start = timer_.now;
+  EXPECT_FALSE(client_->WaitReady(start + 10s));
+  EXPECT_LT(timer_.now, start + 1s);
+  Open(1, {1});
+  while (timer_.now < start + 1min) EXPECT_EQ(Step({1}), 0);
+  daemon_.tells_limits = true;
+  daemon_.grammar_seconds = 0;
+  while (timer_.now < start + 2min) EXPECT_EQ(Step({1}), 0);
+  EXPECT_THAT(daemon_.histories, IsEmpty());
+  EXPECT_EQ(Log(),
+            "going on without drafts: the daemon is too old for this client; upgrade it to the "
+            "client's release\n");
+  daemon_.grammar_seconds = 10;
+  daemon_.Restart();
+  for (int step = 0; step < 20; ++step) Step({1});
+  EXPECT_EQ(Step({1}), 1);
 }
 
 TEST_F(CoreTest, ABatchPastTheLimitGetsDraftsForItsFirstRowsWithTheirOwnSettings) {

@@ -75,6 +75,7 @@ class ModelDaemon final : public core::Transport {
   int max_rows = 1000;
   size_t max_bytes = 1 << 20;
   bool tells_limits = true;
+  int grammar_seconds = 10;
   size_t longest_prompt = 1 << 20;
 
   std::map<uint64_t, Text> histories;  // By wire id.
@@ -88,6 +89,7 @@ class ModelDaemon final : public core::Transport {
     reply.set_instance_id(instance_id_);
     reply.set_sequence(step.sequence());
     if (step.want_limits() && tells_limits) {
+      reply.mutable_limits()->set_grammar_seconds(grammar_seconds);
       reply.mutable_limits()->set_max_step_rows(max_rows);
       reply.mutable_limits()->set_max_message_bytes(static_cast<int32_t>(max_bytes));
     }

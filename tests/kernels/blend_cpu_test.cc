@@ -36,7 +36,6 @@ struct PlainScorer {
   void Score(const QueryState& query, int32_t* logits) const {
     for (int i = Team::index(); i < kOptions; i += Team::kCount) logits[i] = Logit(query.inputs, i);
   }
-  bool matches_only() const { return weights.matches_only(); }
 
   const Weights& weights;
 };

@@ -176,9 +176,14 @@ TEST_P(CorpusTest, LargeCorpusTakesAtMost32BytesAToken) {
 TEST_P(CorpusTest, PositionsStartAgainBeforeTheyOverflow) {
   Resources resources(NewBackend(), {}, 0, 1);
   MemoryBudget* const budget = resources.budgets.Of("").value();
-  const CorpusSpec spec = {
-      resources.backend.get(), &resources.indexer,     &resources.batcher,   budget, &no_observer,
-      /*max_lines=*/8,         /*replicator=*/nullptr, /*max_position=*/1024};
+  const CorpusSpec spec = {.backend = resources.backend.get(),
+                           .indexer = &resources.indexer,
+                           .counter = &resources.indexer,
+                           .batcher = &resources.batcher,
+                           .budget = budget,
+                           .observer = &no_observer,
+                           .max_lines = 8,
+                           .max_position = 1024};
   const auto corpus = std::make_shared<Corpus>(spec, CorpusKey{"c"});
   for (uint64_t number = 1; number <= 100; ++number) {
     corpus->Publish({.tokens = Counting(0, 50)});

@@ -12,7 +12,7 @@
 namespace draftd::test {
 
 inline std::unique_ptr<blend::CorpusRing> EmptyRing(Backend& backend, Heap heap, size_t lines) {
-  auto ring = blend::CorpusRing::Allocate(heap, lines, lines).value();
+  auto ring = blend::CorpusRing::Allocate(heap, lines).value();
   const blend::Line none = {};
   EXPECT_OK(ring->Fill(backend, 0, 0, [&](size_t) -> const blend::Line& { return none; }));
   return ring;
