@@ -9,6 +9,7 @@ set(DRAFTD_SANITIZE "" CACHE STRING "For -fsanitize=, such as address,undefined 
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
+include(cmake/Unity.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Xgrammar.cmake)
 
@@ -31,3 +32,4 @@ if(DRAFTD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+group_sources_by_folder(${PROJECT_SOURCE_DIR})

@@ -52,6 +52,8 @@ add_executable(draftctl
   draftctl/trial_corpus.cc)
 target_link_libraries(draftctl PRIVATE
   draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11)
+# It only reads the command line, and CLI11 is slow to optimise.
+set_source_files_properties(draftctl/main.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/draftd)

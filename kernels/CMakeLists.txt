@@ -1,3 +1,6 @@
+# What shares a unit with a kernel changes how it is inlined, and so how fast it is.
+set(CMAKE_UNITY_BUILD OFF)
+
 # Matrices and the mask kernels, which the client library and engines link too.
 add_library(draftd_mask STATIC
   mask/apply_cpu.cc

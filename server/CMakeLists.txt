@@ -86,7 +86,7 @@ add_library(draftd_transport STATIC
   transport/grpc/tls.cc
   transport/lane/lanes.cc
   transport/lane/step_channel.cc)
-target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_service)
+target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_proto draftd_service)
 
 add_library(draftd_daemon STATIC daemon.cc ops/allocator.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
 target_link_libraries(draftd_daemon
@@ -94,4 +94,6 @@ target_link_libraries(draftd_daemon
 
 add_executable(draftd flags.cc main.cc)
 target_link_libraries(draftd PRIVATE draftd_daemon CLI11::CLI11)
+# These only read the command line, and CLI11 is slow to optimise.
+target_compile_options(draftd PRIVATE -O1)
 install(TARGETS draftd)

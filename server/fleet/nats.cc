@@ -17,14 +17,16 @@
 #include "base/status_macros.h"
 
 namespace draftd::fleet {
-namespace {
-
-constexpr int64_t kTimeoutMilliseconds = 2000;
 
 template <auto Destroy>
 struct Destroyer {
   void operator()(auto* object) const { Destroy(object); }
 };
+
+namespace {
+
+constexpr int64_t kTimeoutMilliseconds = 2000;
+
 using OwnedMessage = std::unique_ptr<natsMsg, Destroyer<natsMsg_Destroy>>;
 
 absl::Status Check(natsStatus status) {
