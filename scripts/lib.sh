@@ -30,20 +30,29 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# stage NAME COMMAND...
+# Runs the command, and prints how long it took.
+stage() {
+  local TIMEFORMAT="== $1: %0R s, with %0U + %0S s of CPU"
+  time "${@:2}"
+}
+
 # configure DIRECTORY [CMAKE OPTION...]
+# This and `build` lock the directory, since .ci/run has several scripts running at once.
 configure() {
   install_packages "${build_packages[@]}"
   local directory=$1 generator=()
   shift
   [[ -e $directory/CMakeCache.txt ]] || generator=(-G Ninja)
-  cmake -S . -B "$directory" "${generator[@]}" --log-level=WARNING "$@" >&2
+  mkdir -p "$directory"
+  flock "$directory" cmake -S . -B "$directory" "${generator[@]}" --log-level=WARNING "$@" >&2
 }
 
 # build DIRECTORY [TARGET...]
 build() {
   local directory=$1
   shift
-  cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
+  flock "$directory" cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
 # use_python DIRECTORY UV-PIP-INSTALL-ARGUMENT...
@@ -80,4 +89,21 @@ use_deployment_tools() {
     (cd "$directory" && apt-get download -qq nats-server && dpkg --extract nats-server_*.deb .)
   fi
   PATH=$directory/conda/bin:$directory/usr/bin:$directory/usr/sbin:$PATH
+}
+
+use_test_tools() {
+  install_packages openssl
+  use_deployment_tools
+  use_python_tools
+}
+
+# build_for_tests [CMAKE OPTION...]
+# Builds everything, and meanwhile fetches the tools, which is mostly waiting.
+build_for_tests() {
+  stage "packages" install_packages "${build_packages[@]}"
+  stage "tools" use_test_tools &
+  local tools=$!
+  stage "configure" configure build "$@"
+  stage "build" build build
+  wait "$tools"
 }
