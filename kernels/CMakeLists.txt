@@ -45,8 +45,7 @@ add_library(draftd_kernels STATIC
   ngram/scan_cpu.cc
   runtime/host_memory.cc
   runtime/memory_budget.cc
-  token_budget/likeliest_cpu.cc
-  token_budget/threshold_cpu.cc)
+  token_budget/apply_cpu.cc)
 target_link_libraries(draftd_kernels PUBLIC draftd_files draftd_mask draftd_threads)
 
 # Its wide vectors never cross a call that is not inlined.

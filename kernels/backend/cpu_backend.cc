@@ -9,8 +9,7 @@
 #include "kernels/backend/row_queues.h"
 #include "kernels/blend/step_cpu.h"
 #include "kernels/ngram/scan_cpu.h"
-#include "kernels/token_budget/likeliest_cpu.h"
-#include "kernels/token_budget/threshold_cpu.h"
+#include "kernels/token_budget/apply_cpu.h"
 
 namespace draftd {
 namespace {
@@ -39,13 +38,7 @@ class CpuBackend final : public Backend {
     const int threads = queues_.Fill(steps);
     pool_.Run(threads, [this](int thread) { RunRows(thread); });
     for (Work* work : steps) {
-      const BatchView batch = work->view();
-      if (work->likeliest_tokens) {
-        token_budget::KeepLikeliestOnCpu(batch, {0, batch.row_count, *work->likeliest_tokens});
-      }
-      if (work->threshold_tokens) {
-        token_budget::ApplyThresholdOnCpu(batch, {0, batch.row_count, *work->threshold_tokens});
-      }
+      token_budget::ApplyOnCpu(work->view(), work->likeliest_tokens, work->threshold_tokens);
       if (!work->feeds.empty()) Feed(work->feeds, threads);
     }
     for (Work* work : steps) {

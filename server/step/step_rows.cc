@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "kernels/token_budget/likeliest_cpu.h"
-#include "kernels/token_budget/threshold_cpu.h"
+#include "kernels/token_budget/apply_cpu.h"
 #include "server/core/checks.h"
 
 namespace draftd {
@@ -52,11 +51,7 @@ void StepRows::ApplyResults() {
 }
 
 void StepRows::ApplyBudgets() {
-  const auto rows = static_cast<int32_t>(planned.size());
-  if (likeliest_tokens_)
-    token_budget::KeepLikeliestOnCpu(work.view(), {0, rows, *likeliest_tokens_});
-  if (threshold_tokens_)
-    token_budget::ApplyThresholdOnCpu(work.view(), {0, rows, *threshold_tokens_});
+  token_budget::ApplyOnCpu(work.view(), likeliest_tokens_, threshold_tokens_);
   for (size_t i = 0; i < planned.size(); ++i) {
     if (planned[i].status.ok()) planned[i].request->NoteSentDraft(work, i);
   }
