@@ -67,7 +67,7 @@ class CpuBackend final : public Backend {
     for (std::span<const RowRef> rows; !(rows = queues_.Take(thread)).empty();) {
       for (const RowRef& row : rows) {
         RunRowAlgorithms(RowAlgorithms(), row);
-        ngram::ScanOnCpu(row.batch->Slice(row.index, 1));
+        ngram::ScanOnCpu(*row.batch, row.index);
       }
       blend::StepOnCpu(rows, *scorer_, observer_);
     }

@@ -76,10 +76,6 @@ struct Outcome {
 };
 
 struct BatchView {
-  BatchView Slice(int32_t first_row, int32_t count) const {
-    return {rows + first_row, outcomes + first_row, payload, drafts, nodes, count};
-  }
-
   const Row* rows;
   Outcome* outcomes;
   const Token* payload;

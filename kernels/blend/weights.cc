@@ -27,12 +27,10 @@ struct Header {
   uint32_t checksum;  // Of the layers, which follow.
 };
 
-template <int kFanIn>
-struct Layers {
-  Layer<kFirstUnits, kFanIn> first;
+struct LayersOfVersion1 {
+  Layer<kFirstUnits, kOptionMatchInputs + kQueryMatchInputs> first;
   Layer<kSecondUnits, kFirstUnits> second;
 };
-using LayersOfVersion1 = Layers<kOptionMatchInputs + kQueryMatchInputs>;
 
 uint32_t Checksum(absl::string_view bytes) { return XXH32(bytes.data(), bytes.size(), 0); }
 
@@ -74,8 +72,7 @@ absl::StatusOr<Weights> ParseAfterHeader(const Header& header, absl::string_view
                                                    ", and this build reads versions 1 to ",
                                                    kWeightsVersion));
   }
-  DRAFTD_ASSIGN_OR_RETURN(const auto layers, ParseLayers<Layers<kInputs>>(header, bytes));
-  return Weights{layers.first, layers.second};
+  return ParseLayers<Weights>(header, bytes);
 }
 
 template <typename AnyLayer>
@@ -90,10 +87,9 @@ bool WithinBounds(const AnyLayer& layer) {
 }  // namespace
 
 std::string SerializeWeights(const Weights& weights) {
-  const Layers<kInputs> layers = {weights.first, weights.second};
-  Header header = {{}, kWeightsVersion, Checksum(BytesOf(layers))};
+  Header header = {{}, kWeightsVersion, Checksum(BytesOf(weights))};
   std::ranges::copy(kMagic, header.magic);
-  return absl::StrCat(BytesOf(header), BytesOf(layers));
+  return absl::StrCat(BytesOf(header), BytesOf(weights));
 }
 
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes) {
@@ -111,7 +107,7 @@ absl::StatusOr<Weights> ParseWeights(absl::string_view bytes) {
 
 absl::StatusOr<Weights> ReadWeights(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
-  std::string bytes(sizeof(Header) + sizeof(Layers<kInputs>) + 1, '\0');
+  std::string bytes(sizeof(Header) + sizeof(Weights) + 1, '\0');
   file.read(bytes.data(), std::ssize(bytes));
   bytes.resize(file.gcount());
   auto weights =

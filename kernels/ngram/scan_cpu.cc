@@ -35,18 +35,16 @@ DRAFTD_SIMD_CLONES Score BestScore(const Row& row, const Search& search, const T
 
 }  // namespace
 
-void ScanOnCpu(const BatchView& batch) {
+void ScanOnCpu(const BatchView& batch, int32_t index) {
   static_assert(kBlockTokens >= kMaxMatchLength);
-  for (int32_t i = 0; i < batch.row_count; ++i) {
-    const Row& row = batch.rows[i];
-    if (!IsScanRow(row)) continue;
-    StoreTokens<SingleLane>(batch, row);
-    const Search search(row);
-    Token pattern[kMaxMatchLength];
-    search.LoadPattern(batch, row, 0, 1, pattern);
-    const Match match = MatchOf(BestScore(row, search, pattern));
-    CopyDraft<SingleLane>(batch, row, match, search.CopyEnd(match), batch.outcomes[i]);
-  }
+  const Row& row = batch.rows[index];
+  if (!IsScanRow(row)) return;
+  StoreTokens<SingleLane>(batch, row);
+  const Search search(row);
+  Token pattern[kMaxMatchLength];
+  search.LoadPattern(batch, row, 0, 1, pattern);
+  const Match match = MatchOf(BestScore(row, search, pattern));
+  CopyDraft<SingleLane>(batch, row, match, search.CopyEnd(match), batch.outcomes[index]);
 }
 
 }  // namespace draftd::ngram

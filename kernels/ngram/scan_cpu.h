@@ -5,7 +5,7 @@
 
 namespace draftd::ngram {
 
-// Stores the new tokens of each scan row, and drafts for those that ask.
-void ScanOnCpu(const BatchView& batch);
+// Stores a scan row's new tokens, and drafts if it asks. Does nothing for any other row.
+void ScanOnCpu(const BatchView& batch, int32_t index);
 
 }  // namespace draftd::ngram

@@ -18,11 +18,6 @@ namespace draftd {
 struct Heap {
   Memory* memory;
   MemoryBudget* budget;
-  MemoryBudget::Purpose purpose = MemoryBudget::Purpose::kLiveWork;
-
-  absl::StatusOr<MemoryBudget::Charge> Take(size_t bytes) const {
-    return budget->Take(bytes, purpose);
-  }
 };
 
 // The capacity for an array that needs `count` elements now. A quarter more keeps both the copying
@@ -78,7 +73,7 @@ class Buffer {
   // Out of line, since each row of each step reserves several times, and seldom grows.
   [[gnu::cold, gnu::noinline]] absl::Status Grow(size_t count) {
     const size_t grown_bytes = count * sizeof(T);
-    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.Take(grown_bytes - bytes()));
+    DRAFTD_ASSIGN_OR_RETURN(auto charge, heap_.budget->Take(grown_bytes - bytes()));
     DRAFTD_ASSIGN_OR_RETURN(void* grown, heap_.memory->Grow(data(), bytes(), grown_bytes));
     static_cast<void>(block_.release());  // Grow has freed it.
     block_.reset(static_cast<T*>(grown));
@@ -90,7 +85,7 @@ class Buffer {
   static absl::StatusOr<Buffer> Make(Heap heap, size_t bytes, Allocate allocate) {
     Buffer buffer(heap);
     if (bytes == 0) return buffer;
-    DRAFTD_ASSIGN_OR_RETURN(buffer.charge_, heap.Take(bytes));
+    DRAFTD_ASSIGN_OR_RETURN(buffer.charge_, heap.budget->Take(bytes));
     DRAFTD_ASSIGN_OR_RETURN(void* block, allocate(bytes));
     buffer.block_.reset(static_cast<T*>(block));
     return buffer;
