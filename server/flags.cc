@@ -45,23 +45,20 @@ std::string ParseSize(std::string& text) {
   return CLI::AsSizeValue(/*kb_is_1000=*/false)(text);
 }
 
+CLI::Option* AddSize(CLI::App& group, const char* name, auto& bytes, const char* help) {
+  return group.add_option(name, bytes, help)->transform(CLI::Validator(ParseSize, "SIZE"));
+}
+
 void AddLimits(CLI::App& group, Limits& limits, transport::ServerOptions& server) {
-  const CLI::Validator size(ParseSize, "SIZE");
-  group.add_option("--memory", limits.memory_bytes, "The budget for all tokens and indexes")
-      ->transform(size)
+  AddSize(group, "--memory", limits.memory_bytes, "The budget for all tokens and indexes")
       ->default_str("8GiB");
-  group
-      .add_option("--tenant-memory", limits.tenant_memory_bytes,
-                  "Each tenant's part of it; 0 for all")
-      ->transform(size);
-  group.add_option("--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
-      ->transform(size)
+  AddSize(group, "--tenant-memory", limits.tenant_memory_bytes,
+          "Each tenant's part of it; 0 for all");
+  AddSize(group, "--max-message-bytes", server.max_message_bytes, "In one message to the daemon")
       ->check(kPositive)
       ->default_str("64MiB");
-  group
-      .add_option("--max-buffered-bytes", server.max_buffered_bytes,
-                  "Of all messages on their way in")
-      ->transform(size)
+  AddSize(group, "--max-buffered-bytes", server.max_buffered_bytes,
+          "Of all messages on their way in")
       ->default_str("1GiB");
   group.add_option("--max-request-tokens", limits.request_tokens, "In one history");
   group.add_option("--max-step-rows", limits.step_rows, "In each section of a step");
@@ -71,20 +68,16 @@ void AddLimits(CLI::App& group, Limits& limits, transport::ServerOptions& server
       ->check(kPositive);
   group.add_option("--max-queued-rows", limits.queued_rows, "Waiting for a batch, of all clients");
   AddSeconds(group, "--lease-seconds", limits.lease, "How long a silent client keeps its requests");
-  group
-      .add_option("--max-corpus-bytes", limits.corpus_bytes,
-                  "In one corpus; its oldest text goes first")
-      ->transform(size)
+  AddSize(group, "--max-corpus-bytes", limits.corpus_bytes,
+          "In one corpus; its oldest text goes first")
       ->default_str("3GiB");
   group.add_option("--max-corpora", limits.corpora, "At once");
   AddSeconds(group, "--corpus-idle-seconds", limits.corpus_idle,
              "Until an unused corpus that was never loaded into is dropped; 0 for never");
   AddSeconds(group, "--grammar-seconds", limits.grammar_time,
              "Of CPU time, to compile one grammar");
-  group
-      .add_option("--grammar-memory", limits.grammar_memory_bytes,
-                  "For each of the two processes that compile grammars")
-      ->transform(size)
+  AddSize(group, "--grammar-memory", limits.grammar_memory_bytes,
+          "For each of the two processes that compile grammars")
       ->default_str("1GiB");
 }
 
@@ -151,15 +144,12 @@ void AddBroker(CLI::App& group, fleet::Options& options) {
   key->needs(add_file("--broker-tls-cert", options.tls_certificate, "A PEM file")->needs(key));
   add_file("--broker-credentials", options.credentials, "A .creds file of NATS");
   add_file("--broker-token-file", options.token_file, "A file with the broker's token");
-  const CLI::Validator size(ParseSize, "SIZE");
-  group.add_option("--broker-bytes", options.stream_bytes, "Of text that a new stream keeps")
-      ->transform(size)
+  AddSize(group, "--broker-bytes", options.stream_bytes, "Of text that a new stream keeps")
       ->check(CLI::Range(size_t{1} << 20, size_t{1} << 50))
       ->default_str("1GiB");
   group.add_option("--broker-replicas", options.replicas, "Of a new stream; 0 for 3 in a cluster")
       ->check(CLI::Range(0, 5));
-  group.add_option("--broker-queue-bytes", options.queue_bytes, "Of text that may wait to be sent")
-      ->transform(size)
+  AddSize(group, "--broker-queue-bytes", options.queue_bytes, "Of text that may wait to be sent")
       ->default_str("256MiB");
 }
 

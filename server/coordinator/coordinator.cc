@@ -52,7 +52,7 @@ absl::StatusOr<std::weak_ptr<Client>> Coordinator::ApplyStep(const StepInput& st
                                                              StepOutput& output) {
   DRAFTD_RETURN_IF_ERROR(CheckStep(step, limits()));
   const std::string key = KeyOf(*step.caller, step.client_id);
-  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.FindOrAdd(key));
+  DRAFTD_ASSIGN_OR_RETURN(const auto client, clients_.Find(key, /*create=*/true));
   DRAFTD_RETURN_IF_ERROR(client->Step(step, output));
   if (step.last) clients_.Remove(key);
   steps_.fetch_add(1, std::memory_order_relaxed);

@@ -30,6 +30,12 @@ absl::Status TooLong(const char* what, size_t length, int32_t limit) {
       absl::StrCat(what, " would have ", length, " tokens, and the limit is ", limit));
 }
 
+absl::Status CheckSize(const char* what, size_t size, const char* units, size_t limit) {
+  if (size <= limit) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(what, " has ", size, " ", units, ", and the limit is ", limit));
+}
+
 absl::Status CheckVocabSize(int64_t vocab_size) {
   return CheckRange("vocab_size", vocab_size, 1, kMaxVocabSize);
 }

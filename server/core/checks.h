@@ -29,6 +29,8 @@ absl::Status LimitReached(int64_t limit, const char* things);
 [[gnu::cold]] absl::Status TooLong(const char* what, size_t length, int32_t limit);
 
 absl::Status CheckVocabSize(int64_t vocab_size);
+// RESOURCE_EXHAUSTED for more `units` than the limit.
+absl::Status CheckSize(const char* what, size_t size, const char* units, size_t limit);
 
 // INVALID_ARGUMENT if a token is outside [0, vocab_size). The message gives the place, and never
 // the token, since errors end up in logs.

@@ -10,12 +10,6 @@
 namespace draftd {
 namespace {
 
-absl::Status CheckBytes(const char* what, size_t bytes, size_t limit) {
-  if (bytes <= limit) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(what, " has ", bytes, " bytes, and the limit is ", limit));
-}
-
 absl::Status CheckTokenLengths(const VocabularySpec& vocabulary) {
   size_t sum = 0;
   for (const int32_t length : vocabulary.lengths) {
@@ -37,7 +31,8 @@ absl::Status CheckVocabulary(const VocabularySpec& vocabulary) {
                                     static_cast<int32_t>(TokenEncoding::kByteLevel)));
   DRAFTD_RETURN_IF_ERROR(
       CheckLength("the vocabulary", vocabulary.lengths.size(), kMaxVocabularyTokens));
-  DRAFTD_RETURN_IF_ERROR(CheckBytes("the vocabulary", vocabulary.text.size(), kMaxVocabularyBytes));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckSize("the vocabulary", vocabulary.text.size(), "bytes", kMaxVocabularyBytes));
   DRAFTD_RETURN_IF_ERROR(CheckRange("the vocabulary's size", vocabulary.size,
                                     std::max<int64_t>(1, std::ssize(vocabulary.lengths)),
                                     kMaxVocabularyTokens));
@@ -56,7 +51,8 @@ absl::Status CheckGrammar(const GrammarSpec& grammar) {
                                     kMaxNameBytes));
   DRAFTD_RETURN_IF_ERROR(CheckRange("whitespace", static_cast<int32_t>(grammar.whitespace), 0,
                                     static_cast<int32_t>(Whitespace::kNone)));
-  DRAFTD_RETURN_IF_ERROR(CheckBytes("the grammar", grammar.source.size(), kMaxGrammarBytes));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckSize("the grammar", grammar.source.size(), "bytes", kMaxGrammarBytes));
   return CheckLength("start_after", grammar.start_after.size(), kMaxStartTokens);
 }
 

@@ -10,12 +10,6 @@ namespace {
 
 constexpr int32_t kAny = std::numeric_limits<int32_t>::max();
 
-absl::Status CheckRows(const char* section, size_t rows, const Limits& limits) {
-  if (rows <= static_cast<size_t>(limits.step_rows)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(section, " has ", rows, " rows, and the limit is ", limits.step_rows));
-}
-
 absl::Status CheckColumn(const char* name, size_t size, size_t rows) {
   if (size == rows) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("columns of unequal length: ", name, " has ", size,
@@ -112,12 +106,13 @@ void StepOutput::Clear() {
 absl::Status CheckStep(const StepInput& step, const Limits& limits) {
   DRAFTD_RETURN_IF_ERROR(CheckRange("the length of client_id",
                                     static_cast<int64_t>(step.client_id.size()), 1, kMaxNameBytes));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("opens", step.opens.size(), limits));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("forks", step.forks.ids.size(), limits));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("truncates", step.truncates.ids.size(), limits));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("appends", step.appends.ids.size(), limits));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("drafts", step.drafts.ids.size(), limits));
-  DRAFTD_RETURN_IF_ERROR(CheckRows("closes", step.closes.size(), limits));
+  DRAFTD_RETURN_IF_ERROR(CheckSize("opens", step.opens.size(), "rows", limits.step_rows));
+  DRAFTD_RETURN_IF_ERROR(CheckSize("forks", step.forks.ids.size(), "rows", limits.step_rows));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckSize("truncates", step.truncates.ids.size(), "rows", limits.step_rows));
+  DRAFTD_RETURN_IF_ERROR(CheckSize("appends", step.appends.ids.size(), "rows", limits.step_rows));
+  DRAFTD_RETURN_IF_ERROR(CheckSize("drafts", step.drafts.ids.size(), "rows", limits.step_rows));
+  DRAFTD_RETURN_IF_ERROR(CheckSize("closes", step.closes.size(), "rows", limits.step_rows));
   DRAFTD_RETURN_IF_ERROR(
       CheckColumn("forks.parent_ids", step.forks.parent_ids.size(), step.forks.ids.size()));
   DRAFTD_RETURN_IF_ERROR(

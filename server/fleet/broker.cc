@@ -92,12 +92,6 @@ absl::StatusOr<uint64_t> FindStreams(const Nats& nats, const Options* options) {
   return Checksum(description, 0);
 }
 
-absl::Status Send(const Nats& nats, Stream stream, const std::string& topic,
-                  absl::string_view bytes) {
-  DRAFTD_ASSIGN_OR_RETURN(const json reply, Ask(nats, Subject(stream, topic), bytes));
-  return reply.contains("seq") ? absl::OkStatus() : absl::UnavailableError("no stream took it");
-}
-
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Broker>> Broker::Connect(
@@ -112,12 +106,9 @@ absl::Status Broker::Verify() const {
   return id == stream_id_ ? absl::OkStatus() : absl::UnavailableError("its streams were made anew");
 }
 
-absl::Status Broker::SendText(const std::string& topic, absl::string_view bytes) const {
-  return Send(*nats_, Stream::kText, topic, bytes);
-}
-
-absl::Status Broker::SendDrop(const std::string& topic, absl::string_view bytes) const {
-  return Send(*nats_, Stream::kDrops, topic, bytes);
+absl::Status Broker::Send(Stream stream, const std::string& topic, absl::string_view bytes) const {
+  DRAFTD_ASSIGN_OR_RETURN(const json reply, Ask(*nats_, Subject(stream, topic), bytes));
+  return reply.contains("seq") ? absl::OkStatus() : absl::UnavailableError("no stream took it");
 }
 
 absl::Status Broker::Purge(const std::string& topic, uint64_t sequence) const {

@@ -38,9 +38,8 @@ class Broker {
   // Fails unless the streams answer, and are still the ones that it connected to.
   absl::Status Verify() const;
 
-  // These return once the stream has the message.
-  absl::Status SendText(const std::string& topic, absl::string_view bytes) const;
-  absl::Status SendDrop(const std::string& topic, absl::string_view bytes) const;
+  // Returns once the stream has the message.
+  absl::Status Send(Stream stream, const std::string& topic, absl::string_view bytes) const;
   // Removes a topic's text up to that sequence, inclusive.
   absl::Status Purge(const std::string& topic, uint64_t sequence) const;
 

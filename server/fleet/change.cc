@@ -110,7 +110,7 @@ absl::Status Change::SendLoad(const Broker& broker, absl::FunctionRef<bool()> go
   return ForEachMessage([&](Message& message) {
     if (message.first_line() < sent_lines_) return absl::OkStatus();
     if (!go_on()) return absl::CancelledError();
-    DRAFTD_RETURN_IF_ERROR(broker.SendText(topic, Serialize(message)));
+    DRAFTD_RETURN_IF_ERROR(broker.Send(Stream::kText, topic, Serialize(message)));
     sent_lines_ = message.first_line() + LineCount(message);
     last_progress_ = std::chrono::steady_clock::now();
     return absl::OkStatus();
@@ -121,7 +121,9 @@ absl::Status Change::SendDrop(const Broker& broker, absl::FunctionRef<bool()> go
   const CorpusName name = {header_.tenant(), header_.name()};
   const std::string topic = TopicOf(name);
   DRAFTD_ASSIGN_OR_RETURN(const int64_t dropped, LastDropTime(broker, name));
-  if (dropped < header_.time()) DRAFTD_RETURN_IF_ERROR(broker.SendDrop(topic, Serialize(header_)));
+  if (dropped < header_.time()) {
+    DRAFTD_RETURN_IF_ERROR(broker.Send(Stream::kDrops, topic, Serialize(header_)));
+  }
   // A drop that comes late must spare the text that was made after it.
   DRAFTD_ASSIGN_OR_RETURN(const uint64_t last,
                           LastMadeBefore(broker, name, std::max(dropped, header_.time()), go_on));

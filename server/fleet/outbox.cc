@@ -86,7 +86,7 @@ void Outbox::Run() {
   while (std::optional<Message> message = Take()) {
     const std::shared_ptr<const Broker> broker = connector_.broker();
     const absl::Status status = Catching([&] {
-      return broker ? broker->SendText(TopicOf(*message), Serialize(*message))
+      return broker ? broker->Send(Stream::kText, TopicOf(*message), Serialize(*message))
                     : absl::UnavailableError("");
     });
     if (broker && !status.ok()) {

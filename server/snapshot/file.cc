@@ -63,8 +63,9 @@ absl::StatusOr<std::pair<CorpusName, SavedCorpus>> RestoreFile(
   return std::pair(name, saved);
 }
 
-bool NeedsCompaction(const SavedCorpus& saved) {
-  return saved.end && MostlyEvicted(saved.end->evicted_lines, saved.version);
+bool IsCurrent(const SavedCorpus& saved, const CorpusVersion& now, bool compact) {
+  return saved.version == now &&
+         !(compact && saved.end && MostlyEvicted(saved.end->evicted_lines, now));
 }
 
 absl::StatusOr<FileUpdate> FileUpdate::Prepare(const std::string& path, const CorpusCopy& corpus,

@@ -70,7 +70,8 @@ class FileUpdate {
   std::unique_ptr<std::string, Remove> temporary_;
 };
 
-// Whether the file holds more evicted text than is worth keeping.
-bool NeedsCompaction(const SavedCorpus& saved);
+// Whether the file holds that version and, with `compact`, no more evicted text than is worth
+// keeping.
+bool IsCurrent(const SavedCorpus& saved, const CorpusVersion& now, bool compact);
 
 }  // namespace draftd

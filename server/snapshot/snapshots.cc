@@ -83,9 +83,8 @@ std::vector<CorpusName> Snapshots::Changed(bool compact) {
   const MutexLock lock(mutex_);
   for (const auto& [name, file] : files_) {
     const auto now = versions.extract(name);
-    const bool current = now && file.saved && file.saved->version == now.mapped() &&
-                         !(compact && NeedsCompaction(*file.saved));
-    if (!current) names.push_back(name);
+    if (!now || !file.saved || !IsCurrent(*file.saved, now.mapped(), compact))
+      names.push_back(name);
   }
   for (const auto& [name, version] : versions) names.push_back(name);
   return names;
@@ -145,8 +144,7 @@ absl::Status Snapshots::Prepare(Turn& turn, const FileUpdate::Options& options) 
   turn.remove = !corpus.ok() && turn.has_file;
   if (!corpus.ok()) return absl::OkStatus();
   const SavedCorpus* const saved = turn.saved ? &*turn.saved : nullptr;
-  if (saved != nullptr && saved->version == corpus->version &&
-      !(options.compact && NeedsCompaction(*saved))) {
+  if (saved != nullptr && IsCurrent(*saved, corpus->version, options.compact)) {
     return absl::OkStatus();
   }
   DRAFTD_ASSIGN_OR_RETURN(turn.update,

@@ -7,22 +7,13 @@
 
 namespace draftd {
 
-std::shared_ptr<Client> ClientTable::Renew(absl::string_view id) {
-  const auto found = leases_.find(id);
-  if (found == leases_.end()) return nullptr;
-  found->second.renewed = clock_();
-  return found->second.client;
-}
-
-absl::StatusOr<std::shared_ptr<Client>> ClientTable::Find(absl::string_view id) {
+absl::StatusOr<std::shared_ptr<Client>> ClientTable::Find(absl::string_view id, bool create) {
   const MutexLock lock(mutex_);
-  if (auto client = Renew(id)) return client;
-  return absl::NotFoundError(absl::StrCat("client ", Quoted(id), " holds no lease"));
-}
-
-absl::StatusOr<std::shared_ptr<Client>> ClientTable::FindOrAdd(absl::string_view id) {
-  const MutexLock lock(mutex_);
-  if (auto client = Renew(id)) return client;
+  if (const auto found = leases_.find(id); found != leases_.end()) {
+    found->second.renewed = clock_();
+    return found->second.client;
+  }
+  if (!create) return absl::NotFoundError(absl::StrCat("client ", Quoted(id), " holds no lease"));
   if (std::ssize(leases_) >= resources_.limits.clients) {
     return LimitReached(resources_.limits.clients, "clients");
   }

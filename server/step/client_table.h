@@ -23,9 +23,8 @@ class ClientTable {
   ClientTable(Resources& resources, Clock clock)
       : resources_(resources), clock_(std::move(clock)) {}
 
-  // Both renew the lease.
-  absl::StatusOr<std::shared_ptr<Client>> Find(absl::string_view id);
-  absl::StatusOr<std::shared_ptr<Client>> FindOrAdd(absl::string_view id);
+  // Renews the lease. NOT_FOUND if there is no such client and `create` is false.
+  absl::StatusOr<std::shared_ptr<Client>> Find(absl::string_view id, bool create = false);
 
   void Remove(absl::string_view id);
   // Removes the clients whose lease has run out, and returns how many. One that is inside a call,
@@ -42,9 +41,6 @@ class ClientTable {
     std::shared_ptr<Client> client;
     std::chrono::steady_clock::time_point renewed;
   };
-
-  // Null if there is no such client.
-  std::shared_ptr<Client> Renew(absl::string_view id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Resources& resources_;
   const Clock clock_;
