@@ -298,16 +298,15 @@ void Corpus::FitTextToCapacity() {
 }
 
 void Corpus::BuildIfNeeded() {
-  if (!reservation_ && index_.NeedsBuild(text_)) BuildIndex();
+  if (reservation_) return;
+  if (index_.NeedsBuild(text_)) {
+    // A corpus with no ring may just have been made to give up memory, and must not take it back.
+    if (index_.has_ring()) capacity_.GrowIfWorthwhile(text_.size());
+    static_cast<void>(index_.PrepareBuild());  // There is none under way.
+    ReportIndexing(index_.StartBuild(text_, capacity_.lines()));
+  }
   // After the index, which has the first claim on memory.
-  if (!reservation_) ReportIndexing(counts_.Update(text_));
-}
-
-void Corpus::BuildIndex() {
-  // A corpus with no ring may just have been made to give up memory, and must not take it back.
-  if (index_.has_ring()) capacity_.GrowIfWorthwhile(text_.size());
-  static_cast<void>(index_.PrepareBuild());  // There is none under way.
-  ReportIndexing(index_.StartBuild(text_, capacity_.lines()));
+  ReportIndexing(counts_.Update(text_));
 }
 
 void Corpus::ReportLoss(Loss cause, size_t lines) const {

@@ -138,7 +138,6 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // The one place where text is evicted.
   void FitTextToCapacity() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BuildIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void BuildIndex() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReportLoss(Loss cause, size_t lines) const;
   void ReportIndexing(const absl::Status& status) const;
 

@@ -12,10 +12,6 @@ namespace {
 // For a corpus that does not exist, and for a load whose sender has gone.
 constexpr std::chrono::minutes kPatience(10);
 
-Stamp StampOf(const Message& message) {
-  return {message.writer(), message.first_line(), message.time()};
-}
-
 }  // namespace
 
 void Follower::NoteUse(const CorpusKey& key, Clock::time_point now) {
@@ -122,8 +118,7 @@ absl::Status Follower::StorePublished(const Message& message) {
   if (had > 0 && had < message.first_line()) {
     totals_.missed_tokens += (message.first_line() - had) * blend::kLineTokens;
   }
-  Stamp stamp = StampOf(message);
-  stamp.first_line = std::max(had, message.first_line());
+  const Stamp stamp = {message.writer(), std::max(had, message.first_line()), message.time()};
   const auto added = std::span(lines).subspan(stamp.first_line - message.first_line());
   target->Receive(stamp, added);
   totals_.received_tokens += added.size() * blend::kLineTokens;

@@ -42,11 +42,10 @@ absl::StatusOr<Admission> Admit(const IndexSpec& spec, size_t text_length, size_
 
 }  // namespace
 
-Request::Request(Resources& resources, const IndexSpec& spec, const DraftOptions& options,
-                 int64_t vocab_size, std::vector<Token> forbidden, History history,
-                 IndexUpdater updater)
+Request::Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
+                 std::vector<Token> forbidden, History history, IndexUpdater updater)
     : resources_(&resources),
-      policy_(spec.policy),
+      policy_(updater.spec().policy),
       options_(options),
       vocab_size_(vocab_size),
       forbidden_(std::move(forbidden)),
@@ -75,7 +74,7 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
                           Admit(spec, open.hint.size() + open.tokens.size(), forbidden.size()));
   DRAFTD_ASSIGN_OR_RETURN(History history, History::Create({&HostMemory(), budget}, open.hint,
                                                            open.tokens, open.output_length));
-  Request request(resources, spec, open.options, open.vocab_size, std::move(forbidden),
+  Request request(resources, open.options, open.vocab_size, std::move(forbidden),
                   std::move(history), IndexUpdater(spec, resources.indexer));
   request.own_charge_ = std::move(admission.own);
   request.admission_ = std::move(admission.index);
@@ -102,7 +101,7 @@ absl::StatusOr<Request> Request::Fork() {
   if (updater_.indexed().bytes() > 0) admission.index.Release();
   DRAFTD_ASSIGN_OR_RETURN(History history, history_.Clone());
   DRAFTD_ASSIGN_OR_RETURN(IndexUpdater updater, updater_.Clone());
-  Request fork(*resources_, updater_.spec(), options_, vocab_size_, forbidden_, std::move(history),
+  Request fork(*resources_, options_, vocab_size_, forbidden_, std::move(history),
                std::move(updater));
   fork.own_charge_ = std::move(admission.own);
   fork.admission_ = std::move(admission.index);

@@ -104,8 +104,8 @@ class Request {
   RequestInfo info() const;
 
  private:
-  Request(Resources& resources, const IndexSpec& spec, const DraftOptions& options,
-          int64_t vocab_size, std::vector<Token> forbidden, History history, IndexUpdater updater);
+  Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
+          std::vector<Token> forbidden, History history, IndexUpdater updater);
 
   absl::Status PrepareRow(const DraftParams& params, Row& row, Outcome& outcome);
 

@@ -98,13 +98,13 @@ void ToWire(const EmptyRows& rows, v1::MaskReply& reply) {
 
 }  // namespace
 
-absl::Status MaskService::Mask(Call& call) {
+absl::Status Mask(Coordinator& coordinator, Call& call) {
   // Two threads take turns, so one reads a chunk while the other masks and writes the last. Each
   // takes the second lock before it lets go of the first, which keeps the replies in order.
   std::mutex reading;
   std::mutex replying;
   const auto serve = [&] {
-    JobReader jobs(coordinator_, call.caller());
+    JobReader jobs(coordinator, call.caller());
     v1::MaskRequest request;
     v1::MaskReply reply;
     while (true) {
@@ -125,7 +125,7 @@ absl::Status MaskService::Mask(Call& call) {
   return status;
 }
 
-absl::Status MaskService::MaskInPlace(Call& call) {
+absl::Status MaskInPlace(Coordinator& coordinator, Call& call) {
   // A handle is a key to another process's memory, and means nothing on another machine.
   if (!call.on_unix_socket()) {
     return absl::FailedPreconditionError("masking in place needs a Unix socket");
@@ -137,8 +137,8 @@ absl::Status MaskService::MaskInPlace(Call& call) {
   const v1::InPlaceRequest::Registration& wire = request.registration();
   const PeerHandles handles = {
       wire.gpu_uuid(), wire.ready_event(), {wire.buffers().begin(), wire.buffers().end()}};
-  DRAFTD_ASSIGN_OR_RETURN(const auto peer, coordinator_.masking().Register(handles));
-  JobReader jobs(coordinator_, call.caller());
+  DRAFTD_ASSIGN_OR_RETURN(const auto peer, coordinator.masking().Register(handles));
+  JobReader jobs(coordinator, call.caller());
   for (v1::MaskReply reply; call.Write(reply) && call.Read(request);) {
     reply.Clear();
     ToWire(RunCall(jobs, *peer, request, [&] { return call.Cancelled(); }), reply);

@@ -6,16 +6,8 @@
 
 namespace draftd::service {
 
-// Thread-safe. A call holds nothing that another client's step needs.
-class MaskService {
- public:
-  explicit MaskService(Coordinator& coordinator) : coordinator_(coordinator) {}
-
-  absl::Status Mask(Call& call);
-  absl::Status MaskInPlace(Call& call);
-
- private:
-  Coordinator& coordinator_;
-};
+// Both are thread-safe. A call holds nothing that another client's step needs.
+absl::Status Mask(Coordinator& coordinator, Call& call);
+absl::Status MaskInPlace(Coordinator& coordinator, Call& call);
 
 }  // namespace draftd::service

@@ -12,7 +12,6 @@ namespace {
 using service::Call;
 using service::CorporaService;
 using service::DrafterService;
-using service::MaskService;
 
 // A handler for a function from one message to another.
 template <typename Service, typename Request, typename Reply>
@@ -38,8 +37,7 @@ Routes::Routes(Coordinator& coordinator, Snapshots* snapshots, Lanes& lanes,
       credentials_(std::move(credentials)),
       drafter_(coordinator, {options.defaults, options.device_reason, options.max_message_bytes,
                              options.max_calls, options.fleet}),
-      corpora_(coordinator.corpora(), snapshots, options.fleet),
-      masker_(coordinator) {
+      corpora_(coordinator.corpora(), snapshots, options.fleet) {
   using std::bind_front;
   routes_ = {
       {"/draftd.v1.Drafter/StepStream", {bind_front(&Routes::StepStream, this), &polling_steps_}},
@@ -53,8 +51,8 @@ Routes::Routes(Coordinator& coordinator, Snapshots* snapshots, Lanes& lanes,
       {"/draftd.v1.Corpora/Export", {bind_front(&CorporaService::Export, &corpora_)}},
       {"/draftd.v1.Corpora/List", {Unary(&CorporaService::List, &corpora_)}},
       {"/draftd.v1.Corpora/Drop", {Unary(&CorporaService::Drop, &corpora_)}},
-      {"/draftd.v1.Masker/Mask", {bind_front(&MaskService::Mask, &masker_)}},
-      {"/draftd.v1.Masker/MaskInPlace", {bind_front(&MaskService::MaskInPlace, &masker_)}},
+      {"/draftd.v1.Masker/Mask", {bind_front(service::Mask, std::ref(coordinator))}},
+      {"/draftd.v1.Masker/MaskInPlace", {bind_front(service::MaskInPlace, std::ref(coordinator))}},
   };
 }
 

@@ -44,7 +44,6 @@ class Routes {
   Slots polling_echoes_{options_.polling_streams};
   service::DrafterService drafter_;
   service::CorporaService corpora_;
-  service::MaskService masker_;
   std::map<std::string, Route> routes_;
 };
 
