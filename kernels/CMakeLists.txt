@@ -5,7 +5,6 @@ set(CMAKE_UNITY_BUILD OFF)
 add_library(draftd_mask STATIC
   mask/apply_cpu.cc
   mask/job.cc
-  mask/masker_cpu.cc
   matrix/matrix.cc
   matrix/view.cc)
 target_link_libraries(draftd_mask PUBLIC

@@ -3,12 +3,9 @@ add_library(draftd_coordinator STATIC
   coordinator/coordinator.cc
   coordinator/step_builder.cc
   core/checks.cc
-  core/client_activity.cc
-  core/draft_options.cc
   core/grammar_spec.cc
   core/limits.cc
   core/step.cc
-  core/tenants.cc
   corpus/capacity.cc
   corpus/corpus.cc
   corpus/counts.cc
@@ -17,7 +14,6 @@ add_library(draftd_coordinator STATIC
   corpus/load.cc
   corpus/memory.cc
   corpus/store.cc
-  corpus/stream_place.cc
   corpus/text.cc
   grammar/byte_table.cc
   grammar/compiler_main.cc
@@ -35,7 +31,6 @@ add_library(draftd_coordinator STATIC
   policy/policies.cc
   request/draft_masks.cc
   request/grammar_tracker.cc
-  request/history.cc
   request/index_updater.cc
   request/indexed_text.cc
   request/last_draft.cc
@@ -79,7 +74,6 @@ target_link_libraries(draftd_service PUBLIC draftd_snapshot PRIVATE nlohmann_jso
 
 add_library(draftd_transport STATIC
   transport/grpc/acceptor.cc
-  transport/grpc/address.cc
   transport/grpc/grpc_call.cc
   transport/grpc/routes.cc
   transport/grpc/server.cc
@@ -88,7 +82,7 @@ add_library(draftd_transport STATIC
   transport/lane/step_channel.cc)
 target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_proto draftd_service)
 
-add_library(draftd_daemon STATIC daemon.cc ops/allocator.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
+add_library(draftd_daemon STATIC daemon.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
 target_link_libraries(draftd_daemon
   PUBLIC draftd_fleet draftd_transport deps::spdlog PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::pull)
 

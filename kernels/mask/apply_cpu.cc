@@ -1,6 +1,7 @@
 #include "kernels/mask/apply_cpu.h"
 
 #include "base/status_macros.h"
+#include "kernels/mask/masker.h"
 #include "kernels/mask/rows_cpu.h"
 
 namespace draftd::mask {
@@ -17,6 +18,13 @@ absl::Status ApplyOnCpu(const Job& job) {
   DRAFTD_RETURN_IF_ERROR(Check(job));
   MaskWithWidestVectors(job);
   return absl::OkStatus();
+}
+
+std::unique_ptr<Masker> MakeCpuMasker() {
+  struct CpuMasker final : Masker {
+    absl::Status Apply(const Job& job) override { return ApplyOnCpu(job); }
+  };
+  return std::make_unique<CpuMasker>();
 }
 
 }  // namespace draftd::mask

@@ -2,6 +2,7 @@
 // together with the corpus's text, so no line is stored twice, whatever is sent again or restarted.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <utility>
@@ -33,14 +34,32 @@ struct StreamPosition {
 class StreamPlace {
  public:
   // The number of the writer's next line, as far as this corpus knows.
-  uint64_t LinesOf(uint64_t writer) const;
+  uint64_t LinesOf(uint64_t writer) const {
+    const auto found = writers_.find(writer);
+    return found == writers_.end() ? 0 : found->second.lines;
+  }
   // Notes that the corpus has those lines. It remembers the latest 8,192 writers or more.
-  void Note(const Stamp& stamp, uint64_t lines);
+  void Note(const Stamp& stamp, uint64_t lines) {
+    constexpr size_t kKept = 8192;
+    writers_[stamp.writer] = {stamp.first_line + lines, ++changes_};
+    oldest = std::min(oldest, stamp.time);
+    if (writers_.size() <= 2 * kKept) return;
+    const auto all = ChangedSince(0);
+    for (size_t i = 0; i < all.size() - kKept; ++i) writers_.erase(all[i].first);
+  }
 
   // Counts the calls of Note.
   uint64_t changes() const { return changes_; }
   // The writers that have been noted since then, each with its LinesOf, oldest first.
-  std::vector<std::pair<uint64_t, uint64_t>> ChangedSince(uint64_t changes) const;
+  std::vector<std::pair<uint64_t, uint64_t>> ChangedSince(uint64_t changes) const {
+    std::vector<std::pair<uint64_t, uint64_t>> changed;
+    for (const auto& [id, writer] : writers_) {
+      if (writer.change > changes) changed.emplace_back(id, writer.lines);
+    }
+    std::ranges::sort(changed, {},
+                      [&](const auto& entry) { return writers_.at(entry.first).change; });
+    return changed;
+  }
 
   StreamPosition position;
   int64_t oldest = 0;  // When the corpus or any of its text was made; 0 if that is not known.

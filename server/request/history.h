@@ -16,8 +16,22 @@ class History {
  public:
   // The last `output_length` of `tokens` are output, and the rest are the prompt.
   static absl::StatusOr<History> Create(Heap host, std::span<const Token> hint,
-                                        std::span<const Token> tokens, int32_t output_length);
-  absl::StatusOr<History> Clone() const;
+                                        std::span<const Token> tokens, int32_t output_length) {
+    History history(host);
+    DRAFTD_RETURN_IF_ERROR(history.text_.Reserve(hint.size() + 1 + tokens.size()));
+    if (!hint.empty()) {
+      DRAFTD_RETURN_IF_ERROR(history.Append(hint));
+      DRAFTD_RETURN_IF_ERROR(history.Append({&kSeparator, 1}));
+    }
+    history.prompt_begin_ = history.text_length_;
+    DRAFTD_RETURN_IF_ERROR(history.Append(tokens));
+    history.output_begin_ = history.text_length_ - output_length;
+    return history;
+  }
+  absl::StatusOr<History> Clone() const {
+    return Create(text_.heap(), text().first(std::max(prompt_begin_ - 1, 0)), tokens(),
+                  text_length_ - output_begin_);
+  }
 
   absl::Status Append(std::span<const Token> tokens) {
     DRAFTD_RETURN_IF_ERROR(text_.Reserve(text().size() + tokens.size()));
@@ -25,7 +39,10 @@ class History {
     text_length_ += static_cast<int32_t>(tokens.size());
     return absl::OkStatus();
   }
-  void Truncate(int32_t length);
+  void Truncate(int32_t length) {
+    text_length_ = prompt_begin_ + length;
+    output_begin_ = std::min(output_begin_, text_length_);
+  }
 
   // Prompt and output, as the caller sees them.
   std::span<const Token> tokens() const { return text().subspan(prompt_begin_); }

@@ -83,8 +83,8 @@ std::vector<CorpusName> Snapshots::Changed(bool compact) {
   const MutexLock lock(mutex_);
   for (const auto& [name, file] : files_) {
     const auto now = versions.extract(name);
-    if (!now || !file.saved || !IsCurrent(*file.saved, now.mapped(), compact))
-      names.push_back(name);
+    const bool current = now && file.saved && IsCurrent(*file.saved, now.mapped(), compact);
+    if (!current) names.push_back(name);
   }
   for (const auto& [name, version] : versions) names.push_back(name);
   return names;
