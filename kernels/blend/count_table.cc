@@ -1,7 +1,6 @@
 #include "kernels/blend/count_table.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <utility>
 

@@ -1,7 +1,6 @@
 // One connection to a NATS server. It is the only part of the daemon that calls the NATS client.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>

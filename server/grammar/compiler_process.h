@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"

@@ -3,8 +3,6 @@
 #include <compiled_grammar_impl.h>
 #include <earley_parser.h>
 
-#include <algorithm>
-
 namespace draftd::grammar {
 namespace {
 

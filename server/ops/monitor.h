@@ -3,7 +3,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 
 #include "server/ops/log.h"
 #include "server/ops/metrics.h"

@@ -2,7 +2,6 @@
 // that the coordinator checks.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "draftd/v1/draftd.pb.h"

@@ -7,7 +7,6 @@
 
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "server/core/step.h"
 #include "server/step/grammar_rows.h"
