@@ -21,7 +21,7 @@ services:
     build:
       context: ../..
       dockerfile_inline: |
-        FROM vllm/vllm-openai:v0.35.0
+        FROM vllm/vllm-openai:v0.36.0
         COPY . /tmp/draftd
         RUN pip install /tmp/draftd/client/python
     command:
