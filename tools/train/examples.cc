@@ -14,16 +14,6 @@
 namespace draftd::train {
 namespace {
 
-using trace::Document;
-
-struct Pass {
-  int concurrency;
-  const char* corpus;
-  size_t examples;                      // The most that it gives.
-  std::span<const Document> documents;  // That the corpus starts with.
-  bool quoting = false;                 // Whether it replays the trace with quotes planted in it.
-};
-
 struct Seen {
   blend::Inputs inputs;
   std::vector<Token> candidates;
@@ -55,7 +45,7 @@ Example ToExample(const Seen& seen, Token recorded) {
 absl::Status Load(const Pass& pass, CorpusStore& corpora) {
   if (pass.documents.empty()) return absl::OkStatus();
   DRAFTD_ASSIGN_OR_RETURN(const auto load, corpora.BeginLoad({pass.corpus}));
-  for (const Document& document : pass.documents) {
+  for (const trace::Document& document : pass.documents) {
     DRAFTD_RETURN_IF_ERROR(load->Add({document.context, document.tokens}, kMaxVocabSize));
   }
   return corpora.Commit(*load).status();
@@ -97,6 +87,8 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
   return absl::OkStatus();
 }
 
+}  // namespace
+
 absl::StatusOr<std::vector<Example>> RunPasses(std::span<const trace::Recording> trace,
                                                std::initializer_list<Pass> passes, uint64_t seed) {
   std::mt19937_64 random(seed);
@@ -107,35 +99,6 @@ absl::StatusOr<std::vector<Example>> RunPasses(std::span<const trace::Recording>
                                         : RunPass(trace, pass, random, examples));
   }
   return examples;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
-                                                     uint64_t seed) {
-  return RunPasses(trace,
-                   {{1, "train", 150'000},
-                    {8, "train", 50'000},
-                    {1, "", 25'000},
-                    {1, "train", 50'000, {}, /*quoting=*/true}},
-                   seed);
-}
-
-absl::StatusOr<std::vector<Example>> CollectWithOwnCorpus(std::span<const trace::Recording> trace,
-                                                          std::span<const Document> documents,
-                                                          uint64_t seed) {
-  return RunPasses(trace,
-                   {{1, "train", 75'000, documents},
-                    {8, "train", 75'000, documents.last(documents.size() / 2)},
-                    {1, "train", 40'000, documents.first(documents.size() / 4)},
-                    {1, "train", 20'000, documents, /*quoting=*/true}},
-                   seed);
-}
-
-absl::StatusOr<std::vector<Example>> CollectWithOtherCorpus(std::span<const trace::Recording> trace,
-                                                            std::span<const Document> documents,
-                                                            uint64_t seed) {
-  return RunPasses(trace, {{1, "train", 20'000, documents}}, seed);
 }
 
 }  // namespace draftd::train

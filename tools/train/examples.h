@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -16,21 +17,17 @@ struct Example {
   int8_t right_option;  // The one that the recording went on with, or kNoneOfThem.
 };
 
-// Replays the trace in the ways that a daemon is used (one request at a time with a corpus, many at
-// once, and with no corpus), and then a quoting form of it. Keeps a bounded random sample of the
-// queries.
-absl::StatusOr<std::vector<Example>> CollectExamples(std::span<const trace::Recording> trace,
-                                                     uint64_t seed);
+// One way of replaying a trace.
+struct Pass {
+  int concurrency;
+  const char* corpus;
+  size_t examples;                             // The most that it gives.
+  std::span<const trace::Document> documents;  // That the corpus starts with.
+  bool quoting = false;  // Whether it replays the trace with quotes planted in it.
+};
 
-// The same with a corpus that already holds documents from the same kind of work: all of them, and
-// then only a part.
-absl::StatusOr<std::vector<Example>> CollectWithOwnCorpus(
-    std::span<const trace::Recording> trace, std::span<const trace::Document> documents,
-    uint64_t seed);
-
-// A few, with documents from another kind of work. They teach the network to doubt a corpus.
-absl::StatusOr<std::vector<Example>> CollectWithOtherCorpus(
-    std::span<const trace::Recording> trace, std::span<const trace::Document> documents,
-    uint64_t seed);
+// Replays the trace once for each pass, and keeps a bounded random sample of the queries.
+absl::StatusOr<std::vector<Example>> RunPasses(std::span<const trace::Recording> trace,
+                                               std::initializer_list<Pass> passes, uint64_t seed);
 
 }  // namespace draftd::train

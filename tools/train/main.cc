@@ -24,31 +24,41 @@ struct Flags {
 
 using Examples = std::deque<Example>;
 
-absl::Status Add(const std::string& path, absl::StatusOr<std::vector<Example>> added,
-                 Examples& examples) {
-  DRAFTD_RETURN_IF_ERROR(added.status());
-  if (added->empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
-  std::cerr << absl::StrFormat("%s: %d examples\n", path, added->size());
-  examples.insert(examples.end(), added->begin(), added->end());
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Examples> Collect(const Flags& flags) {
   Examples examples;
+  const auto add = [&](const std::string& path, std::span<const trace::Recording> trace,
+                       std::initializer_list<Pass> passes) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto added, RunPasses(trace, passes, flags.seed));
+    if (added.empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
+    std::cerr << absl::StrFormat("%s: %d examples\n", path, added.size());
+    examples.insert(examples.end(), added.begin(), added.end());
+    return absl::OkStatus();
+  };
   std::vector<std::vector<trace::Document>> corpora;
   for (const auto& [path, corpus_path] : flags.large_corpora) {
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
     DRAFTD_ASSIGN_OR_RETURN(corpora.emplace_back(), trace::ReadDocuments(corpus_path));
-    DRAFTD_RETURN_IF_ERROR(
-        Add(path, CollectWithOwnCorpus(trace, corpora.back(), flags.seed), examples));
+    // The corpus already holds documents from the same kind of work: all, and then only a part.
+    const std::span<const trace::Document> own = corpora.back();
+    DRAFTD_RETURN_IF_ERROR(add(path, trace,
+                               {{1, "train", 75'000, own},
+                                {8, "train", 75'000, own.last(own.size() / 2)},
+                                {1, "train", 40'000, own.first(own.size() / 4)},
+                                {1, "train", 20'000, own, /*quoting=*/true}}));
   }
   for (size_t i = 0; i < flags.traces.size(); ++i) {
     const std::string& path = flags.traces[i];
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
-    DRAFTD_RETURN_IF_ERROR(Add(path, CollectExamples(trace, flags.seed), examples));
+    // The ways that a daemon is used (one request at a time with a corpus, many at once, and with
+    // no corpus), and then a quoting form of the trace.
+    DRAFTD_RETURN_IF_ERROR(add(path, trace,
+                               {{1, "train", 150'000},
+                                {8, "train", 50'000},
+                                {1, "", 25'000},
+                                {1, "train", 50'000, {}, /*quoting=*/true}}));
     if (corpora.empty()) continue;
-    DRAFTD_RETURN_IF_ERROR(Add(
-        path, CollectWithOtherCorpus(trace, corpora[i % corpora.size()], flags.seed), examples));
+    // A few with documents from another kind of work teach the network to doubt a corpus.
+    DRAFTD_RETURN_IF_ERROR(add(path, trace, {{1, "train", 20'000, corpora[i % corpora.size()]}}));
   }
   return examples;
 }
