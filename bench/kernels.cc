@@ -179,18 +179,12 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("traces", flags.traces, "Trace files to take text from")->required();
   app.add_option("--device", flags.device)->check(CLI::IsMember({"cpu", "cuda"}));
-  app.add_option("--policy", flags.policies)
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::IsMember(draftd::bench::kSubjects));
-  app.add_option("--context", flags.contexts)
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::PositiveNumber);
-  app.add_option("--batch", flags.batches)
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::PositiveNumber);
+  const auto add_list = [&](const char* name, auto& values) {
+    return app.add_option(name, values)->delimiter(',')->allow_extra_args(false);
+  };
+  add_list("--policy", flags.policies)->check(CLI::IsMember(draftd::bench::kSubjects));
+  add_list("--context", flags.contexts)->check(CLI::PositiveNumber);
+  add_list("--batch", flags.batches)->check(CLI::PositiveNumber);
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
   app.add_option("--max-draft", flags.max_draft)->check(CLI::PositiveNumber);
   app.add_flag("--tree", flags.tree, "For blend");

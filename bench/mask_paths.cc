@@ -24,16 +24,11 @@ namespace {
 using client::Clock;
 using Call = std::function<absl::Status()>;
 
-struct Flags {
-  std::string server = client::kDefaultAddress;
-  int64_t rows = 64;
-  int64_t columns = 151'936;
-  int calls = 200;
-  bool in_place = false;
-};
+constexpr int64_t kRows = 64;
+constexpr int64_t kColumns = 151'936;
 
 // The calls take turns, so that a machine's drift falls on all alike.
-absl::Status Time(const std::vector<std::pair<const char*, Call>>& calls, int count) {
+absl::Status Time(const std::vector<std::pair<const char*, Call>>& calls, int count = 200) {
   constexpr int kWarmUps = 10;
   std::vector<std::vector<double>> micros(calls.size());
   for (int round = -kWarmUps; round < count; ++round) {
@@ -98,14 +93,12 @@ absl::Status TimeSteps(const client::Connection& connection, const Call& bulk) {
   return Time({{"a step, beside streaming", send}}, 5000);
 }
 
-absl::Status TimeInPlace([[maybe_unused]] const Flags& flags,
+absl::Status TimeInPlace([[maybe_unused]] const client::Connection& connection,
                          [[maybe_unused]] const MatrixView& masks) {
 #ifdef DRAFTD_WITH_CUDA
-  DRAFTD_ASSIGN_OR_RETURN(const Matrix logits,
-                          Matrix::OnGpu(Dtype::kBfloat16, flags.rows, flags.columns));
+  DRAFTD_ASSIGN_OR_RETURN(const Matrix logits, Matrix::OnGpu(Dtype::kBfloat16, kRows, kColumns));
   void* const buffers[] = {logits.view().data};
-  DRAFTD_ASSIGN_OR_RETURN(const auto in_place,
-                          client::InPlaceMasker::Create(client::Connection(flags.server), buffers));
+  DRAFTD_ASSIGN_OR_RETURN(const auto in_place, client::InPlaceMasker::Create(connection, buffers));
   const auto linked = mask::MakeCudaMasker(logits.view().device.device_id);
   const Call call = [&] {
     return in_place
@@ -113,23 +106,18 @@ absl::Status TimeInPlace([[maybe_unused]] const Flags& flags,
                {.fall_back = false})
         .status();
   };
-  DRAFTD_RETURN_IF_ERROR(Time({{"in place", call}}, flags.calls));
-  return Time({{"linked, GPU",
-                [&] {
-                  return linked->Apply({logits.view(), masks});
-                }}},
-              flags.calls);
+  DRAFTD_RETURN_IF_ERROR(Time({{"in place", call}}));
+  const Call apply = [&] { return linked->Apply({logits.view(), masks}); };
+  return Time({{"linked, GPU", apply}});
 #else
   return absl::FailedPreconditionError("this build was made without the CUDA toolkit");
 #endif
 }
 
-absl::Status Run(const Flags& flags) {
-  DRAFTD_ASSIGN_OR_RETURN(const Matrix logits,
-                          Matrix::OnHost(Dtype::kBfloat16, flags.rows, flags.columns));
+absl::Status Run(const client::Connection& connection, bool in_place) {
+  DRAFTD_ASSIGN_OR_RETURN(const Matrix logits, Matrix::OnHost(Dtype::kBfloat16, kRows, kColumns));
   std::memset(logits.view().data, 0x3f, logits.view().bytes());
-  DRAFTD_ASSIGN_OR_RETURN(const Matrix masks, RandomMasks(flags.rows, flags.columns, 50));
-  const client::Connection connection(flags.server);
+  DRAFTD_ASSIGN_OR_RETURN(const Matrix masks, RandomMasks(kRows, kColumns, 50));
   client::Masker masker(connection);
   const Call streamed = [&] {
     return masker
@@ -140,14 +128,10 @@ absl::Status Run(const Flags& flags) {
   std::cout << "                                p50 us    p99 us\n";
   DRAFTD_RETURN_IF_ERROR(Time({{"echo of their size", Echo(connection, logits.view(), false)},
                                {"echo of the logits", Echo(connection, logits.view(), true)},
-                               {"streamed", streamed}},
-                              flags.calls));
-  DRAFTD_RETURN_IF_ERROR(Time({{"linked, CPU",
-                                [&] {
-                                  return mask::ApplyOnCpu({logits.view(), masks.view()});
-                                }}},
-                              flags.calls));
-  if (flags.in_place) DRAFTD_RETURN_IF_ERROR(TimeInPlace(flags, masks.view()));
+                               {"streamed", streamed}}));
+  const Call linked = [&] { return mask::ApplyOnCpu({logits.view(), masks.view()}); };
+  DRAFTD_RETURN_IF_ERROR(Time({{"linked, CPU", linked}}));
+  if (in_place) DRAFTD_RETURN_IF_ERROR(TimeInPlace(connection, masks.view()));
   return TimeSteps(connection, streamed);
 }
 
@@ -155,16 +139,14 @@ absl::Status Run(const Flags& flags) {
 }  // namespace draftd::bench
 
 int main(int argc, char** argv) {
-  draftd::bench::Flags flags;
+  std::string server = draftd::client::kDefaultAddress;
+  bool in_place = false;
   CLI::App app("Times masking bfloat16 logits, of which half are allowed, by each path.");
   app.option_defaults()->always_capture_default();
-  app.add_option("--server", flags.server);
-  app.add_option("--rows", flags.rows)->check(CLI::PositiveNumber);
-  app.add_option("--columns", flags.columns)->check(CLI::PositiveNumber);
-  app.add_option("--calls", flags.calls)->check(CLI::PositiveNumber);
-  app.add_flag("--in-place", flags.in_place, "Also the paths for logits on the daemon's GPU");
+  app.add_option("--server", server);
+  app.add_flag("--in-place", in_place, "Also the paths for logits on the daemon's GPU");
   CLI11_PARSE(app, argc, argv);
-  const absl::Status status = draftd::bench::Run(flags);
+  const absl::Status status = draftd::bench::Run(draftd::client::Connection(server), in_place);
   if (!status.ok()) std::cerr << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

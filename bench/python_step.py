@@ -1,7 +1,4 @@
-"""Times a step of the Python Drafter, from arrays to arrays, against a running daemon.
-
-It uses only what every release has, so PYTHONPATH can point it at an older package.
-"""
+"""Times a step of the Python Drafter, from arrays to arrays, against a running daemon."""
 
 import argparse
 import time

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -14,29 +17,19 @@ class Shape:
 
 
 @dataclass
-class Tenth:
-    """The draft tokens whose probability fell in one tenth of the range."""
-
-    drafted: int = 0
-    probability: float = 0
-    accepted: float = 0
-
-
-@dataclass
 class Counts:
     tokens: int = 0
     steps: int = 0
     drafted: int = 0
-    tenths: list[Tenth] = field(default_factory=lambda: [Tenth() for _ in range(10)])
+    # For each tenth of the range of probabilities: the tokens drafted, and those of them that were
+    # accepted less the sum of their probabilities.
+    tenths: NDArray[np.float64] = field(default_factory=lambda: np.zeros((10, 2)))
 
     def add(self, other: "Counts") -> "Counts":
         self.tokens += other.tokens
         self.steps += other.steps
         self.drafted += other.drafted
-        for mine, theirs in zip(self.tenths, other.tenths, strict=True):
-            mine.drafted += theirs.drafted
-            mine.probability += theirs.probability
-            mine.accepted += theirs.accepted
+        self.tenths += other.tenths
         return self
 
     def speed_up(self, cost: float) -> float:
@@ -45,9 +38,5 @@ class Counts:
 
     def worst_gap(self, least_samples: int) -> float | None:
         """Accepted share less mean probability, in the tenth where they differ most."""
-        gaps = [
-            (tenth.accepted - tenth.probability) / tenth.drafted
-            for tenth in self.tenths
-            if tenth.drafted >= least_samples
-        ]
-        return max(gaps, key=abs) if gaps else None
+        gaps = [gap / drafted for drafted, gap in self.tenths.tolist() if drafted >= least_samples]
+        return max(gaps, key=abs, default=None)

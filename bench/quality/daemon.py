@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from counts import Counts, Shape, Tenth
+from counts import Counts, Shape
 
 from draftd._daemon_process import DaemonProcess
 
@@ -40,11 +40,7 @@ class Draftd:
             part = Path(folder, "group.jsonl")
             for number, lines in enumerate(groups.values()):
                 part.write_text("\n".join(lines))
-                flags = [
-                    f"--corpus={number}",
-                    f"--publish={publish}",
-                    f"--concurrency={ALL_AT_ONCE}",
-                ]
+                flags = f"--corpus={number}", f"--publish={publish}", f"--concurrency={ALL_AT_ONCE}"
                 counts.add(self._replay(daemon, part, shape, *flags))
         return counts
 
@@ -61,8 +57,6 @@ class Draftd:
         result = json.loads(run.stdout)
         counts = Counts(result["tokens"], result["steps"], result["drafted"])
         for row in result["calibration"]:
-            drafted = row["drafted"]
-            counts.tenths[row["tenth"]] = Tenth(
-                drafted, row["mean_probability"] * drafted, row["accepted_share"] * drafted
-            )
+            gap = row["accepted_share"] - row["mean_probability"]
+            counts.tenths[row["tenth"]] = row["drafted"], gap * row["drafted"]
         return counts
