@@ -9,7 +9,9 @@ import pytest
 from conftest import MODEL
 from transformers import AutoTokenizer
 
-from draftd.tools.trace import recordings
+from draftd.tools.log_formats import exchanges
+from draftd.tools.rendering import Renderer
+from draftd.tools.trace import recording_of
 
 END = "<|im_end|>"
 TURN = "<|im_start|>{{ m.role }}\n%s<|im_end|>\n"
@@ -17,6 +19,10 @@ OPENING = "{%% if add_generation_prompt %%}<|im_start|>assistant\n%s{%% endif %%
 CALLS = (
     "{%% for c in m.tool_calls or [] %%}<call>{{ c.function.name }} {{ %s }}</call>{%% endfor %%}"
 )
+
+
+def recordings(record, tokenizer):
+    return (recording_of(exchange, Renderer(tokenizer)) for exchange in exchanges(record))
 
 
 def template(turn, opening=""):

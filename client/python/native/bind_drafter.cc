@@ -50,7 +50,6 @@ void Append(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle
   WithRows(id_array, counts, tokens, [&](auto ids, const auto& rows) {
     drafter.Use([&](core::Client& client) {
       for (size_t row = 0; row < ids.size(); ++row) client.requests().Append(ids[row], rows[row]);
-      return true;
     });
   });
   drafter.Report();
@@ -64,7 +63,7 @@ void BindShadow(nb::module_& module) {
               nb::handle tokens, double deadline) {
              WithRows(id_array, counts, tokens, [&](auto ids, const auto& rows) {
                const auto step = [&](core::Client& client) {
-                 return self.Step(client, ids, rows, FromSeconds(deadline)), true;
+                 self.Step(client, ids, rows, FromSeconds(deadline));
                };
                drafter.Use(step, /*may_wait=*/true);
              });
@@ -124,14 +123,11 @@ void BindMailbox(nb::module_& module) {
   nb::class_<Mailbox>(module, "Mailbox")
       .def("await_change",
            [](Mailbox& box, uint64_t known) {
-             std::optional<uint64_t> stream;
-             WithoutInterpreter([&] { stream = box.AwaitChange(known); });
-             return stream;
+             return WithoutInterpreter([&] { return box.AwaitChange(known); });
            })
       .def("await_step",
            [](Mailbox& box, uint64_t stream) {
-             std::optional<std::string> step;
-             WithoutInterpreter([&] { step = box.AwaitStep(stream); });
+             const auto step = WithoutInterpreter([&] { return box.AwaitStep(stream); });
              return step ? std::optional(BytesOf(*step)) : std::nullopt;
            })
       .def("deliver", [](Mailbox& box, uint64_t stream,
@@ -177,9 +173,7 @@ void BindDrafter(nb::module_& module) {
       .def("append", Append)
       .def("submit", Submit)
       .def("collect", Collect)
-      .def(
-          "expect_step",
-          [](Drafter& self) { self.Use([](Client& client) { return client.ExpectStep(), true; }); })
+      .def("expect_step", [](Drafter& self) { self.Use(std::mem_fn(&Client::ExpectStep)); })
       .def("shutdown", &Drafter::Shutdown)
       .def("report", &Drafter::Report)
       .def("lengths",

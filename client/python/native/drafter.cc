@@ -3,6 +3,7 @@
 #include <nanobind/stl/shared_ptr.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "client/transport/lane_transport.h"
@@ -10,6 +11,7 @@
 namespace draftd::python {
 namespace {
 
+using core::Client;
 using core::Clock;
 
 // The longest that a wait puts off a KeyboardInterrupt.
@@ -53,14 +55,12 @@ Drafter::Drafter(std::string name, const core::Recovery& recovery, std::string t
 
 bool Drafter::WaitReady(double timeout) {
   const core::Deadline deadline = Clock::now() + FromSeconds(timeout);
-  for (bool ready = false, refused = false;; RunSignalHandlers()) {
+  for (;; RunSignalHandlers()) {
     const core::Deadline spell_end = std::min(deadline, Clock::now() + kSpell);
-    Run(/*may_wait=*/true, [&] {
-      ready = client_.WaitReady(spell_end);
-      refused = client_.refused();
-    });
+    const auto wait = [&](Client& client) { return client.WaitReady(spell_end); };
+    const bool ready = Use(wait, /*may_wait=*/true);
     Report();
-    if (ready || refused || spell_end == deadline) return ready;
+    if (ready || Use(std::mem_fn(&Client::refused)) || spell_end == deadline) return ready;
   }
 }
 
@@ -69,23 +69,20 @@ std::shared_ptr<core::PendingStep> Drafter::Submit(std::span<const uint64_t> ids
                                                    double deadline) {
   const Clock::time_point start = Clock::now();
   const core::Deadline end = start + FromSeconds(deadline);
-  const core::Deadline until =
-      Use([&](core::Client& client) { return client.SubmitWaitsUntil(end); });
+  const core::Deadline until = Use([&](Client& client) { return client.SubmitWaitsUntil(end); });
   AwaitInSpells(until);
-  std::shared_ptr<core::PendingStep> step;
-  Run(/*may_wait=*/until > start, [&] { step = client_.Submit(ids, settings, start, end); });
-  return step;
+  return Use([&](Client& client) { return client.Submit(ids, settings, start, end); },
+             /*may_wait=*/until > start);
 }
 
 const core::DraftColumns& Drafter::Collect(core::PendingStep& step) {
-  AwaitInSpells(Use([&](core::Client& client) { return client.CollectWaitsUntil(step); }));
-  const core::DraftColumns* drafts = nullptr;
-  Run(/*may_wait=*/true, [&] { drafts = &client_.Collect(step); });
-  return *drafts;
+  AwaitInSpells(Use([&](Client& client) { return client.CollectWaitsUntil(step); }));
+  return *Use([&](Client& client) { return &client.Collect(step); }, /*may_wait=*/true);
 }
 
 void Drafter::Shutdown(double timeout) {
-  Run(/*may_wait=*/true, [&] { client_.Shutdown(Clock::now() + FromSeconds(timeout)); });
+  Use([&](Client& client) { client.Shutdown(Clock::now() + FromSeconds(timeout)); },
+      /*may_wait=*/true);
   per_process_->mailbox->End();
 }
 
@@ -124,21 +121,10 @@ Drafter::PerProcess& Drafter::per_process() {
   return *per_process_;
 }
 
-// The client's lock is never held while waiting for the interpreter's, or a relay would wait too.
-void Drafter::Run(bool may_wait, const std::function<void()>& work) {
-  std::mutex& mutex = per_process().lock;
-  if (!may_wait) {
-    if (const std::unique_lock lock(mutex, std::try_to_lock); lock) return work();
-  }
-  WithoutInterpreter([&] {
-    const std::lock_guard lock(mutex);
-    work();
-  });
-}
-
 void Drafter::AwaitInSpells(core::Deadline until) {
   for (bool done = false; !done && until > Clock::now() + kSpell; RunSignalHandlers()) {
-    Run(/*may_wait=*/true, [&] { done = client_.Await(Clock::now() + kSpell); });
+    done =
+        Use([](Client& client) { return client.Await(Clock::now() + kSpell); }, /*may_wait=*/true);
   }
 }
 

@@ -2,7 +2,6 @@
 // calls.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -30,12 +29,18 @@ class Drafter {
   Drafter(std::string name, const core::Recovery& recovery, std::string transport,
           std::string address, Hooks hooks);
 
-  // Calls work(client), and returns its result.
+  // Calls work(client), and returns its result. The client's lock is never held while waiting for
+  // the interpreter's, or a relay would wait too.
   template <typename Work>
   auto Use(Work work, bool may_wait = false) {
-    std::decay_t<decltype(work(client_))> result{};
-    Run(may_wait, [&] { result = work(client_); });
-    return result;
+    std::mutex& mutex = per_process().lock;
+    if (!may_wait) {
+      if (const std::unique_lock lock(mutex, std::try_to_lock); lock) return work(client_);
+    }
+    return WithoutInterpreter([&] {
+      const std::lock_guard lock(mutex);
+      return work(client_);
+    });
   }
 
   bool WaitReady(double timeout);
@@ -61,7 +66,6 @@ class Drafter {
 
   ProcessOwned<PerProcess> NewPerProcess() const;
   PerProcess& per_process();
-  void Run(bool may_wait, const std::function<void()>& work);
   // Waits for the reply that is owed, in spells between which Python's signal handlers run. It
   // leaves the last spell to the caller.
   void AwaitInSpells(core::Deadline until);

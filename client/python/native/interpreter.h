@@ -4,7 +4,7 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include <exception>
+#include <memory>
 #include <span>
 
 // Python 3.10 has the same buffer protocol, but only 3.11 lists it in the stable ABI. nanobind's
@@ -21,24 +21,21 @@ namespace draftd::python {
 
 namespace nb = nanobind;
 
-// Calls `work`, which returns nothing, and lets other Python threads run meanwhile.
+// Returns what `work` returns, and lets other Python threads run meanwhile.
 template <typename Work>
-void WithoutInterpreter(Work work) {
-  PyThreadState* const state = PyEval_SaveThread();
-  std::exception_ptr failure;
-  try {
-    work();
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  try {
-    PyEval_RestoreThread(state);
-  } catch (...) {
-    // An interpreter that is exiting ends its daemon threads here, by unwinding their stacks. That
-    // would abort the process in nanobind's frames, so this thread waits for the exit instead.
-    while (true) pause();
-  }
-  if (failure) std::rethrow_exception(failure);
+auto WithoutInterpreter(Work work) {
+  const auto take_back = [](PyThreadState* state) {
+    try {
+      PyEval_RestoreThread(state);
+    } catch (...) {
+      // An interpreter that is exiting ends its daemon threads here, by unwinding their stacks.
+      // That would abort the process in nanobind's frames, so this thread waits for the exit.
+      while (true) pause();
+    }
+  };
+  const std::unique_ptr<PyThreadState, decltype(take_back)> released(PyEval_SaveThread(),
+                                                                     take_back);
+  return work();
 }
 
 // Borrows the memory of a contiguous array of T. None is an empty one.

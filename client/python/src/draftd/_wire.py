@@ -68,8 +68,3 @@ def ids(values: ArrayLike) -> Int64s:
 
 def column(values: ArrayLike) -> bytes:
     return integers(values).tobytes()
-
-
-def total(counts: Int32s) -> int:
-    """Their sum as unsigned numbers, so that a negative count cannot make up for another."""
-    return int(np.add.reduce(counts.view(np.uint32)))

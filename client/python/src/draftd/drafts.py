@@ -49,7 +49,8 @@ class Drafts:
     def __init__(self, wire: Any, rows: int) -> None:
         """From a DraftResults. Raises ValueError if it does not fit the step."""
         self._read(wire)
-        if len(self.counts) != rows or _wire.total(self.counts) != len(self.tokens):
+        # As unsigned numbers, so that a negative count cannot make up for another.
+        if len(self.counts) != rows or self.counts.view(np.uint32).sum() != len(self.tokens):
             raise ValueError("the columns of the daemon's reply do not fit the step")
 
     @classmethod

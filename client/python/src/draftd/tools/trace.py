@@ -18,15 +18,8 @@ from draftd.tools.rendering import Chat, Exchange, Renderer
 _SECONDS_BETWEEN_PROGRESS = 3.0
 
 
-def recordings(record: Any, tokenizer: Any) -> Iterator[dict[str, Any]]:
-    """One line of a trace for each answer in a record of a log. Raises ValueError at the first
-    whose tokens cannot be known."""
-    renderer = Renderer(tokenizer)
-    for exchange in exchanges(record):
-        yield _recording(exchange, renderer)
-
-
-def _recording(exchange: Exchange, renderer: Renderer) -> dict[str, Any]:
+def recording_of(exchange: Exchange, renderer: Renderer) -> dict[str, Any]:
+    """One line of a trace. Raises ValueError if its tokens cannot be known."""
     prompt, response = renderer.tokens(exchange)
     if not prompt or not response:
         raise ValueError(f"the {'answer' if prompt else 'prompt'} is empty")
@@ -87,7 +80,7 @@ class _Conversion:
 
     def _write(self, place: str, exchange: Exchange) -> None:
         try:
-            recording = _recording(exchange, self._renderer)
+            recording = recording_of(exchange, self._renderer)
         except (ValueError, RecursionError) as error:
             self._skip(place, error)
             return
