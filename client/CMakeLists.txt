@@ -4,7 +4,6 @@ export_library(client_core)
 add_library(draftd_client STATIC
   src/connection.cc
   src/corpus_load.cc
-  src/daemon_process.cc
   src/drafter.cc
   src/in_place_caller.cc
   src/mask_job.cc
@@ -23,7 +22,6 @@ if(DRAFTD_WITH_CUDA)
 endif()
 
 add_library(draftd_trace STATIC
-  trace/draft_log.cc
   trace/replay.cc
   trace/text.cc
   trace/text_file.cc
@@ -38,7 +36,6 @@ add_executable(draftctl
   draftctl/bench.cc
   draftctl/bench_client.cc
   draftctl/corpus.cc
-  draftctl/disturber.cc
   draftctl/draft.cc
   draftctl/from_flags.cc
   draftctl/grammar.cc
@@ -48,8 +45,7 @@ add_executable(draftctl
   draftctl/mask.cc
   draftctl/replay.cc
   draftctl/report.cc
-  draftctl/top.cc
-  draftctl/trial_corpus.cc)
+  draftctl/top.cc)
 target_link_libraries(draftctl PRIVATE
   draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11)
 # It only reads the command line, and CLI11 is slow to optimise.

@@ -2,14 +2,12 @@
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 add_library(draftd_client_core STATIC
   client.cc
-  journal.cc
   lengths.cc
   reply.cc
   requests.cc
   shadow.cc
   step_costs.cc
   step_message.cc
-  vocabularies.cc
   ../relay/relay.cc
   ../transport/lane_transport.cc
   ${root}/proto/lane/lane.cc)

@@ -1,7 +1,6 @@
 #include "client/core/reply.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "client/core/fields.h"
 #include "client/core/too_old.h"
@@ -12,25 +11,15 @@ namespace {
 
 // Never OK, whatever code the daemon sent.
 Error ReadError(std::string_view message) {
-  Error error;
-  for (WireReader in(message); in.Next();) {
-    if (in.field() == field::Error::kCode) error.code = static_cast<Code>(in.number());
-    if (in.field() == field::Error::kMessage) error.message = in.bytes();
-  }
-  if (error.ok()) error.code = Code::kUnknown;
-  return error;
+  const auto code = static_cast<Code>(FieldIn(message, field::Error::kCode).number());
+  return {code == Code::kOk ? Code::kUnknown : code,
+          std::string(FieldIn(message, field::Error::kMessage).bytes())};
 }
 
 RowError ReadRowError(std::string_view message) {
-  RowError row = {.error = {Code::kUnknown}};
-  for (WireReader in(message); in.Next();) {
-    if (in.field() == field::RowError::kSection) {
-      row.section = static_cast<RowError::Section>(in.number());
-    }
-    if (in.field() == field::RowError::kId) row.wire_id = in.fixed64();
-    if (in.field() == field::RowError::kError) row.error = ReadError(in.bytes());
-  }
-  return row;
+  return {static_cast<RowError::Section>(FieldIn(message, field::RowError::kSection).number()),
+          FieldIn(message, field::RowError::kId).fixed64(),
+          ReadError(FieldIn(message, field::RowError::kError).bytes())};
 }
 
 std::optional<StepLimits> ReadLimits(std::string_view message) {
@@ -62,36 +51,12 @@ bool ReadDrafts(std::string_view message, DraftColumns& drafts) {
   return in.ok();
 }
 
-bool ColumnsFit(const DraftColumns& drafts, size_t rows) {
-  const std::vector<int32_t>& counts = drafts.counts;
-  return counts.size() == rows && drafts.match_lengths.size() == rows &&
-         drafts.sources.size() == rows &&
-         (drafts.parents.empty() || drafts.parents.size() == drafts.tokens.size()) &&
-         drafts.probabilities.size() == drafts.parents.size() &&
-         std::ranges::all_of(counts, [](int32_t count) { return count >= 0; }) &&
-         std::accumulate(counts.begin(), counts.end(), size_t{0}) == drafts.tokens.size() &&
-         MasksFit(drafts.mask_counts, drafts.mask_words, drafts.masks.size(), rows) &&
-         std::ranges::all_of(drafts.dead_ends,
-                             [&](int32_t row) { return static_cast<size_t>(row) < rows; });
-}
-
 }  // namespace
 
 void DraftColumns::Pad(size_t rows) {
   for (auto* column : {&counts, &match_lengths, &sources}) column->resize(rows);
   if (mask_counts.empty()) return;
   for (auto* column : {&mask_counts, &mask_words}) column->resize(rows);
-}
-
-bool MasksFit(std::span<const int32_t> mask_counts, std::span<const int32_t> mask_words,
-              size_t words, size_t rows) {
-  if (mask_words.size() != mask_counts.size()) return false;
-  for (size_t row = 0; row < mask_counts.size(); ++row) {
-    const auto taken = static_cast<size_t>(int64_t{mask_counts[row]} * mask_words[row]);
-    if (mask_counts[row] < 0 || mask_words[row] < 0 || taken > words) return false;
-    words -= taken;
-  }
-  return words == 0 && (mask_counts.empty() || mask_counts.size() == rows);
 }
 
 Error Reply::Parse(std::string_view message, uint64_t sequence, size_t rows) {
@@ -108,7 +73,7 @@ Error Reply::Parse(std::string_view message, uint64_t sequence, size_t rows) {
     if (in.field() == Fields::kDrafts) whole &= ReadDrafts(in.bytes(), drafts);
     if (in.field() == Fields::kLimits) limits = ReadLimits(in.bytes());
   }
-  if (whole && in.ok() && answered == sequence && ColumnsFit(drafts, rows)) return {};
+  if (whole && in.ok() && answered == sequence && drafts.Fit(rows)) return {};
   return {Code::kInternal, "the daemon's reply does not fit the step"};
 }
 

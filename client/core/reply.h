@@ -1,9 +1,10 @@
 // A step's reply, as the client core reads it. draftd.proto gives each part's meaning.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <numeric>
 #include <optional>
-#include <span>
 #include <string_view>
 #include <vector>
 
@@ -11,28 +12,55 @@
 
 namespace draftd::client::core {
 
-struct DraftColumns {
-  // Adds empty drafts until there are `rows`.
-  void Pad(size_t rows);
+// The drafts of a step. A `Column` either owns its values or borrows them.
+template <template <typename> class Column>
+struct BasicDraftColumns {
+  // Whether the columns fit each other, and a step with that many rows.
+  bool Fit(size_t rows) const {
+    return counts.size() == rows && match_lengths.size() == rows && sources.size() == rows &&
+           (parents.empty() || parents.size() == tokens.size()) &&
+           probabilities.size() == parents.size() &&
+           std::ranges::all_of(counts, [](int32_t count) { return count >= 0; }) &&
+           std::accumulate(counts.begin(), counts.end(), size_t{0}) == tokens.size() &&
+           MasksFit(rows) && std::ranges::all_of(dead_ends, [&](int32_t row) {
+             return static_cast<size_t>(row) < rows;
+           });
+  }
+
+  // Whether the columns of masks are empty, or share their words among `rows`.
+  bool MasksFit(size_t rows) const {
+    if (mask_words.size() != mask_counts.size()) return false;
+    size_t words = masks.size();
+    for (size_t row = 0; row < mask_counts.size(); ++row) {
+      const auto taken = static_cast<size_t>(int64_t{mask_counts[row]} * mask_words[row]);
+      if (mask_counts[row] < 0 || mask_words[row] < 0 || taken > words) return false;
+      words -= taken;
+    }
+    return words == 0 && (mask_counts.empty() || mask_counts.size() == rows);
+  }
 
   // A value for each row.
-  std::vector<int32_t> counts;
-  std::vector<int32_t> match_lengths;
-  std::vector<int32_t> sources;
+  Column<int32_t> counts;
+  Column<int32_t> match_lengths;
+  Column<int32_t> sources;
   // A value for each token, with the rows end to end. The last two may both be empty.
-  std::vector<int32_t> tokens;
-  std::vector<int32_t> parents;
-  std::vector<float> probabilities;
-  std::vector<int32_t> dead_ends;  // Rows.
+  Column<int32_t> tokens;
+  Column<int32_t> parents;
+  Column<float> probabilities;
+  Column<int32_t> dead_ends;  // Rows.
   // The first two have a value for each row, or are empty.
-  std::vector<int32_t> mask_counts;
-  std::vector<int32_t> mask_words;
-  std::vector<uint32_t> masks;
+  Column<int32_t> mask_counts;
+  Column<int32_t> mask_words;
+  Column<uint32_t> masks;
 };
 
-// Whether the columns of masks are empty, or share `words` among `rows`.
-bool MasksFit(std::span<const int32_t> mask_counts, std::span<const int32_t> mask_words,
-              size_t words, size_t rows);
+template <typename T>
+using OwnedColumn = std::vector<T>;
+
+struct DraftColumns : BasicDraftColumns<OwnedColumn> {
+  // Adds empty drafts until there are `rows`.
+  void Pad(size_t rows);
+};
 
 // The most that the daemon takes in one step.
 struct StepLimits {

@@ -17,10 +17,7 @@ constexpr int64_t kTokenBytes = sizeof(int32_t);
 
 uint32_t VocabSizeIn(std::string_view settings) {
   constexpr uint64_t kAny = uint64_t{1} << 31;
-  uint64_t size = 0;
-  for (WireReader in(settings); in.Next();) {
-    if (in.field() == field::Open::kVocabSize) size = in.number();
-  }
+  const uint64_t size = FieldIn(settings, field::Open::kVocabSize).number();
   return static_cast<uint32_t>(size == 0 ? kAny : std::min(size, kAny));
 }
 

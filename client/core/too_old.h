@@ -13,10 +13,7 @@ namespace draftd::client::core {
 // `limits` is the daemon's Limits message, or empty if it sent none. This looks for the newest
 // field that the clients depend on, which a daemon that knows it never leaves at zero.
 inline bool IsTooOld(std::string_view limits) {
-  for (WireReader in(limits); in.Next();) {
-    if (in.field() == field::Limits::kGrammarSeconds) return false;
-  }
-  return true;
+  return FieldIn(limits, field::Limits::kGrammarSeconds).number() == 0;
 }
 
 inline Error TooOldError() {

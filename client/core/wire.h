@@ -127,4 +127,13 @@ class WireReader {
   std::string_view bytes_;
 };
 
+// A reader at the last field with that number. If there is none, it reads as zero or empty.
+inline WireReader FieldIn(std::string_view message, uint64_t field) {
+  WireReader last("");
+  for (WireReader in(message); in.Next();) {
+    if (in.field() == field) last = in;
+  }
+  return last;
+}
+
 }  // namespace draftd::client::core

@@ -9,7 +9,6 @@
 #include "client/draftctl/bench_client.h"
 #include "client/draftctl/disturber.h"
 #include "client/draftctl/from_flags.h"
-#include "client/draftctl/report.h"
 
 namespace draftd::ctl {
 namespace {
@@ -145,7 +144,7 @@ absl::Status MeasureDisturbed(const BenchCommand& command, Fleet& fleet, Disturb
 
 }  // namespace
 
-absl::Status Bench(const GlobalFlags& global, const BenchCommand& command) {
+absl::StatusOr<Report> Bench(const GlobalFlags& global, const BenchCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
   DRAFTD_ASSIGN_OR_RETURN(const trace::Text text, command.traces.empty()
                                                       ? trace::Text::MadeUp()
@@ -165,8 +164,7 @@ absl::Status Bench(const GlobalFlags& global, const BenchCommand& command) {
     DRAFTD_RETURN_IF_ERROR(
         MeasureDisturbed(command, fleet, Disturber(connection, settings, text), report));
   }
-  Print(report, global.json);
-  return absl::OkStatus();
+  return report;
 }
 
 }  // namespace draftd::ctl

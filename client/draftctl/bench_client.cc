@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/stopwatch.h"
-#include "client/transport/async_stream.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 
 namespace draftd::ctl {
@@ -22,11 +21,8 @@ BenchClient::BenchClient(const client::Connection& connection, const BenchComman
       text_(text),
       number_(number),
       session_(connection_, "bench"),
-      echoes_(std::make_unique<client::AsyncStream<v1::EchoMessage, v1::EchoMessage>>(
-          connection_, &v1::Drafter::Stub::PrepareAsyncEcho)),
+      echoes_(connection_, &v1::Drafter::Stub::PrepareAsyncEcho),
       random_(number + 1) {}
-
-BenchClient::~BenchClient() = default;
 
 absl::Status BenchClient::Open() {
   const int rows_per_step = std::max(1, (1 << 20) / command_.context);
@@ -72,8 +68,8 @@ absl::Status BenchClient::Echo(Samples& samples) {
   echo_.set_reply_bytes(reply_bytes());
   Pause();
   const Stopwatch watch;
-  echoes_->Write(echo_);
-  DRAFTD_RETURN_IF_ERROR(echoes_->Await(echoed_, client::Clock::now() + connection_.timeout()));
+  echoes_.Write(echo_);
+  DRAFTD_RETURN_IF_ERROR(echoes_.Await(echoed_, client::Clock::now() + connection_.timeout()));
   samples.echoes.push_back(ToMicros(watch.elapsed().count()));
   return absl::OkStatus();
 }

@@ -1,12 +1,12 @@
 // One client of a benchmark: an engine that takes no time to verify.
 #pragma once
 
-#include <memory>
 #include <random>
 #include <vector>
 
 #include "client/draftctl/commands.h"
 #include "client/trace/text.h"
+#include "client/transport/async_stream.h"
 #include "draftd/session.h"
 
 namespace draftd::ctl {
@@ -28,7 +28,6 @@ class BenchClient {
   // The command and the text must outlive this.
   BenchClient(const client::Connection& connection, const BenchCommand& command, v1::Open settings,
               const trace::Text& text, int number);
-  ~BenchClient();
 
   // Opens the requests, in place of any, and returns when they are indexed.
   absl::Status Open();
@@ -52,7 +51,7 @@ class BenchClient {
   const trace::Text& text_;
   const int number_;
   client::Session session_;
-  std::unique_ptr<client::AsyncStream<v1::EchoMessage, v1::EchoMessage>> echoes_;
+  client::AsyncStream<v1::EchoMessage, v1::EchoMessage> echoes_;
   std::minstd_rand random_;
   std::vector<int32_t> lengths_;
   client::Step step_;

@@ -1,4 +1,4 @@
-// draftctl's commands. Each prints its result to standard output, or returns the cause of failure.
+// draftctl's commands. Each returns the result to print, or the cause of failure.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "client/draftctl/report.h"
 #include "draftd/connection.h"
 
 namespace draftd::ctl {
@@ -126,17 +127,18 @@ struct MaskCommand {
   std::string d2t;
 };
 
-absl::Status Health(const GlobalFlags& global, const HealthCommand& command);
-absl::Status Bench(const GlobalFlags& global, const BenchCommand& command);
-absl::Status Draft(const GlobalFlags& global, const DraftCommand& command);
-absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command);
-absl::Status Inspect(const GlobalFlags& global, const InspectCommand& command);
-absl::Status Top(const GlobalFlags& global, const TopCommand& command);
-absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
-absl::Status Mask(const GlobalFlags& global, const MaskCommand& command);
-absl::Status ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
-absl::Status ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
-absl::Status ListCorpora(const GlobalFlags& global);
-absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command);
+absl::StatusOr<Report> Health(const GlobalFlags& global, const HealthCommand& command);
+absl::StatusOr<Report> Bench(const GlobalFlags& global, const BenchCommand& command);
+absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command);
+absl::StatusOr<Report> Replay(const GlobalFlags& global, const ReplayCommand& command);
+absl::StatusOr<Report> Inspect(const GlobalFlags& global, const InspectCommand& command);
+// Prints its frames as it goes, and returns null.
+absl::StatusOr<Report> Top(const GlobalFlags& global, const TopCommand& command);
+absl::StatusOr<Report> AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);
+absl::StatusOr<Report> Mask(const GlobalFlags& global, const MaskCommand& command);
+absl::StatusOr<Report> ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
+absl::StatusOr<Report> ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command);
+absl::StatusOr<Report> ListCorpora(const GlobalFlags& global);
+absl::StatusOr<Report> DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command);
 
 }  // namespace draftd::ctl

@@ -1,7 +1,6 @@
 #include "base/column.h"
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
-#include "client/draftctl/report.h"
 #include "client/trace/token_files.h"
 #include "draftd/corpus_load.h"
 #include "proto/corpus_file/file.h"
@@ -9,22 +8,16 @@
 namespace draftd::ctl {
 namespace {
 
-Report WithOutcome(Report report, v1::BrokerOutcome outcome) {
-  if (outcome != v1::BROKER_NONE) report["broker"] = Name(outcome);
+// Only a daemon that has a broker says what became of a change there.
+Report CorpusReport(const google::protobuf::Message& message) {
+  Report report = Fields(message);
+  if (report["broker"] == "none") report.erase("broker");
   return report;
-}
-
-Report InfoReport(const v1::CorpusInfo& info) {
-  return WithOutcome({{"name", info.name()},
-                      {"tokenizer_id", info.tokenizer_id()},
-                      {"tokens", info.tokens()},
-                      {"bytes", info.bytes()}},
-                     info.broker());
 }
 
 }  // namespace
 
-absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command) {
+absl::StatusOr<Report> AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command) {
   client::CorpusLoad load = BeginLoad(global, command.name, command.vocabulary);
   // The daemon's error may be about an earlier line, so it is kept apart from the reader's.
   absl::Status sent;
@@ -35,22 +28,20 @@ absl::Status AddCorpus(const GlobalFlags& global, const AddCorpusCommand& comman
   DRAFTD_RETURN_IF_ERROR(sent);
   DRAFTD_RETURN_IF_ERROR(read);
   DRAFTD_ASSIGN_OR_RETURN(const v1::CorpusInfo info, load.Commit());
-  Print(InfoReport(info), global.json);
-  return absl::OkStatus();
+  return CorpusReport(info);
 }
 
-absl::Status ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
+absl::StatusOr<Report> ExportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
   v1::ExportRequest request;
   request.set_name(command.name);
   request.set_tenant(global.tenant);
   DRAFTD_RETURN_IF_ERROR(WriteCorpusFile(command.file, [&](const CorpusSink& sink) {
     return Connect(global).ExportCorpus(request, kTransferTimeout, sink);
   }));
-  Print(Report::object({{"exported", command.name}}), global.json);
-  return absl::OkStatus();
+  return Report::object({{"exported", command.name}});
 }
 
-absl::Status ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
+absl::StatusOr<Report> ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& command) {
   std::optional<client::CorpusLoad> load;
   DRAFTD_RETURN_IF_ERROR(ReadCorpusFile(command.file, [&](const v1::LoadRequest& message) {
     if (!load) {
@@ -66,23 +57,22 @@ absl::Status ImportCorpus(const GlobalFlags& global, const CorpusFileCommand& co
     return absl::OkStatus();
   }));
   DRAFTD_ASSIGN_OR_RETURN(const v1::CorpusInfo info, load->Commit());
-  Print(InfoReport(info), global.json);
-  return absl::OkStatus();
+  return CorpusReport(info);
 }
 
-absl::Status ListCorpora(const GlobalFlags& global) {
+absl::StatusOr<Report> ListCorpora(const GlobalFlags& global) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::ListReply reply, Connect(global).ListCorpora(global.tenant));
   Report corpora = Report::array();
-  for (const v1::CorpusInfo& info : reply.corpora()) corpora.push_back(InfoReport(info));
-  Print(Report::object({{"corpora", corpora}}), global.json);
-  return absl::OkStatus();
+  for (const v1::CorpusInfo& info : reply.corpora()) corpora.push_back(CorpusReport(info));
+  return Report::object({{"corpora", corpora}});
 }
 
-absl::Status DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command) {
+absl::StatusOr<Report> DropCorpus(const GlobalFlags& global, const DropCorpusCommand& command) {
   v1::DropReply reply;
   DRAFTD_RETURN_IF_ERROR(Connect(global).DropCorpus(command.name, global.tenant, &reply));
-  Print(WithOutcome(Report::object({{"dropped", command.name}}), reply.broker()), global.json);
-  return absl::OkStatus();
+  Report report = Report::object({{"dropped", command.name}});
+  report.update(CorpusReport(reply));
+  return report;
 }
 
 }  // namespace draftd::ctl

@@ -2,7 +2,6 @@
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/grammar.h"
 #include "client/draftctl/npy.h"
-#include "client/draftctl/report.h"
 #include "client/trace/token_files.h"
 #include "draftd/session.h"
 
@@ -79,7 +78,7 @@ absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
 
 }  // namespace
 
-absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
+absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command) {
   client::Step step;
   DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
   const client::Connection connection = Connect(global);
@@ -104,8 +103,7 @@ absl::Status Draft(const GlobalFlags& global, const DraftCommand& command) {
     report["dead_end"] = draft.dead_end;
   }
   if (command.explain) report["origins"] = Origins(reply.message().drafts());
-  Print(report, global.json);
-  return absl::OkStatus();
+  return report;
 }
 
 }  // namespace draftd::ctl

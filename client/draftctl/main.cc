@@ -8,7 +8,6 @@
 #include "base/escape.h"
 #include "client/draftctl/commands.h"
 #include "client/draftctl/from_flags.h"
-#include "client/draftctl/report.h"
 #include "draftd/connection.h"
 
 namespace draftd::ctl {
@@ -206,7 +205,7 @@ class Program {
     AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);
     corpus.add_subcommand("list", "List the corpora")->callback([this] {
       status_ = CheckDaemon(global_);
-      if (status_.ok()) status_ = ListCorpora(global_);
+      if (status_.ok()) Show(ListCorpora(global_));
     });
     AddCommand(corpus, "export", "Write a corpus to a file", ExportCorpus);
     AddCommand(corpus, "import", "Add an exported file or a snapshot, all or none", ImportCorpus);
@@ -235,16 +234,21 @@ class Program {
   }
 
  private:
+  void Show(const absl::StatusOr<Report>& report) {
+    status_ = report.status();
+    if (report.ok() && !report->is_null()) Print(*report, global_.json);
+  }
+
   template <typename Command>
   void AddCommand(CLI::App& parent, const char* name, const char* description,
-                  absl::Status (*run)(const GlobalFlags&, const Command&)) {
+                  absl::StatusOr<Report> (*run)(const GlobalFlags&, const Command&)) {
     auto command = std::make_shared<Command>();
     CLI::App& app = *parent.add_subcommand(name, description);
     AddFlags(app, *command);
     app.callback([this, run, command] {
       // Health checks for itself, since a probe needs no credentials.
       if constexpr (!std::is_same_v<Command, HealthCommand>) status_ = CheckDaemon(global_);
-      if (status_.ok()) status_ = run(global_, *command);
+      if (status_.ok()) Show(run(global_, *command));
     });
   }
 

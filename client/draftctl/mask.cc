@@ -1,12 +1,11 @@
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/npy.h"
-#include "client/draftctl/report.h"
 #include "draftd/masker.h"
 
 namespace draftd::ctl {
 
-absl::Status Mask(const GlobalFlags& global, const MaskCommand& command) {
+absl::StatusOr<Report> Mask(const GlobalFlags& global, const MaskCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const Npy logits, ReadNpy(command.logits));
   DRAFTD_ASSIGN_OR_RETURN(const Npy masks, ReadNpy(command.bitmask));
   const client::Connection connection = Connect(global);
@@ -29,12 +28,10 @@ absl::Status Mask(const GlobalFlags& global, const MaskCommand& command) {
       client::Masker(connection)
           .Mask(*BorrowedTensor(view), *BorrowedTensor(masks.matrix.view()), options));
   DRAFTD_RETURN_IF_ERROR(WriteNpy(logits, command.out));
-  Print({{"rows", view.rows},
-         {"columns", view.columns},
-         {"dtype", NameOf(view.dtype)},
-         {"empty_rows", masked.empty_rows}},
-        global.json);
-  return absl::OkStatus();
+  return Report{{"rows", view.rows},
+                {"columns", view.columns},
+                {"dtype", NameOf(view.dtype)},
+                {"empty_rows", masked.empty_rows}};
 }
 
 }  // namespace draftd::ctl

@@ -1,16 +1,17 @@
 #include "client/trace/replay.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <iostream>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "base/random_id.h"
 #include "base/status_macros.h"
 #include "base/stopwatch.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/grammar.h"
-#include "client/draftctl/progress_line.h"
-#include "client/draftctl/report.h"
-#include "client/draftctl/trial_corpus.h"
 #include "client/trace/draft_log.h"
 #include "draftd/session.h"
 
@@ -81,7 +82,11 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
   const client::Connection connection = Connect(global);
   client::Session session(connection, "replay");
   trace::Replay replay(trace, command.concurrency);
-  ProgressLine progress;
+  // A terminal gets a line of progress, which is redrawn as the work goes on and erased at the end.
+  const bool terminal = isatty(STDERR_FILENO) != 0;
+  const char* const erase = terminal ? "\r\x1b[K" : "";
+  const absl::Cleanup erase_at_end = [&] { std::cerr << erase; };
+  client::Deadline redraw;
   client::Step step;
   client::Reply reply;
   while (const trace::ReplayStep* next = replay.Next()) {
@@ -99,10 +104,11 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
       log.Add(draft.tokens, draft.parents, draft.probabilities,
               replay.Verify(next->drafts[row], draft.tokens, draft.parents));
     }
-    progress.Update([&] {
-      return absl::StrFormat("%d of %d requests, %.3f tokens per step", replay.counts().requests,
-                             trace.size(), replay.counts().tokens_per_step());
-    });
+    if (!terminal || client::Clock::now() < redraw) continue;
+    redraw = client::Clock::now() + std::chrono::milliseconds(100);
+    std::cerr << absl::StrFormat("%s%d of %d requests, %.3f tokens per step", erase,
+                                 replay.counts().requests, trace.size(),
+                                 replay.counts().tokens_per_step());
   }
   return replay.counts();
 }
@@ -154,23 +160,45 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
   return report;
 }
 
+// Loads as many of the last documents as have `tokens` tokens or fewer in all. Those are the ones
+// that a corpus of that size would have kept. With none, no corpus is made.
+absl::StatusOr<v1::CorpusInfo> LoadNewest(const GlobalFlags& global, const DraftFlags& flags,
+                                          std::span<const trace::Document> documents,
+                                          uint64_t tokens) {
+  size_t first = documents.size();
+  for (; first > 0 && documents[first - 1].tokens.size() <= tokens; --first) {
+    tokens -= documents[first - 1].tokens.size();
+  }
+  if (first == documents.size()) return v1::CorpusInfo();
+  client::CorpusLoad load = BeginLoad(global, flags.corpus, flags.vocabulary);
+  for (const trace::Document& document : documents.subspan(first)) {
+    DRAFTD_RETURN_IF_ERROR(load.Add(document.context, document.tokens));
+  }
+  return load.Commit();
+}
+
 // The report is that of the largest corpus, with a table of them all.
 absl::StatusOr<Report> ReplayAtEachSize(const GlobalFlags& global, ReplayCommand command,
                                         const Trace& trace) {
   DRAFTD_ASSIGN_OR_RETURN(const auto documents, trace::ReadDocuments(command.corpus_file));
+  uint64_t all = 0;
+  for (const trace::Document& document : documents) all += document.tokens.size();
   std::vector<uint64_t> sizes = command.corpus_sizes;
-  if (sizes.empty()) sizes = DefaultCorpusSizes(documents);
+  if (sizes.empty()) sizes = {0, all / 64, all / 16, all / 4, all};
   std::ranges::sort(sizes);
   Report report;
   Report table = Report::array();
   for (const uint64_t size : sizes) {
-    DRAFTD_ASSIGN_OR_RETURN(const auto corpus,
-                            TrialCorpus::Load(global, command.draft.vocabulary, documents, size));
-    if (!table.empty() && table.back()["corpus_tokens"] == corpus->info().tokens()) continue;
-    command.draft.corpus = corpus->info().name();
+    command.draft.corpus = absl::StrFormat("replay-%x", RandomId());
+    // An empty one that nothing has published to was never made.
+    const absl::Cleanup drop = [&] {
+      Connect(global).DropCorpus(command.draft.corpus, global.tenant).IgnoreError();
+    };
+    DRAFTD_ASSIGN_OR_RETURN(const auto corpus, LoadNewest(global, command.draft, documents, size));
+    if (!table.empty() && table.back()["corpus_tokens"] == corpus.tokens()) continue;
     DRAFTD_ASSIGN_OR_RETURN(report, ReplayOnce(global, command, trace));
-    table.push_back({{"corpus_tokens", corpus->info().tokens()},
-                     {"corpus_bytes", corpus->info().bytes()},
+    table.push_back({{"corpus_tokens", corpus.tokens()},
+                     {"corpus_bytes", corpus.bytes()},
                      {"tokens_per_step", report["tokens_per_step"]}});
   }
   report["by_corpus_size"] = table;
@@ -179,13 +207,10 @@ absl::StatusOr<Report> ReplayAtEachSize(const GlobalFlags& global, ReplayCommand
 
 }  // namespace
 
-absl::Status Replay(const GlobalFlags& global, const ReplayCommand& command) {
+absl::StatusOr<Report> Replay(const GlobalFlags& global, const ReplayCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
-  DRAFTD_ASSIGN_OR_RETURN(const Report report, command.corpus_file.empty()
-                                                   ? ReplayOnce(global, command, trace)
-                                                   : ReplayAtEachSize(global, command, trace));
-  Print(report, global.json);
-  return absl::OkStatus();
+  return command.corpus_file.empty() ? ReplayOnce(global, command, trace)
+                                     : ReplayAtEachSize(global, command, trace);
 }
 
 }  // namespace draftd::ctl

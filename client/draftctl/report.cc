@@ -89,10 +89,29 @@ void Print(const Report& report, bool as_json) {
   }
 }
 
+Report Fields(const google::protobuf::Message& message) {
+  using Field = google::protobuf::FieldDescriptor;
+  const google::protobuf::Reflection& values = *message.GetReflection();
+  Report report;
+  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+    const Field* field = message.GetDescriptor()->field(i);
+    const Field::CppType type = field->cpp_type();
+    if (field->is_repeated() || type == Field::CPPTYPE_MESSAGE) continue;
+    Report& value = report[field->name()];
+    if (type == Field::CPPTYPE_BOOL) value = values.GetBool(message, field);
+    if (type == Field::CPPTYPE_INT32) value = values.GetInt32(message, field);
+    if (type == Field::CPPTYPE_INT64) value = values.GetInt64(message, field);
+    if (type == Field::CPPTYPE_UINT32) value = values.GetUInt32(message, field);
+    if (type == Field::CPPTYPE_UINT64) value = values.GetUInt64(message, field);
+    if (type == Field::CPPTYPE_FLOAT) value = values.GetFloat(message, field);
+    if (type == Field::CPPTYPE_DOUBLE) value = values.GetDouble(message, field);
+    if (type == Field::CPPTYPE_STRING) value = values.GetString(message, field);
+    if (type == Field::CPPTYPE_ENUM) value = WithoutPrefix(values.GetEnum(message, field)->name());
+  }
+  return report;
+}
+
 std::string Name(v1::Policy policy) { return WithoutPrefix(v1::Policy_Name(policy)); }
 std::string Name(v1::Source source) { return WithoutPrefix(v1::Source_Name(source)); }
-std::string Name(v1::BrokerOutcome outcome) {
-  return WithoutPrefix(v1::BrokerOutcome_Name(outcome));
-}
 
 }  // namespace draftd::ctl

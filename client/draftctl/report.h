@@ -14,9 +14,11 @@ using Report = nlohmann::ordered_json;
 // objects. Control characters in strings are escaped either way.
 void Print(const Report& report, bool as_json);
 
+// The message's numbers, strings and enums, each under its field's name and in the schema's order.
+Report Fields(const google::protobuf::Message& message);
+
 // "ngram" for POLICY_NGRAM, and so on.
 std::string Name(v1::Policy policy);
 std::string Name(v1::Source source);
-std::string Name(v1::BrokerOutcome outcome);
 
 }  // namespace draftd::ctl

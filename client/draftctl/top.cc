@@ -9,7 +9,6 @@
 
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
-#include "client/draftctl/report.h"
 
 namespace draftd::ctl {
 namespace {
@@ -110,7 +109,7 @@ void KeepLargest(Report& frame, const std::string& table, const char* key) {
 
 }  // namespace
 
-absl::Status Top(const GlobalFlags& global, const TopCommand& command) {
+absl::StatusOr<Report> Top(const GlobalFlags& global, const TopCommand& command) {
   const bool redraws = !global.json && isatty(STDOUT_FILENO) != 0;
   DRAFTD_ASSIGN_OR_RETURN(Sample before, Sample::Take(global));
   for (int64_t frames = 0; !command.count || frames < *command.count; ++frames) {
@@ -128,7 +127,7 @@ absl::Status Top(const GlobalFlags& global, const TopCommand& command) {
     Print(frame, global.json);
     if (!std::cout.flush()) break;
   }
-  return absl::OkStatus();
+  return Report();
 }
 
 }  // namespace draftd::ctl

@@ -6,6 +6,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "base/column.h"
 #include "base/process_owned.h"
 #include "client/core/client.h"
 #include "client/src/draft_rows.h"
@@ -93,15 +94,13 @@ class Drafter::Impl {
     settings.wait_for_index = options.wait;
     ids_.assign(ids.begin(), ids.end());
     step_ = core().Submit(ids, settings, start, start + options_.deadline);
+    Report();
   }
 
   const std::vector<Draft>& Collect() {
     drafts_.clear();
-    if (!step_) return drafts_;
-    const core::DraftColumns& all = core().Collect(*step_);
-    SplitIntoRows({all.counts, all.match_lengths, all.sources, all.tokens, all.parents,
-                   all.probabilities, all.dead_ends, all.mask_counts, all.mask_words, all.masks},
-                  drafts_);
+    if (step_) SplitIntoRows(core().Collect(*step_), drafts_);
+    Report();
     return drafts_;
   }
 
@@ -196,14 +195,9 @@ void Drafter::ExpectStep() { impl_->core().ExpectStep(); }
 void Drafter::Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows,
                      StepOptions options) {
   impl_->Submit(ids, rows, options);
-  impl_->Report();
 }
 
-const std::vector<Draft>& Drafter::Collect() {
-  const std::vector<Draft>& drafts = impl_->Collect();
-  impl_->Report();
-  return drafts;
-}
+const std::vector<Draft>& Drafter::Collect() { return impl_->Collect(); }
 
 v1::MaskPositions Drafter::Positions() { return impl_->Positions(); }
 

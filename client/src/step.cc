@@ -1,27 +1,14 @@
 #include "draftd/step.h"
 
-#include <algorithm>
-#include <numeric>
-
-#include "client/core/reply.h"
+#include "base/column.h"
 #include "client/src/draft_rows.h"
 #include "client/src/from_wire.h"
 
 namespace draftd::client {
 namespace {
 
-bool ColumnsFit(const v1::DraftResults& results, int rows) {
-  const auto& counts = results.counts();
-  return (results.parents().empty() || results.parents_size() == results.tokens_size()) &&
-         results.probabilities_size() == results.parents_size() && counts.size() == rows &&
-         results.match_lengths_size() == rows && results.sources_size() == rows &&
-         std::all_of(counts.begin(), counts.end(), [](int32_t count) { return count >= 0; }) &&
-         std::all_of(results.dead_ends().begin(), results.dead_ends().end(),
-                     [&](int32_t row) { return row >= 0 && row < rows; }) &&
-         core::MasksFit(Column(results.mask_counts()), Column(results.mask_words()),
-                        results.masks_size(), rows) &&
-         std::accumulate(counts.begin(), counts.end(), int64_t{0}) == results.tokens_size();
-}
+template <typename T>
+using BorrowedColumn = std::span<const T>;
 
 }  // namespace
 
@@ -77,15 +64,15 @@ absl::Status Reply::FirstError() const {
 absl::Status Reply::Unpack(int rows) {
   if (message_.has_refusal()) return FromWire(message_.refusal());
   const v1::DraftResults& results = message_.drafts();
-  if (!ColumnsFit(results, rows)) {
+  const core::BasicDraftColumns<BorrowedColumn> columns = {
+      Column(results.counts()),    Column(results.match_lengths()), Column(results.sources()),
+      Column(results.tokens()),    Column(results.parents()),       Column(results.probabilities()),
+      Column(results.dead_ends()), Column(results.mask_counts()),   Column(results.mask_words()),
+      Column(results.masks())};
+  if (!columns.Fit(rows)) {
     return absl::InternalError("the columns of the daemon's reply do not fit the step");
   }
-  SplitIntoRows(
-      {Column(results.counts()), Column(results.match_lengths()), Column(results.sources()),
-       Column(results.tokens()), Column(results.parents()), Column(results.probabilities()),
-       Column(results.dead_ends()), Column(results.mask_counts()), Column(results.mask_words()),
-       Column(results.masks())},
-      drafts_);
+  SplitIntoRows(columns, drafts_);
   return absl::OkStatus();
 }
 
