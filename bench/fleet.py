@@ -44,7 +44,7 @@ class Fleet(contextlib.ExitStack):
         command = [*prefix, str(self._program), "--device=cpu", *self._flags]
         daemon = self.enter_context(DaemonProcess(command))
         calls = Connection(daemon.address, timeout=60)
-        until(lambda: not self._flags or link(calls).get("connected"))
+        until(lambda: not self._flags or broker_status(calls).get("connected"))
         return calls, daemon.process
 
 
@@ -53,7 +53,7 @@ def until(condition: Callable[[], object]) -> None:
         time.sleep(0.01)
 
 
-def link(daemon: Connection) -> dict[str, Any]:
+def broker_status(daemon: Connection) -> dict[str, Any]:
     return dict(daemon.info()["broker"])
 
 
@@ -118,7 +118,7 @@ def fill(daemon: Connection, steps: int, requests: int, pause: float) -> int:
             drafter.step(ids, np.full(requests, CHUNK), tokens, max_draft=0)
             time.sleep(pause)
         drafter.step([0], [CHUNK], LAST_TEXT, wait_for_index=True)
-    until(lambda: not int(link(daemon).get("waiting_tokens", 0)))
+    until(lambda: not int(broker_status(daemon).get("waiting_tokens", 0)))
     return (steps * requests + 1) * CHUNK
 
 

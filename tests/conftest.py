@@ -5,7 +5,6 @@ import os
 import subprocess
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -40,8 +39,6 @@ class Daemon(DaemonProcess):
         self._lines = []
         self.on_line = self._lines.append
         super().start()
-        # The real pipe is being drained, so a test that reads it gets what was drained.
-        self.process.stderr = SimpleNamespace(read=self.later_log)
 
     def later_log(self):
         """Waits for it to end, and returns what it wrote after it had started."""

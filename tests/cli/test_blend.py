@@ -44,7 +44,7 @@ def test_a_name_cannot_steer_a_terminal_or_a_log(daemon, tmp_path, character):
     shown += daemon.error("corpus", "drop", name + "x")
     shown += daemon.error("corpus", "add", "c", tmp_path / name)
     daemon.process.terminate()
-    shown += daemon.process.stderr.read()
+    shown += daemon.later_log()
     assert character not in shown
     assert shown.count("é") == 4
 

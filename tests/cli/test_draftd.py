@@ -62,7 +62,7 @@ def test_sigterm_ends_it_cleanly_and_no_token_was_logged(daemon):
     daemon.error("draft", "--tokens", "987654321", "--vocab-size", 5)
     daemon.process.send_signal(signal.SIGTERM)
     assert daemon.process.wait(timeout=30) == 0
-    assert "987654321" not in daemon.process.stderr.read()
+    assert "987654321" not in daemon.later_log()
 
 
 def test_streams_are_served_whether_or_not_they_poll_and_sigterm_ends_them():
@@ -77,4 +77,4 @@ def test_streams_are_served_whether_or_not_they_poll_and_sigterm_ends_them():
                 )
         daemon.process.send_signal(signal.SIGTERM)
         assert daemon.process.wait(timeout=30) == 0
-        assert "warning" not in daemon.process.stderr.read()
+        assert "warning" not in daemon.later_log()

@@ -67,9 +67,7 @@ def test_every_token_that_a_corpus_loses_is_logged(daemon, sample):
         daemon.json("replay", sample, "--corpus", "c")
     counted = total(daemon, "evicted_tokens_total")
     daemon.process.terminate()
-    lines = re.findall(
-        r'corpus "c" lost (\d+) tokens: .*-corpus-bytes', daemon.process.stderr.read()
-    )
+    lines = re.findall(r'corpus "c" lost (\d+) tokens: .*-corpus-bytes', daemon.later_log())
     assert sum(map(int, lines)) == counted > 0
 
 
@@ -105,9 +103,7 @@ def test_json_logs_keep_a_callers_text_as_text_and_errors_are_limited():
         for _ in range(30):
             daemon.error("corpus", "drop", name)
         daemon.process.send_signal(signal.SIGTERM)
-        lines = [
-            json.loads(line) for line in (daemon.log + daemon.process.stderr.read()).splitlines()
-        ]
+        lines = [json.loads(line) for line in (daemon.log + daemon.later_log()).splitlines()]
     assert {tuple(line) for line in lines} == {("time", "level", "message")}
     warnings = [line["message"] for line in lines if line["level"] == "warning"]
     assert warnings[0] == r'a call failed: there is no corpus "a\"\n{\"level\":\"é"'

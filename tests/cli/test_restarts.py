@@ -217,7 +217,7 @@ def test_a_disk_that_hangs_does_not_keep_it_from_exiting_by_the_deadline(state):
         publish(daemon)
         daemon.process.terminate()
         assert daemon.process.wait(timeout=60) == 1
-        assert "still stopping after 1 seconds" in daemon.process.stderr.read()
+        assert "still stopping after 1 seconds" in daemon.later_log()
 
 
 def test_corpora_are_restored_where_they_only_just_fit(state):

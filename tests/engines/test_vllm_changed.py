@@ -36,6 +36,8 @@ def small(tmp_path_factory):
 def test_whole_engine_goes_on_without_what_has_changed(daemon, small, change):
     edits, features = CHANGES[change]
     environment = edits | {"DRAFTD_CORPUS": "c", "DRAFTD_SHAPE": "tree"}
+    if "lengths" not in features:  # By their cost in Triton's interpreter, no draft would pay.
+        environment["DRAFTD_LENGTHS"] = "fixed"
     with small.serve({"method": "draftd"}, daemon, "TreeWorker", **environment) as server:
         assert re.findall(r"draftd: (.*) off, because (?:vllm|of this) ", server.log) == [features]
         assert ("verified as trees" in server.log) == (change in ("timing", "exception", "salts"))

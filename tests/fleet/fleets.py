@@ -69,11 +69,11 @@ class Broker:
     def request(self, subject, payload=b""):
         """In NATS's own protocol. Returns the reply's JSON."""
         with (
-            socket.create_connection(("127.0.0.1", self.port), 60) as link,
-            link.makefile("rb") as lines,
+            socket.create_connection(("127.0.0.1", self.port), 60) as peer,
+            peer.makefile("rb") as lines,
         ):
-            link.sendall(b'CONNECT {"verbose":false}\r\nSUB reply 1\r\n')
-            link.sendall(b"PUB %s reply %d\r\n%s\r\n" % (subject.encode(), len(payload), payload))
+            peer.sendall(b'CONNECT {"verbose":false}\r\nSUB reply 1\r\n')
+            peer.sendall(b"PUB %s reply %d\r\n%s\r\n" % (subject.encode(), len(payload), payload))
             next(line for line in lines if line.startswith(b"MSG"))
             return json.loads(lines.readline())
 
@@ -83,10 +83,10 @@ class Broker:
         header %= sequence, previous
         whole = header + base64.b64decode(stored["data"])
         start = b"HPUB live.%s %d %d" % (stored["subject"].encode(), len(header), len(whole))
-        with socket.create_connection(("127.0.0.1", self.port), 60) as link:
-            link.sendall(b'CONNECT {"verbose":false,"headers":true}\r\n')
-            link.sendall(b"%s\r\n%s\r\nPING\r\n" % (start, whole))
-            with link.makefile("rb") as lines:
+        with socket.create_connection(("127.0.0.1", self.port), 60) as peer:
+            peer.sendall(b'CONNECT {"verbose":false,"headers":true}\r\n')
+            peer.sendall(b"%s\r\n%s\r\nPING\r\n" % (start, whole))
+            with peer.makefile("rb") as lines:
                 assert b"PONG\r\n" in lines
 
     def messages(self):
@@ -126,11 +126,11 @@ class Fleet(contextlib.ExitStack):
         daemon.folder, daemon.calls = name, Connection(daemon.address, timeout=60)
         self.daemons.append(daemon)
         if connected:
-            eventually(lambda: link(daemon)["connected"])
+            eventually(lambda: broker_status(daemon)["connected"])
         return daemon
 
 
-def link(daemon):
+def broker_status(daemon):
     return daemon.json("health")["broker"]
 
 

@@ -10,7 +10,7 @@ import time
 
 import pytest
 from conftest import BUILD, ROOT, eventually, run, started
-from fleets import Fleet, document, held, link, once, publish, use
+from fleets import Fleet, broker_status, document, held, once, publish, use
 
 from draftd import Connection, Options
 from draftd.engines.common.bridge import Bridge
@@ -44,7 +44,11 @@ def all_hold(daemons, expected, corpus="c", tenant=""):
 
 def caught_up(daemon):
     return eventually(
-        lambda: (now := link(daemon))["connected"] and now["corpora"] and now["lag_seconds"] == 0
+        lambda: (
+            (now := broker_status(daemon))["connected"]
+            and now["corpora"]
+            and now["lag_seconds"] == 0
+        )
     )
 
 
@@ -84,7 +88,7 @@ def test_a_restart_stores_nothing_twice_and_gets_back_what_was_not_saved(broker,
     publish(first, "c", document(3))
     second.start()
     assert all_hold(pair, once(0, 1, 2, 3, 10, 11))
-    assert link(second)["received_tokens"] <= 4 * 96
+    assert broker_status(second)["received_tokens"] <= 4 * 96
 
 
 def test_a_drop_purges_the_stream_and_reaches_a_daemon_that_was_away(fleet, broker, pair):
@@ -110,16 +114,18 @@ def test_changes_wait_on_disk_for_the_broker_and_a_late_drop_spares_later_text(b
         first.calls.load_corpus(name, [document(1)])
         assert all_hold(pair, once(1), name)
     broker.kill()
-    eventually(lambda: not link(first)["connected"] and not link(second)["connected"])
+    eventually(
+        lambda: not broker_status(first)["connected"] and not broker_status(second)["connected"]
+    )
     assert second.calls.load_corpus("gone", [document(2)]).broker == "queued"
     assert [first.calls.drop_corpus(name) for name in ("c", "gone")] == ["queued"] * 2
     assert second.calls.load_corpus("c", LARGE).broker == "queued"
     first.kill()
     second.start()
     publish(second, "c", document(3))
-    assert link(second)["waiting_tokens"] > 180_000
+    assert broker_status(second)["waiting_tokens"] > 180_000
     broker.start()
-    eventually(lambda: link(second)["waiting_tokens"] == 0)
+    eventually(lambda: broker_status(second)["waiting_tokens"] == 0)
     first.start()
     use(first, "c")
     assert all_hold(pair, once(3, *range(100, 300)))
@@ -137,14 +143,14 @@ def test_a_frozen_broker_costs_no_step_and_what_is_given_up_is_counted(fleet, br
         publish(first, "c", document(number))
     assert [first.calls.load_corpus("d", LARGE).broker for _ in range(2)] == ["queued", "refused"]
     broker.resume()
-    eventually(lambda: link(first)["waiting_tokens"] == 0)
+    eventually(lambda: broker_status(first)["waiting_tokens"] == 0)
     publish(first, "c", document(31))
     eventually(lambda: 31 in held(second, "c"))
     lost = 32 - len(held(second, "c"))
     assert lost > 0
     assert set(held(second, "c").values()) == {1}
-    assert link(second)["missed_tokens"] == lost * 96
-    assert link(first)["unsent_tokens"] == lost * 96 + 200 * 928
+    assert broker_status(second)["missed_tokens"] == lost * 96
+    assert broker_status(first)["unsent_tokens"] == lost * 96 + 200 * 928
 
 
 def test_tenants_and_tokenizers_stay_apart(pair):
@@ -155,7 +161,7 @@ def test_tenants_and_tokenizers_stay_apart(pair):
     publish(first, "c", document(1))
     publish(first, "c", document(2), tenant="a")
     assert all_hold(pair, once(2), tenant="a")
-    eventually(lambda: link(second)["bad_messages"] == 1)
+    eventually(lambda: broker_status(second)["bad_messages"] == 1)
     assert second.calls.corpora("b") == second.calls.corpora() == []
 
 
@@ -177,7 +183,7 @@ def test_a_message_that_is_repeated_damaged_or_foreign_is_passed_over(fleet, bro
     late = fleet.start_daemon()
     use(late, "c")
     assert all_hold([*pair, late], once(1, 2))
-    assert link(late)["bad_messages"] == 7
+    assert broker_status(late)["bad_messages"] == 7
 
 
 def test_a_broker_that_has_lost_its_streams_is_used_anew(broker, pair):
@@ -192,7 +198,7 @@ def test_a_broker_that_has_lost_its_streams_is_used_anew(broker, pair):
     broker.start()
     for number in range(3, 8):
         first.calls.load_corpus("c", [document(number)])
-    eventually(lambda: link(first)["waiting_tokens"] == 0)
+    eventually(lambda: broker_status(first)["waiting_tokens"] == 0)
     second.resume()
     assert all_hold(pair, once(*range(8)))
 
@@ -237,7 +243,7 @@ def test_a_subscription_can_end_while_its_messages_arrive(broker):
 def test_others_text_does_not_keep_an_idle_corpus(fleet, broker):
     first, second = fleet.start_daemon(), fleet.start_daemon("--corpus-idle-seconds=1")
     publish(second, "c", document(1))
-    eventually(lambda: publish(first, "c", document(2)) or link(second)["corpora"] == 0)
+    eventually(lambda: publish(first, "c", document(2)) or broker_status(second)["corpora"] == 0)
     assert second.calls.corpora() == []
 
 
@@ -260,7 +266,7 @@ def test_a_snapshot_of_each_version_opens_whole_and_joins_in(fleet, broker, tmp_
         first.process.wait()
         first.start()
         caught_up(first)
-    assert link(first)["received_tokens"] == 0
+    assert broker_status(first)["received_tokens"] == 0
 
 
 def test_mutual_tls_and_a_token(fleet, pem, tmp_path):
@@ -281,12 +287,12 @@ def test_mutual_tls_and_a_token(fleet, pem, tmp_path):
         f"--broker-token-file={token}",
     )
     daemon = fleet.start_daemon(f"--broker-tls-ca={server}", *own, connected=False)
-    assert "Auth" in link(daemon)["problem"]
+    assert "Auth" in broker_status(daemon)["problem"]
     token.write_text("\ufeffs3cret\r\n")
-    eventually(lambda: link(daemon)["connected"])
+    eventually(lambda: broker_status(daemon)["connected"])
     assert daemon.calls.load_corpus("c", [document(1)]).broker == "stored"
     doubting = fleet.start_daemon(f"--broker-tls-ca={client}", *own, connected=False)
-    assert not link(doubting)["connected"]
+    assert not broker_status(doubting)["connected"]
     assert "s3cret" not in daemon.log + doubting.log
 
 

@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 from conftest import eventually
-from fleets import Fleet, broker_version, document, held, link, publish, use
+from fleets import Fleet, broker_status, broker_version, document, held, publish, use
 
 from draftd import DraftdError
 
@@ -118,4 +118,6 @@ def test_every_daemon_ends_with_every_load_once_and_no_dropped_text(tmp_path, se
             for name in "a", "b":
                 eventually(lambda one=daemon, name=name: soak.holds_what_it_should(one, name))
             eventually(lambda one=daemon: held(one, "c") is None)
-            assert link(daemon)["unsent_tokens"] == link(daemon)["bad_messages"] == 0
+            assert (
+                broker_status(daemon)["unsent_tokens"] == broker_status(daemon)["bad_messages"] == 0
+            )

@@ -82,6 +82,6 @@ class GrammarMasks:
                 if error.code != "NOT_FOUND":
                     raise error
             if time.monotonic() > deadline:
-                raise DraftdError("UNIMPLEMENTED", "the daemon sends no masks; is it too old?")
+                break
             time.sleep(0.01)
         raise drafter.last_error or DraftdError("UNAVAILABLE", "the daemon does not answer")

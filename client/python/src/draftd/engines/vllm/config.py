@@ -27,6 +27,8 @@ _CEILINGS = ((8, 32), (16, 16), (128, 8), (1 << 20, 4))
 # With fixed lengths every place is verified, so a head's draft is widened only in small batches.
 _FIXED_CEILINGS_BESIDE_HEAD = ((32, 8), (1 << 20, 0))
 _TOKENS_IN_A_GRAPH = 1024
+_FLAGS = {"method": "spec_method", "model": "spec_model", "num_speculative_tokens": "spec_tokens"}
+_BY_BATCH = "num_speculative_tokens_per_batch_size"
 _OF_THE_WORKER = {Feature.LENGTHS, Feature.UNEVEN, Feature.TREES, Feature.NODES}
 
 
@@ -36,19 +38,14 @@ def create_config(create: Callable[..., Any], arguments: Any, *args: Any, **kwar
     given = {
         key.replace("-", "_"): value for key, value in (arguments.speculative_config or {}).items()
     }
-    flags = {
-        "method": "spec_method",
-        "model": "spec_model",
-        "num_speculative_tokens": "spec_tokens",
-    }
-    for key, flag in flags.items():
+    for key, flag in _FLAGS.items():
         if getattr(arguments, flag) is not None:
             given[key] = getattr(arguments, flag)
     if given.get("method") not in METHODS:
         return create(arguments, *args, **kwargs)
 
     def resolve(changed: Any, spec: dict[str, Any] | None) -> Any:
-        vars(changed).update(dict.fromkeys(flags.values()), speculative_config=spec)
+        vars(changed).update(dict.fromkeys(_FLAGS.values()), speculative_config=spec)
         return create(changed, *args, **kwargs)
 
     settings, head = settings_from(given.get("speculator_options")), given["method"] != "draftd"
@@ -81,9 +78,9 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
         Feature.SCHEMAS: False,
         Feature.GRAMMARS: settings.grammar == "on",
     }
-    needs = {Feature.UNEVEN: Feature.LENGTHS} | (
-        {Feature.TREES: Feature.UNEVEN} if trees_pay else {}
-    )
+    needs = {Feature.UNEVEN: Feature.LENGTHS}
+    if trees_pay:
+        needs[Feature.TREES] = Feature.UNEVEN
     features = Features((each for each in Feature if asked.get(each, True)), needs)
     features.check(TABLE)
     requests.watch(features)
@@ -104,8 +101,9 @@ class _Planner:
         self._resolve, self._arguments, self._given = resolve, arguments, given
         self._settings, self._features = settings, features
         self._beside_head = Feature.HEAD in features
-        least = Plan(settings.mode, [], None if self._beside_head else 1)
-        self._least = resolve(copy.deepcopy(arguments), given | self._options_with(least))
+        width = None if self._beside_head else given.get("num_speculative_tokens") or 1
+        least = given | {_BY_BATCH: None} | self._options_with(Plan(settings.mode, [], width))
+        self._least = resolve(copy.deepcopy(arguments), least)
 
     def config(self) -> Any:
         features, least = self._features, self._least
@@ -118,7 +116,7 @@ class _Planner:
             config_class = pkgutil.resolve_name(CONFIG.owner)
             wrap(config_class, "get_decode_cudagraph_query_lens", _with_even_lengths)
         asked = self._given.get("enable_adaptive_verification")
-        if cause := Feature.UNEVEN in features and not asked and _why_even(least, asked):
+        if Feature.UNEVEN in features and not asked and (cause := _why_even(least, asked)):
             features.turn_off([Feature.UNEVEN], cause)
         if Feature.UNEVEN in features:
             with features.guard(Feature.UNEVEN):
@@ -126,19 +124,14 @@ class _Planner:
         return self._planned()
 
     def _planned(self) -> Any:
-        features, spec, arguments = (
-            self._features,
-            dict(self._given),
-            copy.deepcopy(self._arguments),
-        )
+        features, spec = self._features, dict(self._given)
+        arguments = copy.deepcopy(self._arguments)
         head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
         width = head or spec.get("num_speculative_tokens") or min(USUAL_WIDTH, self._room())
         if ceilings := self._ceilings(head):
             width = max(width, ceilings[0][2])
-            own = spec.get("num_speculative_tokens_per_batch_size")
-            spec["num_speculative_tokens_per_batch_size"] = (
-                own if own and self._settings.mode == "on" else ceilings
-            )
+            if not spec.get(_BY_BATCH) or self._settings.mode != "on":
+                spec[_BY_BATCH] = ceilings
         if Feature.UNEVEN in features:
             spec["enable_adaptive_verification"] = True
             graphs = arguments.compilation_config
@@ -149,9 +142,8 @@ class _Planner:
         plan = Plan(self._settings.mode, sorted(each.name for each in features.on), width, head)
         config = self._resolve(arguments, spec | self._options_with(plan))
         # vLLM has now made room for it. Only a worker can see whether the model's layers take it.
-        config.speculative_config.enable_adaptive_verification &= bool(
-            self._given.get("enable_adaptive_verification")
-        )
+        if not self._given.get("enable_adaptive_verification"):
+            config.speculative_config.enable_adaptive_verification = False
         if features.on & _OF_THE_WORKER:
             base = config.parallel_config.worker_cls.replace(".", ":")
             config.parallel_config.worker_cls = f"{__package__}.worker.{base}"

@@ -22,7 +22,8 @@ _GRAPHS = """__init__(vllm_config device cudagraph_mode decode_query_lens lora_c
 # fmt: off
 ARGUMENTS = Use(
     _WORKER, "Replaced, to plan from the resolved configuration.",
-    "vllm.engine.arg_utils:EngineArgs", "create_engine_config(usage_context headless)")
+    "vllm.engine.arg_utils:EngineArgs", """create_engine_config(usage_context headless)
+    speculative_config spec_method spec_model spec_tokens nnodes""")
 REGISTRY = Use(
     _DRAFTS, "Adds the methods.",
     f"{_SPEC}.speculator_config", "register_speculative_method(name config_cls)")

@@ -61,7 +61,8 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
     def prepare_attn(self, *args: Any, **kwargs: Any) -> Any:
         tables = super().prepare_attn(*args, **kwargs)
         if self.trees:
-            self.trees.lay_out(*args, *kwargs.values(), tables[1][0])
+            step, places = args[0] if args else kwargs["input_batch"], tables[1]
+            self.trees.lay_out(step, places[0])
         return tables
 
     def prepare_dummy_attn(self, *args: Any, **kwargs: Any) -> Any:
