@@ -35,6 +35,12 @@ def test_it_starts_with_the_features_that_it_can_have(gpu, case):
 
 
 @every_gpu
+@every_case
+def test_a_spawned_engine_core_resolves_the_config_as_the_front_end_did(gpu, case):
+    assert results(gpu)[case]["in_the_core"] is None
+
+
+@every_gpu
 @pytest.mark.parametrize("case", [name for name, case in CASES.items() if case.with_layers])
 def test_each_layer_has_the_attention_back_end_that_it_would_have_had(gpu, case):
     result = results(gpu)[case]

@@ -7,10 +7,13 @@ vLLM settles its platform as it is imported, so each GPU takes a process.
 
 # ruff: noqa: E402  The platform must be in place before the rest of vLLM is imported.
 import contextlib
+import copy
 import json
 import linecache
 import logging
+import multiprocessing
 import os
+import pickle
 import sys
 import tempfile
 import types
@@ -57,20 +60,29 @@ def any_kernel(namespace, name):
         return mock.MagicMock()
 
 
+class WithoutGpu(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if str((kwargs or {}).get("device")).startswith("cuda"):
+            kwargs["device"] = "meta"
+        return function(*args, **kwargs or {})
+
+
 platforms._current_platform = Platform()
 type(torch.ops._C).__getattr__ = any_kernel
 torch.cuda.Stream = torch.cuda.Event = torch.Event = mock.MagicMock
+torch.cuda.get_device_properties = lambda device=0: mock.MagicMock(multi_processor_count=132)
 
 from vllm import distributed
 from vllm.config import VllmConfig, set_current_vllm_config
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
+from vllm.plugins import load_general_plugins
 from vllm.usage.usage_lib import UsageContext
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 from draftd.engines.common.boundary import Feature
-from draftd.engines.vllm.plan import plan_of
+from draftd.engines.vllm.plan import plan_of, set_uneven
 
 registry._run_in_subprocess = lambda inspect: inspect()
 
@@ -85,7 +97,7 @@ def back_ends(config):
     from draftd.engines.vllm.runner import layers_of
 
     config.device_config.device = torch.device("meta")
-    with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"):
+    with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"), WithoutGpu():
         initialize_model(config)
     return [layer.get_attn_backend().get_name() for layer in layers_of(config)]
 
@@ -96,7 +108,8 @@ def load(config, plan):
     from draftd.engines.vllm.tree_safety import why_chains_for_engine
 
     features = plan.to_features(quiet=False)
-    config.speculative_config.enable_adaptive_verification = Feature.UNEVEN in features
+    if Feature.UNEVEN in features:
+        set_uneven(config, True)
     with runner.usual_attention():
         names = back_ends(config)
     if cause := Feature.UNEVEN in features and runner.why_layers_need_even_lengths(config):
@@ -106,7 +119,24 @@ def load(config, plan):
     return names, [feature.name for feature in features.on]
 
 
-def describe(folder, case):
+def resolve_again(pickled):
+    """As the engine's core does in a process of its own, once its workers are up. By then a worker
+    may have turned uneven lengths on, or on and off again. Returns what went wrong, if anything."""
+    load_general_plugins()
+    config = pickle.loads(pickled)
+    plan = plan_of(config.speculative_config)
+    sizes = copy.copy(config.compilation_config.cudagraph_capture_sizes)
+    try:
+        config.__post_init__()
+        for on in (True, False) if plan and plan.has(Feature.UNEVEN) else ():
+            set_uneven(config, on)
+            config.__post_init__()
+    except Exception as error:
+        return repr(error)
+    return None if config.compilation_config.cudagraph_capture_sizes == sizes else "other graphs"
+
+
+def describe(folder, case, core):
     options = {"speculative_config": {"method": "draftd"}} | case.options
     with mock.patch.dict(os.environ, case.environment):
         config = resolve(folder, options)
@@ -119,6 +149,7 @@ def describe(folder, case):
         "adaptive": bool(spec and spec.enable_adaptive_verification),
         "graph_tokens": config.compilation_config.max_decode_cudagraph_capture_tokens,
     }
+    result["in_the_core"] = core.apply(resolve_again, [pickle.dumps(config)])
     if case.with_layers:
         plain = resolve(folder, options | {"speculative_config": None})
         with set_current_vllm_config(plain):
@@ -137,7 +168,7 @@ def log_lines():
     logging.getLogger("draftd").removeHandler(handler)
 
 
-def main(root):
+def main(root, core):
     with set_current_vllm_config(VllmConfig()):
         distributed.init_distributed_environment(1, 0, f"file://{root}/ranks", 0, "gloo")
         with mock.patch.object(Platform, "is_cuda_alike", return_value=False):
@@ -149,7 +180,7 @@ def main(root):
         getattr(transformers, kind)(**fields).save_pretrained(folder := f"{root}/{kind}")
         with log_lines() as lines:
             try:
-                results[name] = describe(folder, CASES[name]) | {"lines": lines}
+                results[name] = describe(folder, CASES[name], core) | {"lines": lines}
             except Exception as error:
                 logging.exception(name)
                 results[name] = {"error": repr(error)}
@@ -157,5 +188,9 @@ def main(root):
     Path(sys.argv[2]).write_text(json.dumps(results))
 
 
-with tempfile.TemporaryDirectory() as root:
-    main(root)
+if __name__ == "__main__":
+    with (
+        tempfile.TemporaryDirectory() as root,
+        multiprocessing.get_context("spawn").Pool(1) as core,
+    ):
+        main(root, core)

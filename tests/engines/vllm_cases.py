@@ -58,6 +58,8 @@ CASES = {
     "fp8_cache": _model(UNEVEN, "because of", "dense", kv_cache_dtype="fp8"),
     "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2"),
     "fp8_weights": _engine(TREES, "", quantization="fp8_per_tensor"),
+    "small_batches": _engine(TREES, "", max_num_seqs=128),
+    "own_graphs": _engine(TREES, "", cudagraph_capture_sizes=[1, 8, 64]),
     "lora": _engine(EVEN, "LoRA", enable_lora=True),
     "tensor_parallel": _engine(TREES, "", **_TWO),
     "pipeline_parallel": _engine(FIXED, "pipeline parallelism", pipeline_parallel_size=2),
@@ -85,6 +87,9 @@ CASES = {
     "flags": _engine(TREES, "", speculative_config=None, spec_method="draftd", spec_tokens=6),
     "shadow": Case(FIXED, environment={"DRAFTD_MODE": "shadow"}),
     "beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
+    "beside_a_head_with_options": _engine(
+        set(), "of its own", "mtp", **_spec(**_MTP, attention_backend="TRITON_ATTN")
+    ),
     "beside_a_sampling_head": _engine(
         set(), "greedy", "mtp", **_spec(**_MTP, draft_sample_method="probabilistic")
     ),

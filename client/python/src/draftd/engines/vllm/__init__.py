@@ -11,6 +11,7 @@ from draftd._log import logger
 from draftd.engines.common.boundary import wrap
 from draftd.engines.vllm import names
 from draftd.engines.vllm.config import METHODS, create_config
+from draftd.engines.vllm.plan import with_even_lengths
 
 
 def register() -> None:
@@ -19,6 +20,10 @@ def register() -> None:
     logger.parent = init_logger("vllm.draftd")  # vLLM prints only what reaches its own loggers.
     if not names.ARGUMENTS.fault():
         wrap(pkgutil.resolve_name(names.ARGUMENTS.owner), "create_engine_config", create_config)
+    # A process that is spawned gets a config that another has made, and must resolve it alike.
+    if not names.CONFIG.fault():
+        config_class = pkgutil.resolve_name(names.CONFIG.owner)
+        wrap(config_class, "get_decode_cudagraph_query_lens", with_even_lengths)
     if not names.REGISTRY.fault():
         registry = pkgutil.resolve_name(names.REGISTRY.owner)
         for method, config in METHODS.items():

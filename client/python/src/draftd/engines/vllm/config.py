@@ -5,15 +5,14 @@ and vLLM then resolves them again with the plan's options. Whatever it refuses i
 """
 
 import copy
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause, wrap
+from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause
 from draftd.engines.common.settings import Settings
 from draftd.engines.vllm import requests
-from draftd.engines.vllm.names import CONFIG, TABLE
-from draftd.engines.vllm.plan import Plan, even_lengths, plan_of, settings_from
+from draftd.engines.vllm.names import TABLE
+from draftd.engines.vllm.plan import Plan, set_uneven, settings_from
 
 METHODS = {
     "draftd": "method.DraftdConfig",
@@ -108,13 +107,12 @@ class _Planner:
     def config(self) -> Any:
         features, least = self._features, self._least
         _require_drafts_to_work(least)
+        if self._beside_head:
+            _require_plain_head(least)
         if "CUDACheckpoint" in str(least.parallel_config.distributed_executor_backend):
             features.turn_off(_OF_THE_WORKER, "that executor takes only vLLM's own worker")
         if cause := _why_others_decide(least):
             features.turn_off([Feature.LENGTHS, Feature.TREES], cause)
-        if Feature.LENGTHS in features:
-            config_class = pkgutil.resolve_name(CONFIG.owner)
-            wrap(config_class, "get_decode_cudagraph_query_lens", _with_even_lengths)
         asked = self._given.get("enable_adaptive_verification")
         if Feature.UNEVEN in features and not asked and (cause := _why_even(least, asked)):
             features.turn_off([Feature.UNEVEN], cause)
@@ -141,9 +139,9 @@ class _Planner:
                 graphs.max_decode_cudagraph_capture_tokens = max(_TOKENS_IN_A_GRAPH, most_requests)
         plan = Plan(self._settings.mode, sorted(each.name for each in features.on), width, head)
         config = self._resolve(arguments, spec | self._options_with(plan))
-        # vLLM has now made room for it. Only a worker can see whether the model's layers take it.
-        if not self._given.get("enable_adaptive_verification"):
-            config.speculative_config.enable_adaptive_verification = False
+        # vLLM has now accepted it. Only a worker can see whether the model's layers take it.
+        if Feature.UNEVEN in features and not self._given.get("enable_adaptive_verification"):
+            set_uneven(config, False)
         if features.on & _OF_THE_WORKER:
             base = config.parallel_config.worker_cls.replace(".", ":")
             config.parallel_config.worker_cls = f"{__package__}.worker.{base}"
@@ -176,16 +174,6 @@ class _Planner:
         ]
 
 
-def _with_even_lengths(
-    query_lengths: Callable[..., dict[int, int]], config: Any, *args: Any, **kwargs: Any
-) -> dict[int, int]:
-    lengths, spec = query_lengths(config, *args, **kwargs), config.speculative_config
-    plan = plan_of(spec)
-    if plan and plan.has(Feature.LENGTHS) and spec.num_speculative_tokens_per_batch_size:
-        lengths |= {length + 1: batch for length, batch in even_lengths(config).items()}
-    return lengths
-
-
 def _require_drafts_to_work(config: Any) -> None:
     """vLLM would accept these now, and fail in its workers."""
     model = config.model_config
@@ -193,6 +181,15 @@ def _require_drafts_to_work(config: Any) -> None:
         raise ValueError("the model does not generate one token after another")
     if config.parallel_config.prefill_context_parallel_size > 1:
         raise ValueError("vLLM verifies none with prefill context parallelism")
+
+
+def _require_plain_head(config: Any) -> None:
+    """vLLM would resolve a config for such a head, and find its graphs too wide for that alone."""
+    from vllm.model_executor.model_loader.utils import get_draft_load_config
+
+    own = config.speculative_config.apply_draft_overrides(config)
+    if own is not config or get_draft_load_config(config) is not config.load_config:
+        raise ValueError("the head has a back end, a cache or a loader of its own")
 
 
 def _why_others_decide(config: Any) -> str | None:

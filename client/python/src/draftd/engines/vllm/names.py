@@ -98,6 +98,8 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_UNEVEN, "Overridden, to settle adaptive verification once the layers are known.",
         _MODEL_RUNNER,
         "_init_runtime_state(eplb_models_added load_dummy_weights) cudagraph_manager"),
+    Use(_UNEVEN, "Works out the graphs' sizes again, when that has changed.",
+        "vllm.config:VllmConfig", "_set_cudagraph_sizes()"),
     Use(_UNEVEN, "Replaced while the model loads, so that its back ends do not change.",
         "vllm.v1.attention.selector", "_cached_get_attn_backend(backend attn_selector_config)"),
     Use(_UNEVEN, "Is hidden from that choice.",
@@ -145,7 +147,11 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_HEAD, "The same for MTP.", f"{_SPEC}.mtp.speculator", "MTPSpeculator"),
     Use(_HEAD, "Graphs for the head's first pass, which is as wide as draftd's drafts.",
         f"{_SPEC}.autoregressive.cudagraph_utils:SpeculatorCudaGraphManager", _GRAPHS),
-    Use(_HEAD, "Their widths.", "vllm.config:VllmConfig",
+    Use(_HEAD, "Shows whether the head has options of its own.", "vllm.config:SpeculativeConfig",
+        "apply_draft_overrides(vllm_config) use_multi_module_mtp() custom_method"),
+    Use(_HEAD, "The same for its loader.", "vllm.model_executor.model_loader.utils",
+        "get_draft_load_config(vllm_config)"),
+    Use(_HEAD, "The graphs' widths.", "vllm.config:VllmConfig",
         "get_decode_cudagraph_query_lens(decode_query_len)"),
 ])
 # fmt: on

@@ -1,6 +1,7 @@
 """What draftd has decided for one vLLM engine, which all its processes must agree on."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from draftd.engines.common.boundary import Feature, Features
@@ -56,3 +57,26 @@ def even_lengths(config: Any) -> dict[int, int]:
         for length in sorted({*_EVEN_LENGTHS, least, *(k for _, k in ranges)})
         if least <= length <= max(k for _, k in ranges)
     }
+
+
+def with_even_lengths(
+    query_lengths: Callable[..., dict[int, int]], config: Any, *args: Any, **kwargs: Any
+) -> dict[int, int]:
+    """Takes the place of VllmConfig.get_decode_cudagraph_query_lens."""
+    lengths, spec = query_lengths(config, *args, **kwargs), config.speculative_config
+    plan = plan_of(spec)
+    if plan and plan.has(Feature.LENGTHS) and spec.num_speculative_tokens_per_batch_size:
+        lengths |= {length + 1: batch for length, batch in even_lengths(config).items()}
+    return lengths
+
+
+def set_uneven(config: Any, on: bool) -> None:
+    """Turns vLLM's adaptive verification on or off in a config that has been resolved.
+
+    The config records the sizes of all its CUDA graphs, which depend on that. vLLM resolves it
+    again once the workers are up, and stops if the record has become wrong.
+    """
+    config.speculative_config.enable_adaptive_verification = on
+    graphs = config.compilation_config
+    graphs.cudagraph_capture_sizes = graphs.max_cudagraph_capture_size = None
+    config._set_cudagraph_sizes()

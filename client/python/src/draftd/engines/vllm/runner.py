@@ -8,7 +8,7 @@ from vllm.config import CUDAGraphMode
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
 from draftd.engines.common.boundary import Feature, wrap
-from draftd.engines.vllm.plan import own_plan
+from draftd.engines.vllm.plan import own_plan, set_uneven
 from draftd.engines.vllm.tree_safety import why_chains_for_engine
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         self._on_trial = (
             own_plan(spec).has(Feature.UNEVEN) and not spec.enable_adaptive_verification
         )
-        spec.enable_adaptive_verification |= self._on_trial
+        if self._on_trial:
+            set_uneven(vllm_config, True)
         super().__init__(vllm_config, device)
         self._drafts = self.speculator.drafts
         self._features = self._drafts.features
@@ -44,8 +45,9 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
             with self._features.guard(Feature.UNEVEN):
                 if cause := why_layers_need_even_lengths(self.vllm_config):
                     self._features.turn_off([Feature.UNEVEN], cause)
-            uneven = self.speculator.enable_adaptive_verification = Feature.UNEVEN in self._features
-            self.speculative_config.enable_adaptive_verification = uneven
+            if Feature.UNEVEN not in self._features:
+                self.speculator.enable_adaptive_verification = False
+                set_uneven(self.vllm_config, False)
         super()._init_runtime_state(*args, **kwargs)
 
     def initialize_kv_cache(self, *args: Any, **kwargs: Any) -> None:
