@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 DOCS = Path(__file__).parents[1] / "docs"
 BATCHES = ("1 request", "4 requests", "16 requests", "128 requests")
 COLOURS = {
-    "No speculation": "#b0b0b0",
     "vLLM's `suffix`": "#707070",
     "draftd": "#1f77b4",
 }
@@ -22,7 +21,7 @@ def rates_of(name: str) -> list[float]:
 
 
 def main() -> None:
-    figure = Figure(figsize=(9, 1.7), layout="constrained")
+    figure = Figure(figsize=(9, 1.5), layout="constrained")
     figure.suptitle("Tokens a second in vLLM on an H100")
     panels = figure.subplots(1, len(BATCHES), sharey=True)
     for name, colour in COLOURS.items():
