@@ -78,9 +78,9 @@ class _BesideHead(FollowsRequests):
         tokens, chances = self.drafts.tokens[:rows], self.drafts.chances[:rows]
         if kwargs.get("dummy_run"):
             return torch.zeros_like(tokens)
+        if self.drafts.relay is None or not self.drafts.is_on:
+            chances.zero_()  # Nothing would overwrite those of the last merge.
         self.drafts.fetch(input_batch, num_speculative_tokens, share_chances=True)
-        if not self.drafts.is_on:
-            chances.zero_()
         slots, states = input_batch.idx_mapping.long(), self._states
         ends = states.total_len.gpu[slots]
         self._choice.score(slots, states.all_token_ids.gpu, ends, num_sampled)
