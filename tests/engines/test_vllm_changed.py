@@ -48,6 +48,15 @@ def test_whole_engine_goes_on_without_what_has_changed(daemon, small, change):
     assert published == (features != "drafts are" and change != "salts")
 
 
+def test_whole_engine_on_one_node_needs_no_name_that_is_for_several(daemon, small):
+    with small.serve(
+        {"method": "draftd"}, daemon, "Worker", **renamed("get_world_group")
+    ) as server:
+        assert "because vllm" not in server.log
+        assert "drafts are cut to what pays" in server.log
+        assert small.answer(server) == small.expected
+
+
 def test_whole_engine_goes_on_with_a_daemon_that_it_cannot_even_call(small):
     environment = {"DRAFTD_SERVER": "localhost:1", "DRAFTD_TLS_CA": "/no/such/file"}
     with small.serve({"method": "draftd"}, None, "Worker", **environment) as server:

@@ -8,7 +8,6 @@ import functools
 import pkgutil
 from typing import Any
 
-from vllm.distributed.parallel_state import get_world_group
 from vllm.v1.worker import gpu_worker
 
 from draftd._log import logger
@@ -93,6 +92,8 @@ def _trimmer_for(runner: Any) -> Trimmer:
 def _follow_first_node(config: Any) -> None:
     """Each node makes its plan from its own environment. Ranks with different plans would wait for
     each other for ever, so all take that of the node which has the scheduler."""
+    from vllm.distributed.parallel_state import get_world_group
+
     spec, graphs = config.speculative_config, config.compilation_config
     own = (
         {name: getattr(spec, name) for name in _PLANNED},
