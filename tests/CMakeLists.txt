@@ -21,8 +21,8 @@ add_test_program(kernels_test
   LIBRARIES draftd_kernels)
 add_test_program(server_test
   SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc
-          server/corpus_counts_test.cc
-          server/corpus_memory_test.cc server/corpus_model_test.cc server/corpus_test.cc
+          server/corpus_counts_test.cc server/corpus_memory_test.cc server/corpus_model_test.cc
+          server/corpus_test.cc server/corpus_text_test.cc
           server/draft_masks_test.cc server/grammar_test.cc server/last_draft_test.cc
           server/lifecycle_test.cc server/limits_test.cc server/main.cc
           server/random_test.cc server/rules_test.cc server/snapshots_test.cc

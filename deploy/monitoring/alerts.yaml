@@ -31,7 +31,7 @@ groups:
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "Corpora on {{ $labels.instance }} are losing text for lack of memory."
+          summary: "Corpora on {{ $labels.instance }} are losing published text for lack of room."
       - alert: DraftdSnapshotErrors
         # The second half sees files that were set aside before the first scrape.
         expr: |

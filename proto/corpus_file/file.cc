@@ -28,6 +28,14 @@ bool ReadPlace(absl::string_view payload, const SnapshotReader& reader) {
   return true;
 }
 
+bool ReadOrigin(absl::string_view payload, StoredOrigin& origin) {
+  if (payload.size() != sizeof(origin) || !absl::StartsWith(payload, BytesOf(origin.mark))) {
+    return false;
+  }
+  std::memcpy(&origin, payload.data(), sizeof(origin));
+  return true;
+}
+
 }  // namespace
 
 absl::Status WriteCorpusFile(const std::string& path,
@@ -51,17 +59,17 @@ absl::Status ReadCorpusFile(const std::string& path, const CorpusSink& sink) {
 
 absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink) {
   DRAFTD_ASSIGN_OR_RETURN(const uint64_t version, ReadCorpusVersion(file));
-  if (version == CorpusPreamble::kMessages) return ReadVersion1(file, sink);
+  if (version == CorpusPreamble::kMessages) return ReadMessages(file, sink);
   std::unique_ptr<LinesToMessages> messages;
   const auto on_names = [&](const v1::LoadRequest& names) {
     messages = std::make_unique<LinesToMessages>(names, sink);
     return absl::OkStatus();
   };
-  const auto on_lines = [&](std::span<const StoredLine> lines) {
+  const auto on_lines = [&](std::span<const StoredLine> lines, const StoredOrigin&) {
     for (const StoredLine& line : lines) DRAFTD_RETURN_IF_ERROR(messages->Add(line));
     return absl::OkStatus();
   };
-  DRAFTD_RETURN_IF_ERROR(ReadVersion2(file, {on_names, on_lines}).status());
+  DRAFTD_RETURN_IF_ERROR(ReadLines(file, version, {on_names, on_lines}).status());
   return messages->Finish();
 }
 
@@ -71,7 +79,7 @@ SnapshotHeader SnapshotHeader::Make(uint64_t frame_bytes, uint64_t evicted_lines
   return header;
 }
 
-absl::Status ReadVersion1(std::istream& file, const CorpusSink& sink) {
+absl::Status ReadMessages(std::istream& file, const CorpusSink& sink) {
   FrameChain chain;
   for (v1::LoadRequest message; !message.commit();) {
     DRAFTD_RETURN_IF_ERROR(chain.Read(file, message));
@@ -81,7 +89,8 @@ absl::Status ReadVersion1(std::istream& file, const CorpusSink& sink) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<SnapshotEnd> ReadVersion2(std::istream& file, const SnapshotReader& reader) {
+absl::StatusOr<SnapshotEnd> ReadLines(std::istream& file, uint64_t version,
+                                      const SnapshotReader& reader) {
   SnapshotHeader header = {};
   if (!ReadValue(file, header) ||
       BytesOf(header) != BytesOf(SnapshotHeader::Make(header.frame_bytes, header.evicted_lines,
@@ -98,15 +107,17 @@ absl::StatusOr<SnapshotEnd> ReadVersion2(std::istream& file, const SnapshotReade
   uint64_t to_skip = header.evicted_lines;
   std::string payload;
   std::vector<StoredLine> lines;
+  StoredOrigin origin;
   while (chain.bytes < header.frame_bytes) {
     DRAFTD_RETURN_IF_ERROR(chain.Read(file, payload));
     if (ReadPlace(payload, reader)) continue;
+    if (version == CorpusPreamble::kLinesWithOrigins && ReadOrigin(payload, origin)) continue;
     if (payload.empty() || payload.size() % sizeof(StoredLine) != 0) return chain.Damaged();
     lines.resize(payload.size() / sizeof(StoredLine));
     std::memcpy(lines.data(), payload.data(), payload.size());
     const size_t skipped = std::min<uint64_t>(to_skip, lines.size());
     to_skip -= skipped;
-    DRAFTD_RETURN_IF_ERROR(reader.on_lines(std::span(lines).subspan(skipped)));
+    DRAFTD_RETURN_IF_ERROR(reader.on_lines(std::span(lines).subspan(skipped), origin));
   }
   if (chain.bytes != header.frame_bytes || to_skip > 0) return chain.Damaged();
   return SnapshotEnd{header.evicted_lines, chain};

@@ -1,7 +1,7 @@
 // Reads and writes the files that hold a corpus. docs/snapshots.md gives their formats.
 //
-// An export has version 1: the messages that would load the corpus. A snapshot has version 2: the
-// corpus's lines, to which more can be appended.
+// An export has version 1: the messages that would load the corpus. A snapshot has version 3: the
+// corpus's lines and where each came from, to which more can be appended. Version 2 has only lines.
 #pragma once
 
 #include <functional>
@@ -19,12 +19,12 @@ namespace draftd {
 absl::Status WriteCorpusFile(const std::string& path,
                              const std::function<absl::Status(const CorpusSink&)>& source);
 
-// For either version. The sink gets the last message only if the whole file is sound. DATA_LOSS for
+// For any version. The sink gets the last message only if the whole file is sound. DATA_LOSS for
 // a damaged file, and FAILED_PRECONDITION for one of a later version.
 absl::Status ReadCorpusFile(const std::string& path, const CorpusSink& sink);
 absl::Status ReadCorpus(std::istream& file, const CorpusSink& sink);
 
-// The part of a version 2 file that is written over, once what it describes is on disk.
+// The part of a snapshot that is written over, once what it describes is on disk.
 struct SnapshotHeader {
   static SnapshotHeader Make(uint64_t frame_bytes, uint64_t evicted_lines, bool may_expire);
 
@@ -49,23 +49,34 @@ struct StoredPlace {
   int64_t oldest = 0;
 };
 
+// A frame that says where the lines after it came from.
+struct StoredOrigin {
+  static constexpr int64_t kMark = -3;
+
+  int64_t mark = kMark;
+  uint64_t loaded = 0;  // 1 for a load, which the other two describe, and 0 for published text.
+  uint64_t writer = 0;
+  int64_t time = 0;
+};
+
 struct SnapshotReader {
   // Gets the corpus's names, and may_expire.
   CorpusSink on_names;
   // Gets the lines that have not been evicted, in order.
-  std::function<absl::Status(std::span<const StoredLine>)> on_lines;
+  std::function<absl::Status(std::span<const StoredLine>, const StoredOrigin&)> on_lines;
   std::function<void(const StoredPlace&, std::span<const StoredPlace::Writer>)> on_place =
       [](auto&&...) {};
 };
 
-// What appending to a version 2 file needs to know of it.
+// What appending to a snapshot needs to know of it.
 struct SnapshotEnd {
   uint64_t evicted_lines = 0;
   FrameChain chain;
 };
 
-// Each reads the rest of a file, after ReadCorpusVersion.
-absl::Status ReadVersion1(std::istream& file, const CorpusSink& sink);
-absl::StatusOr<SnapshotEnd> ReadVersion2(std::istream& file, const SnapshotReader& reader);
+// Each reads the rest of a file, after ReadCorpusVersion. The first is for version 1.
+absl::Status ReadMessages(std::istream& file, const CorpusSink& sink);
+absl::StatusOr<SnapshotEnd> ReadLines(std::istream& file, uint64_t version,
+                                      const SnapshotReader& reader);
 
 }  // namespace draftd

@@ -29,11 +29,12 @@ absl::StatusOr<uint64_t> ReadCorpusVersion(std::istream& file) {
   if (!ReadValue(file, preamble) || preamble.magic != CorpusPreamble::kMagic) {
     return absl::DataLossError("it is not a corpus file");
   }
-  if (preamble.version == CorpusPreamble::kMessages || preamble.version == CorpusPreamble::kLines) {
+  if (preamble.version >= CorpusPreamble::kMessages &&
+      preamble.version <= CorpusPreamble::kLinesWithOrigins) {
     return preamble.version;
   }
   return absl::FailedPreconditionError(
-      absl::StrCat("the corpus file has version ", preamble.version, ", and this reads 1 and 2"));
+      absl::StrCat("the corpus file has version ", preamble.version, ", and this reads 1 to 3"));
 }
 
 std::string FrameChain::Add(absl::string_view payload) {

@@ -1,4 +1,4 @@
-// The parts that both versions of a corpus's file are made of. docs/snapshots.md gives the formats.
+// The parts that all versions of a corpus's file are made of. docs/snapshots.md gives the formats.
 #pragma once
 
 #include <bit>
@@ -31,12 +31,14 @@ struct CorpusPreamble {
   static constexpr uint64_t kMagic = 0x632d647466617264;  // "draftd-c"
   static constexpr uint64_t kMessages = 1;
   static constexpr uint64_t kLines = 2;
+  static constexpr uint64_t kLinesWithOrigins = 3;
 
   uint64_t magic = kMagic;
   uint64_t version;
 };
 
-// One of those two. DATA_LOSS if it is no corpus file, and FAILED_PRECONDITION for a later version.
+// One of those three. DATA_LOSS if it is no corpus file, and FAILED_PRECONDITION for a later
+// version.
 absl::StatusOr<uint64_t> ReadCorpusVersion(std::istream& file);
 
 // Frames follow the preamble. Each has a length and a checksum, which is seeded with the one

@@ -14,9 +14,9 @@ struct StepOutput;
 
 // The ways in which a corpus loses text, apart from being dropped by a caller.
 enum class Loss {
-  kBound,    // Its oldest text left, because it had reached Limits::corpus_bytes.
-  kMemory,   // Its oldest text left, because the memory budget was full.
-  kRefused,  // Published text was never stored, for lack of memory.
+  kBound,    // Text made way for newer text, at Limits::corpus_bytes.
+  kMemory,   // Its oldest published text left, because the memory budget was full.
+  kRefused,  // Published text was never stored, for lack of room.
   kIdle,     // All of it went, after Limits::corpus_idle.
 };
 inline constexpr Loss kLosses[] = {Loss::kBound, Loss::kMemory, Loss::kRefused, Loss::kIdle};

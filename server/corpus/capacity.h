@@ -21,6 +21,8 @@ class Capacity {
 
   size_t lines() const { return charge_.bytes() / kBytesPerLine; }
   size_t bytes() const { return charge_.bytes(); }
+  // The most lines that the budget would allow now.
+  size_t Affordable() const;
 
   // These two grow to hold `needed` lines, or fail and change nothing. The second also takes up to
   // a quarter more, if that is free, since each growth means a new index.
@@ -34,8 +36,6 @@ class Capacity {
 
  private:
   size_t WithHeadroom(size_t lines) const;
-  // The most lines that the budget would allow now.
-  size_t Affordable() const;
 
   MemoryBudget& budget_;
   const size_t max_lines_;

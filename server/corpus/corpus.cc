@@ -58,10 +58,20 @@ bool Corpus::AddPublished(size_t lines, absl::FunctionRef<absl::Status()> append
   const size_t needed = LinesWith(lines + (reservation_ ? reservation_->lines : 0));
   if (needed > capacity_.lines()) capacity_.GrowIfWorthwhile(needed);
   if (needed > capacity_.lines() && counts_.Drop()) capacity_.GrowIfWorthwhile(needed);
-  const bool may_evict = may_expire_ && !reservation_ && capacity_.lines() > 0;
-  const bool added = (needed <= capacity_.lines() || may_evict) && append().ok();
+  const bool added = MakeWayToPublish(lines) && append().ok();
   if (!added) ReportLoss(Loss::kRefused, lines);
   return added;
+}
+
+bool Corpus::MakeWayToPublish(size_t lines) {
+  if (text_.loaded_lines() == 0) return capacity_.lines() > 0;
+  const size_t excess = ExcessWith(lines);
+  if (excess > text_.published_lines()) return false;
+  if (text_.HasPublishedFirst(excess)) return true;
+  // Moving the loaded lines means a new index and a new snapshot. That must make room for enough
+  // text to be worth it, and must not leave the corpus without drafts meanwhile.
+  return text_.published_lines() >= text_.loaded_lines() / 16 && index_.ServesDuringBuild() &&
+         text_.PutPublishedFirst(excess).ok();
 }
 
 uint64_t Corpus::LinesOf(uint64_t writer) const {
@@ -84,12 +94,42 @@ void Corpus::SetPosition(const StreamPosition& position) {
   place_.position = position;
 }
 
-absl::Status Corpus::Restore(const CorpusText& text, bool may_expire, StreamPlace place) {
+absl::StatusOr<CorpusVersion> Corpus::Restore(const CorpusText& text, bool may_expire,
+                                              StreamPlace place) {
   const MutexLock lock(mutex_);
-  DRAFTD_RETURN_IF_ERROR(capacity_.GrowExactly(text.size()));
+  const size_t least = text.loaded_lines() > 0 ? text.loaded_lines() : text.size();
+  DRAFTD_RETURN_IF_ERROR(
+      capacity_.GrowExactly(std::clamp(capacity_.Affordable(), least, text.size())));
   may_expire_ = may_expire;
   place_ = std::move(place);
-  return text_.Append(text);
+  text_ = text;
+  const CorpusVersion whole = VersionLocked();
+  DRAFTD_RETURN_IF_ERROR(text_.PutPublishedFirst(ExcessWith(0)));
+  FitTextToCapacity();
+  return whole;
+}
+
+bool Corpus::DropBefore(int64_t time) {
+  if (oldest() >= time) return false;
+  Shrink([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    // With no memory even to sort the loads out, the drop still has to hold.
+    if (!text_.KeepLoadsSince(time).ok()) {
+      ReportLoss(Loss::kMemory, text_.size());
+      text_.KeepNewest(0);
+    }
+    if (text_.size() == 0) closed_ = true;
+    // What it has published since the drop comes back from the broker, as another writer's would.
+    id_ = NewCorpusId();
+    writer_ = RandomId();
+    published_lines_ = 0;
+    const StreamPlace before = std::exchange(place_, {});
+    place_.oldest = std::max(time, WallTime());
+    for (const auto& [begin, end, stamp] : text_.loads()) {
+      place_.Note(stamp, std::max(end - begin, before.LinesOf(stamp.writer)));
+    }
+    return text_.size();
+  });
+  return true;
 }
 
 // The headroom lets a small load in without waiting for a new ring.
@@ -134,6 +174,7 @@ absl::Status Corpus::Commit(const CorpusText& added, bool may_expire,
   const size_t capacity_before = reservation_ ? reservation_->capacity_before : 0;
   reservation_.reset();
   absl::Status status = closed() ? Closed() : ring.status();
+  if (status.ok()) status = text_.PutPublishedFirst(ExcessWith(added.size()));
   if (status.ok()) status = text_.Append(added);
   if (!status.ok()) {
     capacity_.ShrinkTo(std::max(capacity_before, text_.size()));
@@ -222,6 +263,11 @@ size_t Corpus::spare_bytes() const {
          counts_.bytes();
 }
 
+size_t Corpus::published_bytes() const {
+  const MutexLock lock(mutex_);
+  return text_.published_lines() * Capacity::kBytesPerLine;
+}
+
 size_t Corpus::DropCounts() {
   const MutexLock lock(mutex_);
   const size_t bytes = counts_.bytes();
@@ -233,8 +279,12 @@ void Corpus::ReleaseSpare() {
   Shrink([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return text_.size(); });
 }
 
-void Corpus::ShrinkTo(size_t bytes) {
-  Shrink([&] { return bytes / Capacity::kBytesPerLine; });
+void Corpus::KeepPublished(size_t bytes) {
+  Shrink([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const size_t published = text_.published_lines();
+    const size_t excess = published - std::min(published, bytes / Capacity::kBytesPerLine);
+    return text_.PutPublishedFirst(excess).ok() ? text_.size() - excess : text_.size();
+  });
 }
 
 void Corpus::Close() {
@@ -280,6 +330,10 @@ CorpusVersion Corpus::version() const {
 CorpusCopy Corpus::Copy() const {
   const MutexLock lock(mutex_);
   return {key_, VersionLocked(), text_, place_};
+}
+
+size_t Corpus::ExcessWith(size_t added) const {
+  return std::max(text_.size() + added, capacity_.lines()) - capacity_.lines();
 }
 
 size_t Corpus::LinesWith(size_t added) const {

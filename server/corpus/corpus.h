@@ -42,7 +42,7 @@ struct CorpusInfo {
 struct CorpusVersion {
   bool operator==(const CorpusVersion&) const = default;
 
-  uint64_t id;  // Never that of another corpus in this process, whatever its name.
+  uint64_t id;  // Never that of another corpus in this process, nor the same after a drop.
   // The numbers of its oldest line, and of the next that will come.
   uint64_t begin;
   uint64_t end;
@@ -57,14 +57,15 @@ struct CorpusCopy {
   StreamPlace place;
 };
 
-// Text leaves only when there is more of it than the capacity holds. The oldest goes, and the
-// observer is told. Only CorpusMemory lowers a capacity. Thread-safe.
+// Text leaves only when there is more of it than the capacity holds, and the observer is told. The
+// oldest published text goes first. Loaded text goes only for a later load, at the corpus's bound.
+// Only CorpusMemory lowers a capacity. Thread-safe.
 class Corpus final : public SharedSource, public std::enable_shared_from_this<Corpus> {
  public:
   Corpus(const CorpusSpec& spec, CorpusKey key);
 
-  // Adds a request's output. If the memory budget keeps the corpus from growing, one that callers
-  // have loaded into turns the passage away, and any other gives up its oldest text for it.
+  // Adds a request's output. If the corpus cannot grow, the passage takes the place of older
+  // published text, or is turned away.
   void Publish(const Passage& passage);
   // The same for what another daemon's requests have published. It does not count as a use.
   void Receive(const Stamp& stamp, std::span<const blend::Line> lines);
@@ -75,9 +76,8 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   StreamPosition position() const;
   void SetPosition(const StreamPosition& position);
 
-  // For a start-up: gives an empty corpus its text, in the least memory and with no index yet.
-  absl::Status Restore(const CorpusText& text, bool may_expire, StreamPlace place = {});
-  // Then, once all corpora have theirs: takes headroom, and starts to build the index.
+  // For a start-up, once all corpora have their text: takes headroom, and starts to build the
+  // index.
   void StartIndexing();
 
   // Returns when later batches see all the text that is here now, or indexing it has failed. It
@@ -106,20 +106,26 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   CorpusCopy Copy() const;
 
  private:
-  // It makes the next six calls, one at a time.
+  // It makes the calls from here to KeepPublished, one at a time.
   friend class CorpusMemory;
 
-  // Adds all the lines, or none. ABORTED if the corpus is closed.
+  // Gives an empty corpus its text, in the least memory and with no index yet. Published lines that
+  // would keep loaded ones from fitting are evicted. Returns the version that has them all.
+  absl::StatusOr<CorpusVersion> Restore(const CorpusText& text, bool may_expire, StreamPlace place);
+  // As CorpusStore's. A corpus that keeps nothing is closed.
+  bool DropBefore(int64_t time);
+  // Adds all the lines, which are marked as loaded, or none. ABORTED if the corpus is closed.
   absl::Status Load(const CorpusText& added, bool may_expire, const std::optional<Stamp>& stamp);
   // How much more memory that would take, at the least.
   size_t BytesToLoad(size_t lines) const;
-  // Memory that holds no text.
+  // Memory that holds no text, and memory that holds published text.
   size_t spare_bytes() const;
+  size_t published_bytes() const;
   // Returns how much memory that has freed.
   size_t DropCounts();
   // These two drop the index and the counts, which are built again when they are next needed.
   void ReleaseSpare();
-  void ShrinkTo(size_t bytes);
+  void KeepPublished(size_t bytes);
 
   // The two halves of Load. The first returns the size of the ring that must be allocated between
   // them, or zero, and leaves in `stale` any build that the new ring supersedes.
@@ -133,9 +139,14 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // it has added them. FitTextToCapacity must follow.
   bool AddPublished(size_t lines, absl::FunctionRef<absl::Status()> append)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Whether that many published lines can be added at no cost to loaded ones. It puts the lines
+  // that would then leave first.
+  bool MakeWayToPublish(size_t lines) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // How many lines would have to leave, if that many were added.
+  size_t ExcessWith(size_t added) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   size_t LinesWith(size_t added) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   CorpusVersion VersionLocked() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // The one place where text is evicted.
+  // The one place where text is evicted. CorpusText::PutPublishedFirst must have come before.
   void FitTextToCapacity() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void BuildIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ReportLoss(Loss cause, size_t lines) const;
@@ -143,12 +154,12 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
 
   const CorpusSpec spec_;
   const CorpusKey key_;
-  const uint64_t id_;
-  const uint64_t writer_;
   std::atomic<bool> used_ = true;
   std::atomic<bool> closed_ = false;  // It is set only under the lock.
 
   mutable Mutex mutex_{kCorpusLock};
+  uint64_t id_ ABSL_GUARDED_BY(mutex_);
+  uint64_t writer_ ABSL_GUARDED_BY(mutex_);
   Capacity capacity_ ABSL_GUARDED_BY(mutex_);
   CorpusText text_ ABSL_GUARDED_BY(mutex_);
   StreamPlace place_ ABSL_GUARDED_BY(mutex_);

@@ -25,9 +25,14 @@ size_t CorpusIndex::PlannedLines(const CorpusText& text) const {
 }
 
 bool CorpusIndex::Shows(const CorpusText& text, uint64_t end) const {
-  if (end <= text.begin() || text.size() == 0) return true;
+  if (text.size() == 0) return true;
   if (!build_ && !Follows(text) && BackingOff()) return true;
   return ring_.lines && ring_.end >= end && ring_.end <= text.begin() + ring_lines();
+}
+
+bool CorpusIndex::ServesDuringBuild() const {
+  return ring_.lines && (overlap_.bytes() > 0 ||
+                         budget_.Room(MemoryBudget::Purpose::kCorpus) >= ring_.lines->bytes());
 }
 
 std::shared_ptr<CorpusIndex::Build> CorpusIndex::PrepareBuild() {

@@ -41,6 +41,8 @@ class CorpusIndex {
   bool Follows(const CorpusText& text) const;
   // Whether later batches see all lines below number `end`, or waiting would not bring that about.
   bool Shows(const CorpusText& text, uint64_t end) const;
+  // Whether there is a ring, and memory to keep it while another is built.
+  bool ServesDuringBuild() const;
 
   // Makes way for a new ring. The present one stays if the memory budget has room for both.
   // Returns the build that was under way, if any, for the caller to cancel.

@@ -45,7 +45,9 @@ absl::Status CorpusLoad::Admit(size_t lines) {
   }
   if (total <= kUnchargedLines) return absl::OkStatus();
   const size_t owed = total * sizeof(blend::Line) - charge_.bytes();
-  DRAFTD_ASSIGN_OR_RETURN(auto charge, memory_.ChargeForLoad(budget_, owed));
+  DRAFTD_ASSIGN_OR_RETURN(auto charge,
+                          restoring_ ? budget_.TakeIfFree(owed, MemoryBudget::Purpose::kLiveWork)
+                                     : memory_.ChargeForLoad(budget_, owed));
   charge_.Add(std::move(charge));
   return absl::OkStatus();
 }

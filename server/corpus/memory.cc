@@ -24,13 +24,20 @@ size_t CommonSize(std::vector<size_t> sizes, size_t excess) {
 
 void CorpusMemory::MakeRoom(const MemoryBudget& full, size_t bytes, MemoryBudget::Purpose purpose) {
   const MutexLock lock(mutex_);
-  if (full.Excess(bytes, purpose) == 0) return;
+  Reclaim(full, full.Excess(bytes, purpose), full.Excess(bytes, kCorpus));
+}
+
+void CorpusMemory::Reclaim(const MemoryBudget& full, size_t least, size_t wanted) {
+  const bool surveyed = survey_.budget == &full && survey_.corpus_bytes == full.corpus_bytes();
+  if (least == 0 || (surveyed && survey_.reclaimable_bytes < least)) return;
   const Corpora corpora = ChargedTo(full);
-  size_t held = 0;
-  for (const auto& corpus : corpora) held += corpus->info().bytes;
-  if (held < full.Excess(bytes, purpose)) return;
-  ReleaseSpare(corpora, 0, full.Excess(bytes, kCorpus));
-  if (full.Excess(bytes, purpose) > 0) EvictText(corpora, full.Excess(bytes, kCorpus));
+  survey_ = {&full, full.corpus_bytes()};
+  for (const auto& corpus : corpora) {
+    survey_.reclaimable_bytes += corpus->spare_bytes() + corpus->published_bytes();
+  }
+  if (survey_.reclaimable_bytes < least) return;
+  const size_t freed = ReleaseSpare(corpora, 0, wanted);
+  if (freed < least) EvictText(corpora, wanted - freed);
   // A running batch holds on to the rings that it reads.
   batcher_.AwaitRunning();
 }
@@ -52,6 +59,22 @@ absl::Status CorpusMemory::Load(Corpus& corpus, const CorpusText& text, bool may
   return corpus.Load(text, may_expire, stamp);
 }
 
+// After a crash, files may still hold published text that had made way for this.
+absl::StatusOr<CorpusVersion> CorpusMemory::Restore(Corpus& corpus, const CorpusText& text,
+                                                    bool may_expire, const StreamPlace& place) {
+  const MutexLock lock(mutex_);
+  for (const MemoryBudget* level = corpus.spec_.budget; level != nullptr; level = level->whole()) {
+    const size_t excess = level->Excess(text.loaded_lines() * Capacity::kBytesPerLine, kCorpus);
+    Reclaim(*level, excess, excess);
+  }
+  return corpus.Restore(text, may_expire, place);
+}
+
+bool CorpusMemory::DropBefore(Corpus& corpus, int64_t time) {
+  const MutexLock lock(mutex_);
+  return corpus.DropBefore(time);
+}
+
 CorpusMemory::Corpora CorpusMemory::ChargedTo(const MemoryBudget& budget) const {
   Corpora corpora = list_();
   std::erase_if(corpora,
@@ -71,33 +94,34 @@ void CorpusMemory::MakeRoomForLoad(const MemoryBudget& budget, size_t bytes, con
   }
 }
 
-void CorpusMemory::ReleaseSpare(const Corpora& corpora, size_t least, size_t wanted) {
+size_t CorpusMemory::ReleaseSpare(const Corpora& corpora, size_t least, size_t wanted) {
   std::vector<std::pair<size_t, Corpus*>> spares;
   size_t total = 0;
   for (const auto& corpus : corpora) {
     total += spares.emplace_back(corpus->spare_bytes(), corpus.get()).first;
   }
-  if (total < least) return;
+  if (total < least) return 0;
   std::ranges::stable_sort(spares, std::greater(), &std::pair<size_t, Corpus*>::first);
   size_t freed = 0;
   for (const auto& [spare, corpus] : spares) {
     if (freed < wanted) freed += corpus->DropCounts();
   }
   for (const auto& [spare, corpus] : spares) {
-    if (spare == 0 || freed >= wanted) return;
+    if (spare == 0 || freed >= wanted) break;
     const size_t left = corpus->spare_bytes();
     if (left > 0) corpus->ReleaseSpare();
     freed += left;
   }
+  return freed;
 }
 
 void CorpusMemory::EvictText(const Corpora& corpora, size_t bytes) {
   std::vector<size_t> sizes(corpora.size());
   std::ranges::transform(corpora, sizes.begin(),
-                         [](const auto& corpus) { return corpus->info().bytes; });
+                         [](const auto& corpus) { return corpus->published_bytes(); });
   const size_t common = CommonSize(sizes, bytes);
   for (size_t i = 0; i < corpora.size(); ++i) {
-    if (sizes[i] > common) corpora[i]->ShrinkTo(common);
+    if (sizes[i] > common) corpora[i]->KeepPublished(common);
   }
 }
 

@@ -14,8 +14,12 @@ namespace draftd {
 //
 // 1. Counts, and then spare capacity, from the corpora that have the most. No text is lost.
 //    Requests and loads may both take them.
-// 2. The oldest text of the largest corpora, down to a common size, so that one which has filled
-//    the daemon pays before any small one does. Only requests may take it.
+// 2. The oldest published text of the corpora that have the most, down to a common size, so that
+// one
+//    which has filled the daemon pays before any small one does. Only requests may take it, and
+//    loaded text that is being restored.
+//
+// Loaded text is never taken.
 //
 // Thread-safe. No call may come from a batch, or under a corpus's lock.
 class CorpusMemory {
@@ -35,20 +39,36 @@ class CorpusMemory {
   // Adds all of `text` to the corpus or, if there is no memory for it, none.
   absl::Status Load(Corpus& corpus, const CorpusText& text, bool may_expire,
                     const std::optional<Stamp>& stamp);
+  // These two are Corpus's.
+  absl::StatusOr<CorpusVersion> Restore(Corpus& corpus, const CorpusText& text, bool may_expire,
+                                        const StreamPlace& place);
+  bool DropBefore(Corpus& corpus, int64_t time);
 
  private:
+  // Frees about `wanted` of the budget's bytes; or nothing, if it could not free `least`.
+  void Reclaim(const MemoryBudget& full, size_t least, size_t wanted)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Corpora ChargedTo(const MemoryBudget& budget) const;
   // Frees spare capacity, other than `keeper`'s, if that can make room for `bytes` of corpus.
   void MakeRoomForLoad(const MemoryBudget& budget, size_t bytes, const Corpus* keeper)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Frees about `wanted` bytes; or nothing, if there are fewer than `least` to be had.
-  static void ReleaseSpare(const Corpora& corpora, size_t least, size_t wanted);
+  // Returns how many.
+  static size_t ReleaseSpare(const Corpora& corpora, size_t least, size_t wanted);
   static void EvictText(const Corpora& corpora, size_t bytes);
 
   const std::function<Corpora()> list_;
   Batcher& batcher_;
   // Two callers at once would each take enough for both, or take what the other had reserved.
   Mutex mutex_{kCorpusMemoryLock};
+  // What the last look at a budget's corpora found. While they hold the same memory, a burst of
+  // requests is refused without another look.
+  struct Survey {
+    const MemoryBudget* budget = nullptr;
+    size_t corpus_bytes = 0;
+    size_t reclaimable_bytes = 0;
+  };
+  Survey survey_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace draftd

@@ -54,18 +54,21 @@ blend::Tag CorpusStore::NewTag() {
                                           (UINT32_MAX - kFirst));
 }
 
-absl::StatusOr<std::shared_ptr<CorpusLoad>> CorpusStore::BeginLoad(const CorpusKey& key) {
+absl::StatusOr<std::shared_ptr<CorpusLoad>> CorpusStore::BeginLoad(const CorpusKey& key,
+                                                                   bool restoring) {
   DRAFTD_RETURN_IF_ERROR(CheckCorpusKey(key));
   const MutexLock lock(mutex_);
   DRAFTD_RETURN_IF_ERROR(Lookup(key).status());
   DRAFTD_ASSIGN_OR_RETURN(MemoryBudget* const budget, budgets_.Of(key.tenant));
   std::erase_if(loads_, [](const auto& load) { return load.expired(); });
-  auto load = std::make_shared<CorpusLoad>(key, memory_, *budget, spec_.max_lines);
+  auto load = std::make_shared<CorpusLoad>(key, memory_, *budget, spec_.max_lines, restoring);
   loads_.push_back(load);
   return load;
 }
 
 absl::StatusOr<CorpusInfo> CorpusStore::Commit(CorpusLoad& load, bool may_expire) {
+  DRAFTD_RETURN_IF_ERROR(
+      load.MarkLoaded(load.text().size(), load.stamp().value_or(Stamp{.time = WallTime()})));
   const auto add = [&](Corpus& corpus) {
     return memory_.Load(corpus, load.text(), may_expire, load.stamp());
   };
@@ -79,9 +82,13 @@ absl::StatusOr<CorpusInfo> CorpusStore::Commit(CorpusLoad& load, bool may_expire
 
 absl::StatusOr<CorpusVersion> CorpusStore::Restore(CorpusLoad& load, bool may_expire,
                                                    const StreamPlace& place) {
-  const auto add = [&](Corpus& corpus) { return corpus.Restore(load.text(), may_expire, place); };
-  DRAFTD_ASSIGN_OR_RETURN(const auto corpus, AddTo(load, add));
-  return corpus->version();
+  absl::StatusOr<CorpusVersion> version;
+  const auto add = [&](Corpus& corpus) {
+    version = memory_.Restore(corpus, load.text(), may_expire, place);
+    return version.status();
+  };
+  DRAFTD_RETURN_IF_ERROR(AddTo(load, add).status());
+  return version;
 }
 
 void CorpusStore::FinishRestoring() const {
@@ -142,6 +149,15 @@ absl::Status CorpusStore::Drop(const std::string& name, const std::string& tenan
   }
   if (dropped) dropped->Close();
   return dropped || loading ? absl::OkStatus() : NoSuchCorpus(name);
+}
+
+bool CorpusStore::DropBefore(const CorpusName& name, int64_t time) {
+  const std::shared_ptr<Corpus> corpus = Get(name);
+  if (!corpus || !memory_.DropBefore(*corpus, time)) return false;
+  const MutexLock lock(mutex_);
+  const auto found = corpora_.find(name);
+  if (found != corpora_.end() && found->second.corpus->closed()) corpora_.erase(found);
+  return true;
 }
 
 size_t CorpusStore::ExpireIdle(std::chrono::steady_clock::time_point now) {

@@ -35,14 +35,16 @@ class CorpusStore {
   // A tag for a running request's passages.
   blend::Tag NewTag();
 
-  absl::StatusOr<std::shared_ptr<CorpusLoad>> BeginLoad(const CorpusKey& key);
+  absl::StatusOr<std::shared_ptr<CorpusLoad>> BeginLoad(const CorpusKey& key,
+                                                        bool restoring = false);
   // Makes the corpus if need be, adds the load's text, and returns once every later draft sees it.
   // After an error nothing of it is there. ABORTED if the corpus has been dropped since the load
-  // began. With `may_expire`, the text counts as if requests had published it. Call it once.
+  // began. With `may_expire`, the load does not keep the corpus from expiring. Call it once.
   absl::StatusOr<CorpusInfo> Commit(CorpusLoad& load, bool may_expire = false);
 
   // For a start-up. Restore commits a load as a new corpus, in the least memory, so that all which
-  // fitted before fit again. FinishRestoring then gives them headroom, and waits for their indexes.
+  // fitted before fit again. It returns the version that has all of the load. FinishRestoring then
+  // gives them headroom, and waits for their indexes.
   absl::StatusOr<CorpusVersion> Restore(CorpusLoad& load, bool may_expire,
                                         const StreamPlace& place = {});
   void FinishRestoring() const;
@@ -50,6 +52,11 @@ class CorpusStore {
   // No draft that starts after it returns comes from the corpus. NOT_FOUND if there is neither such
   // a corpus nor a load into one.
   absl::Status Drop(const std::string& name, const std::string& tenant = "");
+  // For a drop that was made at that time, perhaps long ago. A corpus that is older keeps only the
+  // loads that were made since, and is gone if there are none. It forgets its position and every
+  // other writer, so that what was published since can be received again. Returns whether there was
+  // such a corpus. Loads that are on their way are not affected.
+  bool DropBefore(const CorpusName& name, int64_t time);
   // Drops the corpora that no load has added to and nothing has used for Limits::corpus_idle, as
   // seen from one call to the next. Returns how many.
   size_t ExpireIdle(std::chrono::steady_clock::time_point now);

@@ -20,6 +20,8 @@ inline int64_t WallTime() {
 
 // Where some lines come from. fleet.proto gives the meaning of each field.
 struct Stamp {
+  bool operator==(const Stamp&) const = default;
+
   uint64_t writer = 0;
   uint64_t first_line = 0;
   int64_t time = 0;
@@ -62,7 +64,7 @@ class StreamPlace {
   }
 
   StreamPosition position;
-  int64_t oldest = 0;  // When the corpus or any of its text was made; 0 if that is not known.
+  int64_t oldest = 0;  // When the corpus or any of its text was made.
 
  private:
   struct Writer {

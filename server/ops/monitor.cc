@@ -20,11 +20,12 @@ std::string Describe(const CorpusName& corpus) {
 const char* Describe(Loss cause) {
   switch (cause) {
     case Loss::kBound:
-      return "the oldest text was evicted at --max-corpus-bytes";
+      return "text made way for newer text at --max-corpus-bytes";
     case Loss::kMemory:
-      return "the oldest text was evicted because the memory budget is full";
+      return "the oldest published text was evicted because the memory budget is full";
     case Loss::kRefused:
-      return "published text was not stored because memory is full";
+      return "published text was not stored because the corpus cannot grow: raise --memory or "
+             "--max-corpus-bytes";
     case Loss::kIdle:
       break;
   }

@@ -15,7 +15,7 @@ namespace draftd {
 // What a corpus's file holds.
 struct SavedCorpus {
   CorpusVersion version;
-  // Unset for a file of version 1, to which nothing can be appended.
+  // Unset for a file of an earlier version, to which nothing can be appended.
   std::optional<SnapshotEnd> end;
   uint64_t place_changes = 0;  // As StreamPlace counts them.
 };
@@ -25,6 +25,12 @@ struct SavedCorpus {
 absl::StatusOr<std::pair<CorpusName, SavedCorpus>> RestoreFile(
     const std::string& path, CorpusStore& store,
     absl::FunctionRef<bool(const CorpusName&)> belongs);
+
+// Whether the file's header says that its corpus may expire. It checks nothing.
+bool MayExpire(const std::string& path);
+
+// When it was last written, as WallTime counts.
+absl::StatusOr<int64_t> TimeOfFile(const std::string& path);
 
 // A change to a file, made in two steps with a sync between them. The first writes whatever is new,
 // where no reader looks yet. The second makes it count, with one rename or one small write. So a
@@ -39,7 +45,7 @@ class FileUpdate {
   };
 
   // The first step. It appends if it can. `saved` is null if the file's contents are not known.
-  // After an error the file still holds what it did.
+  // After an error the file still holds what it did, and takes no more room.
   static absl::StatusOr<FileUpdate> Prepare(const std::string& path, const CorpusCopy& corpus,
                                             const SavedCorpus* saved, const Options& options);
   // The second step. After an error the file holds the old corpus or the new.
@@ -52,9 +58,13 @@ class FileUpdate {
   absl::Status Rewrite(const CorpusCopy& corpus);
   // NOT_FOUND if the file is not as `saved` says.
   absl::Status Append(const CorpusCopy& corpus, const SavedCorpus& saved);
-  absl::Status WriteLines(const FileDescriptor& file, const CorpusText& text, uint64_t first);
-  // Writes nothing for a corpus that has never been shared.
+  // The lines from `first` on, and the writers that have changed since `place_changes`.
+  absl::Status WriteNews(const FileDescriptor& file, const CorpusCopy& corpus, uint64_t first,
+                         uint64_t place_changes);
+  absl::Status WriteLines(const FileDescriptor& file, const CorpusText& text, uint64_t begin,
+                          uint64_t end, const StoredOrigin& origin);
   absl::Status WritePlace(const FileDescriptor& file, const StreamPlace& place, uint64_t since);
+  absl::Status WriteFrame(const FileDescriptor& file, absl::string_view payload);
   absl::Status WriteHeader(const FileDescriptor& file) const;
   absl::Status Sync(const FileDescriptor& file) const;
 

@@ -49,8 +49,8 @@ absl::Status WriteMessages(const CorpusCopy& corpus, const CorpusSink& sink) {
 absl::Status LoadAssembler::Take(const v1::LoadRequest& message) {
   if (!load_) {
     DRAFTD_ASSIGN_OR_RETURN(const std::string tenant, caller_.TenantFor(message.tenant()));
-    DRAFTD_ASSIGN_OR_RETURN(load_,
-                            store_.BeginLoad({message.name(), message.tokenizer_id(), tenant}));
+    DRAFTD_ASSIGN_OR_RETURN(
+        load_, store_.BeginLoad({message.name(), message.tokenizer_id(), tenant}, restoring_));
     vocab_size_ = VocabSizeOrAny(message.vocab_size());
     may_expire_ = message.may_expire();
   }

@@ -25,8 +25,9 @@ absl::Status WriteMessages(const CorpusCopy& corpus, const CorpusSink& sink);
 // Gathers one series into a load. After an error it can only be destroyed. Not thread-safe.
 class LoadAssembler {
  public:
-  // The store and the caller must outlive this.
-  LoadAssembler(CorpusStore& store, const Caller& caller) : store_(store), caller_(caller) {}
+  // The store and the caller must outlive this. `restoring` is CorpusLoad's.
+  LoadAssembler(CorpusStore& store, const Caller& caller, bool restoring = false)
+      : store_(store), caller_(caller), restoring_(restoring) {}
 
   absl::Status Take(const v1::LoadRequest& message);
 
@@ -40,6 +41,7 @@ class LoadAssembler {
 
   CorpusStore& store_;
   const Caller& caller_;
+  const bool restoring_;
   std::shared_ptr<CorpusLoad> load_;
   bool may_expire_ = false;
   int64_t vocab_size_ = 0;

@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kMostSyncedSingly = 16;
 // A load waits for the group that its corpus is in.
 constexpr size_t kGroupSize = 8192;
+constexpr const char* kAside = ".aside-";
 
 }  // namespace
 
@@ -26,23 +27,34 @@ absl::StatusOr<std::unique_ptr<Snapshots>> Snapshots::Open(const std::filesystem
   if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return FileError("make", folder);
   DRAFTD_ASSIGN_OR_RETURN(FileDescriptor lock, LockFile(folder / "lock", folder));
   std::unique_ptr<Snapshots> snapshots(new Snapshots(folder, store, std::move(lock)));
+  DRAFTD_RETURN_IF_ERROR(snapshots->RestoreAll(problems));
+  store.FinishRestoring();
+  return snapshots;
+}
+
+absl::Status Snapshots::RestoreAll(std::vector<absl::Status>& problems) {
+  std::vector<std::string> paths;
   std::error_code error;
-  const std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(folder, error),
-                                                 {});
-  if (error) return FileError("list", folder);
-  for (const std::filesystem::path& path : paths) {
-    if (path.native().ends_with(".corpus.tmp")) unlink(path.c_str());
-    if (path.extension() != ".corpus") continue;
-    const absl::Status status = Catching([&] { return snapshots->Restore(path); });
+  for (const auto& entry : std::filesystem::directory_iterator(folder_, error)) {
+    const std::string& path = entry.path().native();
+    if (path.ends_with(".corpus.tmp")) unlink(path.c_str());
+    if (path.ends_with(".corpus")) paths.push_back(path);
+    if (entry.path().extension().native().starts_with(kAside)) set_aside_.insert(path);
+  }
+  if (error) return FileError("list", folder_);
+  // If not all fit the limits, those that were loaded into have the first claim.
+  std::ranges::partition(paths, std::not_fn(MayExpire));
+  for (const std::string& path : paths) {
+    const absl::Status status = Catching([&] { return Restore(path); });
     if (status.ok()) continue;
     // Otherwise the next corpus of that name would write over it.
-    const std::string aside = absl::StrCat(path.native(), ".aside-", absl::Hex(RandomId()));
+    const std::string aside = absl::StrCat(path, kAside, absl::Hex(RandomId()));
     if (rename(path.c_str(), aside.c_str()) != 0) return FileError("set aside", path);
+    set_aside_.insert(aside);
     problems.emplace_back(status.code(),
                           absl::StrCat("set aside as ", Escaped(aside), ": ", status.message()));
   }
-  store.FinishRestoring();
-  return snapshots;
+  return absl::OkStatus();
 }
 
 absl::Status Snapshots::Save(const CorpusName& name) {
@@ -60,14 +72,39 @@ absl::Status Snapshots::SaveChanged(bool compact) {
   return first;
 }
 
+absl::StatusOr<bool> Snapshots::SaveDrop(const CorpusName& name, int64_t time) {
+  absl::StatusOr<bool> removed = RemoveSetAside(name, time);
+  if (const absl::Status status = Save(name); !status.ok()) {
+    {
+      const MutexLock lock(mutex_);
+      if (files_.contains(name)) return status;
+    }
+    // The old file has gone, so the drop holds. What has come since may fit in its place.
+    Save(name).IgnoreError();
+  }
+  return removed;
+}
+
+absl::StatusOr<bool> Snapshots::RemoveSetAside(const CorpusName& name, int64_t time) const {
+  const std::string prefix = PathOf(name) + kAside;
+  bool removed = false;
+  for (auto at = set_aside_.lower_bound(prefix); at != set_aside_.end() && at->starts_with(prefix);
+       ++at) {
+    const absl::StatusOr<int64_t> written = TimeOfFile(*at);
+    if (absl::IsNotFound(written.status()) || written.value_or(0) >= time) continue;
+    if (unlink(at->c_str()) != 0 && errno != ENOENT) return FileError("remove", *at);
+    removed = true;
+  }
+  if (removed) DRAFTD_RETURN_IF_ERROR(SyncFolderOf(prefix));
+  return removed;
+}
+
 std::string Snapshots::PathOf(const CorpusName& name) const {
-  return absl::StrCat(folder_.native(), "/", HashOf(name), ".corpus");
+  return folder_ / (HashOf(name) + ".corpus");
 }
 
 absl::Status Snapshots::Restore(const std::string& path) {
-  const auto belongs = [&](const CorpusName& name) {
-    return std::filesystem::path(PathOf(name)) == path;
-  };
+  const auto belongs = [&](const CorpusName& name) { return PathOf(name) == path; };
   DRAFTD_ASSIGN_OR_RETURN(const auto restored, RestoreFile(path, store_, belongs));
   const MutexLock lock(mutex_);
   files_[restored.first] = {.exists = true, .saved = restored.second};
@@ -147,6 +184,8 @@ absl::Status Snapshots::Prepare(Turn& turn, const FileUpdate::Options& options) 
   if (saved != nullptr && IsCurrent(*saved, corpus->version, options.compact)) {
     return absl::OkStatus();
   }
+  // The file of a corpus that has been dropped goes even if its successor's cannot be written.
+  turn.remove = saved != nullptr && saved->version.id != corpus->version.id;
   DRAFTD_ASSIGN_OR_RETURN(turn.update,
                           FileUpdate::Prepare(PathOf(turn.name), *corpus, saved, options));
   return absl::OkStatus();

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -28,6 +29,10 @@ class Snapshots {
   // The same for each corpus that has changed. With `compact`, it also rewrites the files that are
   // mostly evicted text. Returns the first error, having tried them all.
   absl::Status SaveChanged(bool compact = true);
+  // Follows a drop that was made at that time. Returns once no file has text that the drop has
+  // removed, even on a full disk. The corpus's files that were set aside go too, unless they were
+  // written since. Returns whether there were any.
+  absl::StatusOr<bool> SaveDrop(const CorpusName& name, int64_t time = INT64_MAX);
 
  private:
   // One corpus's part in a save.
@@ -36,7 +41,7 @@ class Snapshots {
     // Whether there may be a file, and what it holds if that is known.
     bool has_file = false;
     std::optional<SavedCorpus> saved;
-    // After the first step, one of these is set unless there is nothing to do.
+    // What the first step has found to do. `remove` counts only if there is no update.
     std::optional<FileUpdate> update;
     bool remove = false;
   };
@@ -45,7 +50,9 @@ class Snapshots {
       : folder_(std::move(folder)), store_(store), lock_(std::move(lock)) {}
 
   std::string PathOf(const CorpusName& name) const;
+  absl::Status RestoreAll(std::vector<absl::Status>& problems);
   absl::Status Restore(const std::string& path);
+  absl::StatusOr<bool> RemoveSetAside(const CorpusName& name, int64_t time) const;
   std::vector<CorpusName> Changed(bool compact);
 
   absl::Status SaveTogether(std::span<const CorpusName> names, bool compact);
@@ -60,6 +67,7 @@ class Snapshots {
   const std::filesystem::path folder_;
   CorpusStore& store_;
   const FileDescriptor lock_;
+  std::set<std::string> set_aside_;  // Paths. It does not change once Open has returned.
 
   struct File {
     bool claimed = false;

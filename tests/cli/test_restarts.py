@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from conftest import BUILD, ROOT, eventually, run, started
 
-from draftd import Connection, Drafter, Options
+from draftd import Connection, Drafter, Options, _wire
 
 
 @pytest.fixture
@@ -32,6 +32,17 @@ def first_tokens(daemon, tokens, *flags):
     return daemon.json("draft", "--tokens", tokens, "--corpus", "c", "--max-draft", 2, *flags)[
         "tokens"
     ]
+
+
+def exported_tokens(daemon, name, tenant):
+    request = _wire.message("ExportRequest")(name=name, tenant=tenant).SerializeToString()
+    with Connection(daemon.address).channel() as channel:
+        messages = channel.unary_stream("/draftd.v1.Corpora/Export")(request, 60)
+        return [
+            np.frombuffer(document.tokens, np.int32).tolist()
+            for message in messages
+            for document in _wire.message("LoadRequest").FromString(message).documents
+        ]
 
 
 def publish(daemon):
@@ -151,6 +162,28 @@ def test_a_disk_that_takes_no_more_is_reported_and_serving_goes_on(daemon, tmp_p
     assert (first_tokens(daemon, "1,2")[0], first_tokens(daemon, "100,101")) == (3, [])
 
 
+@pytest.mark.parametrize(
+    ("memory", "count", "prompt", "hint"), [("256MiB", 129, 65_536, 0), ("512MiB", 17, 1, 10**6)]
+)
+def test_a_burst_of_requests_leaves_a_load_whole(state, memory, count, prompt, hint):
+    rng = np.random.default_rng(1)
+    with started("--state-dir", state, "--memory", memory) as daemon:
+        loaded = np.arange(3_000_000).reshape(300, -1)
+        Connection(daemon.address).load_corpus("c", loaded)
+        with Drafter(daemon.address, deadline=60) as drafter:
+            assert drafter.wait_ready(60)
+            for id in range(count):
+                drafter.open(id, rng.integers(50_000, size=prompt), hint=rng.integers(9, size=hint))
+                drafter.submit([id]).result()
+            assert daemon.requests() < count, "some were refused"
+        for _ in range(2):
+            assert exported_tokens(daemon, "c", "") == loaded.tolist()
+            assert eventually(lambda: first_tokens(daemon, "2000100,2000101"))[0] == 2_000_102
+            daemon.process.terminate()
+            assert daemon.process.wait(timeout=60) == 0
+            daemon.start()
+
+
 def test_a_second_daemon_is_refused_and_a_dead_ones_socket_is_taken_over(daemon, state, tmp_path):
     for flags in (
         ["--listen", daemon.address],
@@ -188,7 +221,7 @@ def test_a_state_folder_of_version_1_opens(state):
         assert first_tokens(daemon, "5,6", "--tenant", "a", "--tokenizer-id", "t")[0] == 2**31 - 1
 
 
-@pytest.mark.parametrize("name", ["state-v1", "state-3146e36", "state-v2"])
+@pytest.mark.parametrize("name", ["state-v1", "state-3146e36", "state-v2", "state-v3"])
 def test_a_state_folder_of_any_version_is_imported_and_added_to_whole(state, tmp_path, name):
     shutil.copytree(ROOT / "tests/data" / name, state)
     (path,) = state.glob("*.corpus")
@@ -201,11 +234,38 @@ def test_a_state_folder_of_any_version_is_imported_and_added_to_whole(state, tmp
         daemon.json("corpus", "export", corpus.name, tmp_path / "before", "--tenant", tenant)
         connection.load_corpus(corpus.name, [[1]], tenant=tenant, tokenizer_id=corpus.tokenizer_id)
         daemon.start()
-        assert path.read_bytes()[8] == 2
+        assert path.read_bytes()[8] == 3
         daemon.json("corpus", "export", corpus.name, tmp_path / "after", "--tenant", tenant)
     # Each is one message, after a preamble and a frame's header, and ends with a few flags.
     assert (tmp_path / "before").read_bytes()[32:-8] in (tmp_path / "after").read_bytes()
     assert (tmp_path / "after").stat().st_size == (tmp_path / "before").stat().st_size + 8
+
+
+@pytest.mark.parametrize("name", ["state-v1", "state-3146e36", "state-v2", "state-v3"])
+def test_loaded_text_in_a_state_folder_of_any_version_outlasts_published_text(state, name):
+    shutil.copytree(ROOT / "tests/data" / name, state)
+    tenant = "a" if name == "state-v1" else ""
+    with started("--state-dir", state, "--max-corpus-bytes", "64KiB") as daemon:
+        connection = Connection(daemon.address)
+        (corpus,) = connection.corpora(tenant=tenant)
+        before = exported_tokens(daemon, corpus.name, tenant)
+        options = Options(
+            corpus=corpus.name, tenant=tenant, tokenizer_id=corpus.tokenizer_id, publish="close"
+        )
+        with Drafter(daemon.address, options, deadline=60) as drafter:
+            assert drafter.wait_ready(60)
+            for id in range(50):
+                drafter.open(id, [7])
+                drafter.submit([id]).result()
+                drafter.append([id], [200], [10**6 + id] * 200)
+                drafter.close(id)
+                drafter.submit(wait_for_index=True).result()
+        after = exported_tokens(daemon, corpus.name, tenant)
+    assert [10**6 + 49] * 200 in after
+    assert [10**6] * 200 not in after
+    # Version 3 knows that its last passage was published.
+    loaded = before[:-1] if name == "state-v3" else before
+    assert [text for text in after if text in before] == loaded
 
 
 def test_a_disk_that_hangs_does_not_keep_it_from_exiting_by_the_deadline(state):

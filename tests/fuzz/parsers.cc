@@ -34,7 +34,7 @@ std::string AsFile(absl::string_view contents) {
 void MendChecksums(std::string& file) {
   uint64_t frame[2] = {};
   size_t at = sizeof(CorpusPreamble);
-  if (SnapshotHeader header = {}; file.size() >= at + sizeof(header) && file[8] == 2) {
+  if (SnapshotHeader header = {}; file.size() >= at + sizeof(header) && file[8] >= 2) {
     std::memcpy(&header, &file[at], sizeof(header));
     header = SnapshotHeader::Make(header.frame_bytes, header.evicted_lines, header.may_expire != 0);
     std::memcpy(&file[at], &header, sizeof(header));
@@ -69,7 +69,7 @@ void CorpusFile(Input input) {
   LoadAssembler again(store, kAnyone);
   const absl::Status loaded = WriteMessages(corpus, std::bind_front(&LoadAssembler::Take, &again));
   // Lines that no daemon wrote may take more room as documents.
-  Require(loaded.ok() || restored->second.end.has_value(), "what is exported can be loaded");
+  Require(loaded.ok() || bytes[8] >= 2, "what is exported can be loaded");
 }
 
 // Any weights that are accepted must be safe to compute with.

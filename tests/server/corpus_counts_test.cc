@@ -104,8 +104,9 @@ TEST_P(CorpusCountsTest, SmallCorpusHasNone) {
 
 TEST_P(CorpusCountsTest, ForgetsTextThatHasLeft) {
   options_.limits.corpus_bytes = 2 * kCountedTokens * kCorpusBytesPerToken;
-  ASSERT_OK(Add({"c"}, CuedDocuments(1, 2 * kCountedTokens, 8)));
-  ASSERT_OK(Add({"c"}, {Distraction()}));
+  for (const Tokens& output : CuedDocuments(1, 2 * kCountedTokens, 8)) PublishTo({"c"}, output);
+  PublishTo({"c"}, Distraction());
+  store().Get({"", "c"})->AwaitCounts();
   EXPECT_TRUE(Offers(8));
   for (const Tokens& output : CuedDocuments(2, 2 * kCountedTokens, 9)) PublishTo({"c"}, output);
   PublishTo({"c"}, Distraction());

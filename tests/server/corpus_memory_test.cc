@@ -89,11 +89,57 @@ TEST_P(CorpusMemoryTest, ALoadTakesAnotherCorpusSpareCapacityAndNeverItsText) {
   EXPECT_EQ(DraftFrom("a", Counting(19'000, 4), 1), Tokens{19'004});
 }
 
-TEST_P(CorpusMemoryTest, RequestsTakeSpareCapacityThenTheOldestTextOfTheLargestCorpus) {
+TEST_P(CorpusMemoryTest, RequestsAndHintsTakeNoLoadedText) {
   options_.limits.memory_bytes = 4 << 20;
-  ASSERT_OK(Add({"small"}, {{1, 2, 3}}));
-  ASSERT_OK(Add({"large"}, {Counting(1000, 50'000), Counting(110'000, 50'000)}));
-  const uint64_t loaded = TokensIn("large");
+  ASSERT_OK(Add({"c"}, {Counting(1000, 30'000)}));
+  PublishTo({"c"}, Counting(100'000, 30'000));
+  ASSERT_OK(Add({"c"}, {Counting(200'000, 30'000)}));
+  const RequestId requests = FillWithRequests(4000);
+  EXPECT_THAT(Refusal(StepBuilder().Open({.tokens = Tokens{1}, .hint = Tokens(50'000)})),
+              StatusIs(StatusCode::kResourceExhausted, "memory budget"));
+  // Live requests grow until the last eighth is used up too.
+  for (RequestId id = 1000; id < 1000 + requests; ++id) {
+    Send(StepBuilder().Append(id, 4000, Tokens(4000)));
+  }
+  EXPECT_EQ(losses_.Total(Loss::kMemory), 30'016);
+  EXPECT_EQ(TokensIn("c"), 2 * 30'016);
+  for (RequestId id = 1000; id < 1000 + requests; ++id) Apply(StepBuilder().Close(id));
+  ASSERT_OK(Add({"c"}, {}));  // Waits for its index.
+  for (const Token first : {1000, 200'000}) {
+    EXPECT_EQ(DraftFrom("c", Counting(first, 8), 1), Tokens{first + 8});
+  }
+}
+
+TEST_P(CorpusMemoryTest, PublishedTextTurnsOverBesideALoadThatKeepsDrafting) {
+  options_.limits.corpus_bytes = size_t{64'000} * kCorpusBytesPerToken;
+  ASSERT_OK(Add({"c"}, {Counting(0, 40'000)}));
+  const auto corpus = store().Get({"", "c"});
+  for (Token first = 100'000; first < 300'000; first += 500) {
+    PublishTo({"c"}, Counting(first, 500));
+    ASSERT_EQ(DraftFrom("c", Counting(20'000, 4), 1), Tokens{20'004});
+    ASSERT_OK(corpus->AwaitIndexed());
+    ASSERT_EQ(DraftFrom("c", Counting(first, 4), 1), Tokens{first + 4});
+  }
+  EXPECT_EQ(corpus->Copy().text.loaded_lines(), 1251);
+  EXPECT_EQ(DraftFrom("c", Counting(100'000, 4)), Tokens{});
+  EXPECT_EQ(losses_.Total(Loss::kRefused), 0);
+}
+
+TEST_P(CorpusMemoryTest, ACorpusThatIsNearlyAllLoadedTurnsPublishedTextAway) {
+  options_.limits.corpus_bytes = kSmallBytes;
+  ASSERT_OK(Add({"c"}, {Counting(0, kSmallTokens - 33)}));
+  PublishTo({"c"}, {5000, 5001, 5002});
+  const CorpusVersion full = store().Get({"", "c"})->version();
+  PublishTo({"c"}, {6000, 6001, 6002});
+  EXPECT_EQ(store().Get({"", "c"})->version(), full);
+  EXPECT_EQ(losses_.Total(Loss::kRefused), 32);
+}
+
+TEST_P(CorpusMemoryTest, RequestsTakeSpareCapacityThenTheOldestPublishedTextOfTheLargestCorpus) {
+  options_.limits.memory_bytes = 4 << 20;
+  PublishTo({"small"}, {1, 2, 3});
+  for (const Token first : {1000, 110'000}) PublishTo({"large"}, Counting(first, 50'000));
+  const uint64_t published = TokensIn("large");
   const size_t roomy = store().List().front().bytes;
   // No eviction could make room for the first, and the second is wrong in another way.
   EXPECT_THAT(Refusal(StepBuilder().Open({.tokens = Tokens(200'000)})),
@@ -106,16 +152,15 @@ TEST_P(CorpusMemoryTest, RequestsTakeSpareCapacityThenTheOldestTextOfTheLargestC
   const Tokens prompt(4000);
   while (store().List().front().bytes == roomy)
     Apply(StepBuilder().Open({.id = ++id, .tokens = prompt}));
-  EXPECT_EQ(TokensIn("large"), loaded);
-  while (TokensIn("large") == loaded) Apply(StepBuilder().Open({.id = ++id, .tokens = prompt}));
-  EXPECT_EQ(TokensIn("large") + losses_.Total(Loss::kMemory), loaded);
+  EXPECT_EQ(TokensIn("large"), published);
+  while (TokensIn("large") == published) Apply(StepBuilder().Open({.id = ++id, .tokens = prompt}));
+  EXPECT_EQ(TokensIn("large") + losses_.Total(Loss::kMemory), published);
   for (const char* name : {"large", "small"}) ASSERT_OK(Add({name}, {}));  // Waits for its index.
   EXPECT_EQ(DraftFrom("large", {1000, 1001}), Tokens{});
   EXPECT_EQ(DraftFrom("large", {159'000, 159'001}, 1), Tokens{159'002});
   EXPECT_EQ(DraftFrom("small", {1, 2}), Tokens{3});
 
-  while (Send(StepBuilder().Open({.id = ++id, .tokens = prompt})).errors.empty()) {
-  }
+  FillWithRequests(prompt.size());
   EXPECT_LT(TokensIn("large"), 5000);
   Append(101, kLoop);
   EXPECT_EQ(Draft(101), (Tokens{13, 14, 15}));
@@ -123,7 +168,12 @@ TEST_P(CorpusMemoryTest, RequestsTakeSpareCapacityThenTheOldestTextOfTheLargestC
 
 TEST_P(CorpusMemoryTest, ATenantThatIsFullEvictsOnlyItsOwnText) {
   options_.limits.tenant_memory_bytes = 1 << 20;
-  for (const char* tenant : {"a", "b"}) ASSERT_OK(Add({"c", "", tenant}, {Counting(0, 27'000)}));
+  for (const char* tenant : {"a", "b"}) {
+    store()
+        .Find({"c", "", tenant}, /*create=*/true)
+        .value()
+        ->Publish({.tokens = Counting(0, 27'000)});
+  }
   Apply(StepBuilder().Open({.tokens = Tokens(20'000), .corpus = {.tenant = "a"}}));
   EXPECT_LT(TokensIn("c", "a"), 15'000);
   EXPECT_GT(TokensIn("c", "b"), 27'000);

@@ -96,7 +96,8 @@ TEST_P(SnapshotsTest, ASmallLoadAppendsOnlyItsOwnLines) {
   ASSERT_OK(Add({"c"}, {{1, 2, 3}}));
   ASSERT_OK(snapshots_->Save({"", "c"}));
   const std::string after = ReadFile(OnlyFile()).value();
-  EXPECT_EQ(after.size(), before.size() + 16 + sizeof(StoredLine));
+  EXPECT_EQ(after.size(),
+            before.size() + 48 + sizeof(StoredOrigin) + sizeof(StoredLine) + sizeof(StoredPlace));
   EXPECT_TRUE(after.substr(48, before.size() - 48) == before.substr(48));
 }
 
@@ -132,7 +133,7 @@ TEST_P(SnapshotsTest, EvictedTextIsCompactedAwayOnceItIsMostOfTheFile) {
   EXPECT_TRUE(Contents() == contents);
   EXPECT_GT(fs::file_size(OnlyFile()), 400 * sizeof(StoredLine));
   ASSERT_OK(snapshots_->SaveChanged());
-  EXPECT_LT(fs::file_size(OnlyFile()), 43 * sizeof(StoredLine));
+  EXPECT_LT(fs::file_size(OnlyFile()), 50 * sizeof(StoredLine));
   Restart();
   EXPECT_TRUE(Contents() == contents);
 }
@@ -182,6 +183,62 @@ TEST_P(SnapshotsTest, WhatFittedBeforeARestartFitsAfterIt) {
   EXPECT_THAT(losses_.Take(), IsEmpty());
 }
 
+TEST_P(SnapshotsTest, AnAppendThatFailsLeavesNoTail) {
+  Restart();
+  ASSERT_OK(Add({"c"}, {{1, 2, 3}}));
+  ASSERT_OK(snapshots_->SaveChanged());
+  const std::string before = ReadFile(OnlyFile()).value();
+  ASSERT_OK(Add({"c"}, {Counting(10, 10'000)}));
+  const FullDisk disk(20'000);
+  EXPECT_FALSE(snapshots_->SaveChanged().ok());
+  EXPECT_EQ(ReadFile(OnlyFile()).value(), before);
+}
+
+TEST_P(SnapshotsTest, ADropHoldsOnAFullDiskThoughARequestHasMadeTheCorpusAgain) {
+  Restart();
+  ASSERT_OK(Add({"c"}, {{1, 2, 3}}));
+  ASSERT_OK(snapshots_->SaveChanged());
+  ASSERT_OK(store().Drop("c"));
+  PublishTo({"c"}, {4, 5, 6});
+  const FullDisk disk(0);
+  EXPECT_OK(snapshots_->SaveDrop({"", "c"}).status());
+  Restart();
+  EXPECT_EQ(store().size(), 0);
+}
+
+TEST_P(SnapshotsTest, ADropRemovesTheOlderFilesOfItsCorpusThatWereSetAside) {
+  const int64_t long_ago = WallTime() - 60'000'000;
+  Restart();
+  for (const char* name : {"c", "d"}) ASSERT_OK(Add({name}, {Counting(0, 10'000)}));
+  options_.limits.corpus_bytes = kSmallBytes;
+  EXPECT_EQ(SaveAndRestart().size(), 2);
+  EXPECT_FALSE(snapshots_->SaveDrop({"", "c"}, long_ago).value());
+  EXPECT_TRUE(snapshots_->SaveDrop({"", "c"}).value());
+  EXPECT_FALSE(snapshots_->SaveDrop({"", "c"}).value());
+  EXPECT_THAT(OnlyFile(), ::testing::HasSubstr(HashOf({"", "d"})));
+  Restart();
+  EXPECT_TRUE(snapshots_->SaveDrop({"", "d"}).value());
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path), {}), 1);
+}
+
+TEST_P(SnapshotsTest, AfterACrashEvictedTextInTheFilesKeepsNoLoadOut) {
+  options_.limits.memory_bytes = 4 << 20;
+  Restart();
+  ASSERT_OK(Add({"mixed"}, {{1, 2, 3}}));
+  for (Token first = 0; first < 100'000; first += 1000) PublishTo({"mixed"}, Counting(first, 1000));
+  ASSERT_OK(snapshots_->SaveChanged());
+  const RequestId requests = FillWithRequests(4000);
+  for (RequestId id = 1000; id < 1000 + requests; ++id) Apply(StepBuilder().Close(id));
+  ASSERT_OK(Add({"loaded"}, {Counting(500'000, 120'000)}));
+  ASSERT_OK(snapshots_->Save({"", "loaded"}));
+  EXPECT_THAT(Restart(), IsEmpty());
+  EXPECT_EQ(TokensIn("loaded"), 120'032);
+  EXPECT_EQ(store().Copy({"", "mixed"}).value().text.loaded_lines(), 1);
+  const auto contents = Contents();
+  EXPECT_THAT(SaveAndRestart(), IsEmpty());
+  EXPECT_TRUE(Contents() == contents);
+}
+
 TEST_P(SnapshotsTest, LoadsStayVisibleWhileARestoredIndexIsReplaced) {
   Restart();
   ASSERT_OK(Add({"c"}, {Counting(0, 500'000)}));
@@ -209,7 +266,7 @@ TEST_P(SnapshotsTest, AnExportOfAFullCorpusFitsItsBoundAgain) {
   EXPECT_EQ(DraftFrom("c", Counting(699'990, 4), 1), Tokens{699'994});
 }
 
-TEST_P(SnapshotsTest, AnyDamageShowsInEitherVersion) {
+TEST_P(SnapshotsTest, AnyDamageShowsInASnapshotOrAnExport) {
   Restart();
   PublishTo({"c"}, {3, 4});
   ASSERT_OK(snapshots_->SaveChanged());

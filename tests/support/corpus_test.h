@@ -1,9 +1,11 @@
 // A fixture for corpora, with a back end that fails on demand and a record of what was lost.
 #pragma once
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <mutex>
 #include <numeric>
@@ -157,8 +159,31 @@ class CorpusFixture : public CoordinatorTest {
     return store().Copy({tenant, name}).value().text.size() * blend::kLineTokens;
   }
 
+  // Until an open is refused. Returns how many there are.
+  RequestId FillWithRequests(size_t prompt_tokens) {
+    const Tokens prompt(prompt_tokens);
+    RequestId count = 0;
+    while (Send(StepBuilder().Open({.id = 1000 + count, .tokens = prompt})).errors.empty()) ++count;
+    return count;
+  }
+
   Faults faults_;
   LossRecord losses_;
+};
+
+// While it lasts, no file of this process can grow past that size.
+class FullDisk {
+ public:
+  explicit FullDisk(rlim_t file_bytes) {
+    static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+    getrlimit(RLIMIT_FSIZE, &usual_);
+    const rlimit lowered = {file_bytes, usual_.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &lowered);
+  }
+  ~FullDisk() { setrlimit(RLIMIT_FSIZE, &usual_); }
+
+ private:
+  rlimit usual_ = {};
 };
 
 // A folder that is removed afterwards.
