@@ -38,7 +38,8 @@ USER 10001:10001
 ENV DRAFTD_LISTEN=unix:/run/draftd/draftd.sock
 HEALTHCHECK --interval=10s --start-period=5m \
   CMD draftctl --server "${DRAFTD_SERVER:-$DRAFTD_LISTEN}" --timeout 5 health --probe
-ENTRYPOINT ["draftd", "--state-dir=/var/lib/draftd"]
+# Only a container that is given the volume and the group can reach the socket.
+ENTRYPOINT ["draftd", "--state-dir=/var/lib/draftd", "--socket-mode=660"]
 
 FROM runtime AS cpu
 COPY --from=build-cpu /out /usr/local

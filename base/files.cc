@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -9,6 +10,19 @@
 #include "base/escape.h"
 
 namespace draftd {
+namespace {
+
+// Whether another user has put it in a folder such as /tmp, where anyone can take a name first.
+bool IsPlanted(const std::string& path) {
+  const std::string parent = (std::filesystem::path(".") / path).parent_path();
+  struct stat file = {};
+  struct stat folder = {};
+  return lstat(path.c_str(), &file) == 0 && stat(parent.c_str(), &folder) == 0 &&
+         (folder.st_mode & S_ISVTX) != 0 && file.st_uid != geteuid() &&
+         file.st_uid != folder.st_uid;
+}
+
+}  // namespace
 
 absl::Status FileError(const char* verb, const std::string& path) {
   const int error = errno;
@@ -31,6 +45,9 @@ absl::StatusOr<std::unique_ptr<NewFile>> NewFile::Create(const std::string& path
   std::unique_ptr<NewFile> made(new NewFile);
   made->path_ = path;
   if (std::error_code unknown; std::filesystem::is_other(path, unknown)) {
+    if (IsPlanted(path)) {
+      return absl::PermissionDeniedError(Escaped(path) + " is another user's pipe or link");
+    }
     made->file_ = FileDescriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
     made->temporary_ = path + ".tmp";

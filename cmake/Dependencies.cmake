@@ -12,7 +12,7 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 pkg_check_modules(ABSL REQUIRED absl_statusor absl_strings absl_str_format absl_flat_hash_map
                   absl_node_hash_map)
-pkg_check_modules(GRPC REQUIRED grpc++ libcrypto protobuf re2)
+pkg_check_modules(GRPC REQUIRED grpc++ libcrypto libssl protobuf re2)
 pkg_check_modules(COMPRESSION REQUIRED liblzma zlib)
 list(PREPEND GRPC_LIBRARIES grpc++_reflection)
 list(PREPEND GRPC_STATIC_LIBRARIES grpc++_reflection)

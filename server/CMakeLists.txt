@@ -75,12 +75,14 @@ target_link_libraries(draftd_service PUBLIC draftd_snapshot PRIVATE nlohmann_jso
 add_library(draftd_transport STATIC
   transport/grpc/acceptor.cc
   transport/grpc/grpc_call.cc
+  transport/grpc/listener.cc
   transport/grpc/routes.cc
   transport/grpc/server.cc
+  transport/grpc/socket_file.cc
   transport/grpc/tls.cc
   transport/lane/lanes.cc
   transport/lane/step_channel.cc)
-target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_proto draftd_service)
+target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_private_socket draftd_proto draftd_service)
 
 add_library(draftd_daemon STATIC daemon.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
 target_link_libraries(draftd_daemon

@@ -61,6 +61,17 @@ absl::Status Watch(const Flags& flags, const Coordinator& coordinator, transport
   return absl::OkStatus();
 }
 
+// For an operator whose clients used to reach it on TCP, or as members of its group.
+void LogWhoCanCall(const transport::ServerOptions& options) {
+  const AddressKind kind = KindOfAddress(options.listen);
+  if (kind == AddressKind::kDefault) {
+    spdlog::info("only this user can call it; for TCP, give --listen HOST:PORT and --credentials");
+  } else if (kind == AddressKind::kNamed && options.listen.starts_with("unix:") &&
+             options.socket_mode == 0600) {
+    spdlog::info("only this user can call it; --socket-mode 660 admits its group");
+  }
+}
+
 void Expire(Coordinator& coordinator) {
   coordinator.ExpireGrammars();
   if (const size_t count = coordinator.ExpireLeases()) spdlog::info("leases expired: {}", count);
@@ -100,6 +111,7 @@ absl::Status RunDaemon(Flags flags, std::unique_ptr<Backend> backend, const Life
     const absl::Status status = save(/*compact=*/true);
     if (!status.ok()) monitor.OnSnapshotError("a snapshot failed, and serving goes on:", status);
   });
+  LogWhoCanCall(flags.server);
   spdlog::info("draftd {} listening on {}", DRAFTD_VERSION, server->address());
 
   absl::Status status = Watch(flags, *coordinator, *server, *metrics, lifecycle);

@@ -90,7 +90,8 @@ void AddSecurity(CLI::App& group, transport::ServerOptions& server) {
     server.socket_mode = std::stoul(mode, nullptr, 8);
   };
   group.add_option_function<std::string>("--socket-mode", set_mode, "Of a Unix socket, in octal")
-      ->default_str("660");
+      ->default_str("600")
+      ->take_last();  // The image gives one, and its user may give another.
   auto* key = group.add_option("--tls-key", server.tls_key, "A PEM file");
   auto* certificate =
       group.add_option("--tls-cert", server.tls_certificate, "A PEM file; turns TLS on")
@@ -107,7 +108,7 @@ void AddSecurity(CLI::App& group, transport::ServerOptions& server) {
     path->check(CLI::ExistingFile);
   }
   group.add_flag("--allow-insecure", server.allow_insecure,
-                 "Listen beyond loopback without TLS and credentials");
+                 "Listen on TCP without credentials, or beyond loopback without TLS");
 }
 
 void AddLifecycle(CLI::App& group, Flags& flags) {

@@ -1,4 +1,5 @@
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -43,7 +44,16 @@ Lifecycle StopOnSignals(std::chrono::seconds deadline, pid_t parent) {
   return {await_stop, exit_by_deadline};
 }
 
+// The usual soft limit of 1,024 is for programs that use select, and is far below --max-calls.
+void RaiseDescriptorLimit() {
+  rlimit limit = {};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 absl::Status Serve(Flags flags) {
+  RaiseDescriptorLimit();
   // Otherwise the first step that needs a kernel waits while it is loaded.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
   const Lifecycle lifecycle = StopOnSignals(flags.shutdown, flags.parent);

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from own_host import Host
 
 from draftd._daemon_process import DaemonProcess
 
@@ -36,14 +38,14 @@ class Daemon(DaemonProcess):
     """With draftctl at hand."""
 
     def start(self):
-        self._lines = []
-        self.on_line = self._lines.append
+        self.lines = []
+        self.on_line = self.lines.append
         super().start()
 
     def later_log(self):
         """Waits for it to end, and returns what it wrote after it had started."""
         self.wait()
-        return "".join(self._lines).removeprefix(self.log)
+        return "".join(self.lines).removeprefix(self.log)
 
     stop = DaemonProcess.freeze
 
@@ -70,10 +72,29 @@ def started(*flags, listen=None):
     return Daemon([BUILD / "bin/draftd", *flags], listen)
 
 
+def started_on_tcp(*flags):
+    return started("--allow-insecure", *flags, listen="127.0.0.1:0")
+
+
 @pytest.fixture
 def daemon():
     with started() as running:
         yield running
+
+
+@pytest.fixture
+def host():
+    with Host(BUILD / "bin") as own:
+        yield own
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The folder to put on Python's path for draftd-server to be installed."""
+    package = tmp_path / "site/draftd_server"
+    shutil.copytree(ROOT / "deploy/wheel/draftd_server", package)
+    (package / "bin").symlink_to(BUILD / "bin")
+    return package.parent
 
 
 @pytest.fixture(params=["lane", "grpc"])

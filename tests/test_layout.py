@@ -54,7 +54,11 @@ MAY_INCLUDE = {
     "server/snapshot": [*CORPUS, *WIRE],
     "server/fleet": [*CORPUS, *WIRE, "draftd/fleet", "server/snapshot/messages.h"],
     "server/service": [*SERVICE, "server/mask"],
-    "server/transport/lane": [*SERVICE, "server/transport/polling.h"],
+    "server/transport/lane": [
+        *SERVICE,
+        "server/transport/descriptors.h",
+        "server/transport/polling.h",
+    ],
     "server/transport/grpc": [*SERVICE, "server/transport"],
     "server/ops": [*CORE, "server/coordinator", "server/fleet/fleet.h", "server/policy/policies.h"],
     "client/core": ["base"],
@@ -117,7 +121,9 @@ def test_only_the_edges_of_the_server_know_grpc_protobuf_or_the_log(folder):
 
 
 def test_the_server_uses_only_the_public_api_of_grpc():
-    pattern = re.compile(r"grpc::(internal|experimental)|grpcpp/impl")
+    """But for the one class that lets the daemon accept its own connections."""
+    experimental = r"grpc::experimental(?!::ExternalConnectionAcceptor\b)"
+    pattern = re.compile(rf"grpc::internal|{experimental}|grpcpp/impl")
     assert [path for path in sources("server") if pattern.search(path.read_text())] == []
 
 

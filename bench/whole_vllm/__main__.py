@@ -21,8 +21,7 @@ from replay import replay
 from run import Run
 from workload import Request, read_documents, read_questions, read_workload
 
-from draftd import Connection
-from draftd.connection import DEFAULT_ADDRESS
+from draftd import Connection, _native
 
 CORPUS = "bench"
 RECONNECT_SECONDS = 1.5  # More than a client's longest pause between two attempts.
@@ -151,16 +150,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         daemon = None
         if flags.method == "draftd" and flags.draftd:
-            address = os.environ["DRAFTD_SERVER"] = f"unix:{folder}/draftd.sock"
-            daemon = DaemonProcess(flags.draftd, address)
-            stack.callback(daemon.kill)
+            daemon = DaemonProcess(flags.draftd)
+            os.environ["DRAFTD_SERVER"] = daemon.address
+            stack.callback(daemon.close)
             daemon.start(["--device=cpu"])
         llm = start_engine(flags, Path(folder), [*itertools.chain(*workloads.values())])
         stack.callback(llm.llm_engine.engine_core.shutdown)
-        if llm.collective_rpc("daemon_address")[0] == DEFAULT_ADDRESS:
+        if llm.collective_rpc("daemon_address")[0] == _native.default_address():
             raise SystemExit(
                 "the engine has no private daemon: install draftd-server and stop any daemon at "
-                f"{DEFAULT_ADDRESS}, or pass --draftd"
+                f"{_native.default_address()}, or pass --draftd"
             )
         for run in flags.runs:
             requests, count = workloads[run.trace], run.requests or flags.requests

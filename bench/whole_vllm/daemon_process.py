@@ -11,9 +11,9 @@ from draftd import _daemon_process
 
 
 class DaemonProcess(_daemon_process.DaemonProcess):
-    def __init__(self, program: str, address: str) -> None:
+    def __init__(self, program: str) -> None:
         command = [program, "--metrics-listen=127.0.0.1:0"]
-        super().__init__(command, address, on_line=sys.stderr.write)
+        super().__init__(command, on_line=sys.stderr.write)
         self._samples: dict[str, float] = {}
 
     def launch(self, flags: Sequence[str] = ()) -> None:

@@ -10,5 +10,6 @@ add_library(draftd_client_core STATIC
   step_message.cc
   ../relay/relay.cc
   ../transport/lane_transport.cc
+  ${root}/base/private_socket.cc
   ${root}/proto/lane/lane.cc)
 target_include_directories(draftd_client_core PUBLIC $<BUILD_INTERFACE:${root}>)

@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/escape.h"
+#include "base/private_socket.h"
 #include "client/draftctl/commands.h"
 #include "client/draftctl/from_flags.h"
 #include "draftd/connection.h"
@@ -227,7 +228,11 @@ class Program {
     if (status_.ok()) return EXIT_SUCCESS;
     std::cerr << "draftctl: ";
     if (absl::IsUnavailable(status_) || absl::IsDeadlineExceeded(status_)) {
-      std::cerr << "no answer from a daemon at " << Escaped(global_.server) << ": ";
+      std::cerr << "no answer from a daemon";
+      // The errors of a private socket say where it is.
+      const std::string address = Connect(global_).address();
+      if (WhyNotToCall(address).empty()) std::cerr << " at " << Escaped(address);
+      std::cerr << ": ";
     }
     std::cerr << status_.message() << '\n';
     return EXIT_FAILURE;
@@ -253,7 +258,7 @@ class Program {
   }
 
   CLI::App app_{"Talks to a draftd daemon.", "draftctl"};
-  GlobalFlags global_{.server = client::kDefaultAddress};
+  GlobalFlags global_{.server = DefaultAddress()};
   absl::Status status_;
 };
 

@@ -115,7 +115,7 @@ absl::Status WriteNpy(const Npy& npy, const std::string& path) {
   const char version_and_length[] = {1, 0, static_cast<char>(header.size()),
                                      static_cast<char>(header.size() >> 8)};
   const MatrixView& view = npy.matrix.view();
-  DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(path));
+  DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(path, 0600));
   DRAFTD_RETURN_IF_ERROR(
       file->Write(absl::StrCat(kMagic, absl::string_view(version_and_length, 4), header)));
   DRAFTD_RETURN_IF_ERROR(

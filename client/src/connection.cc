@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "base/files.h"
 #include "base/grpc_lifetime.h"
 #include "base/mutex.h"
@@ -14,6 +15,12 @@
 
 namespace draftd::client {
 namespace {
+
+// gRPC reads a path as part of a URI.
+std::string TargetOf(const std::string& address) {
+  if (!address.starts_with("unix:")) return address;
+  return absl::StrReplaceAll(address, {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}});
+}
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
                                            const Credentials& credentials) {
@@ -28,7 +35,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address,
   const bool plain =
       credentials.authority.empty() && credentials.certificate.empty() && credentials.key.empty();
   return grpc::CreateCustomChannel(
-      address,
+      TargetOf(address),
       plain
           ? grpc::InsecureChannelCredentials()
           : grpc::SslCredentials({credentials.authority, credentials.key, credentials.certificate}),
@@ -68,7 +75,7 @@ struct Connection::Shared {
 
 Connection::Connection(const std::string& address, std::chrono::milliseconds timeout,
                        Credentials credentials, std::string routing_key, std::string transport)
-    : address_(address),
+    : address_(address.empty() ? DefaultAddress() : address),
       credentials_(std::move(credentials)),
       routing_key_(std::move(routing_key)),
       transport_(std::move(transport)),
@@ -84,7 +91,14 @@ std::shared_ptr<grpc::Channel> Connection::Prepare(grpc::ClientContext& context)
     AddHeader("authorization", "Bearer " + credentials_.token, context);
   }
   if (!routing_key_.empty()) AddHeader("draftd-routing-key", routing_key_, context);
+  const bool refused = !WhyNotToCall(address_).empty();
   const MutexLock lock(shared_->mutex);
+  if (refused) {
+    // The old channel would go on trying to connect. No socket can be at the new one's path, so the
+    // call fails at once, and CallStatus says why.
+    shared_->channel = nullptr;
+    return MakeChannel("unix:/dev/null", {});
+  }
   // A channel that has failed reconnects only while some thread polls it, which none does if its
   // calls fail at once. So it would stay down long after the daemon was back.
   if (!shared_->channel || shared_->channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
@@ -134,7 +148,7 @@ absl::Status Connection::ExportCorpus(
   context.set_deadline(std::chrono::system_clock::now() + timeout);
   const auto reader = v1::Corpora::Stub(Prepare(context)).Export(&context, request);
   for (v1::LoadRequest message; reader->Read(&message);) DRAFTD_RETURN_IF_ERROR(sink(message));
-  return FromGrpc(reader->Finish());
+  return CallStatus(address_, reader->Finish());
 }
 
 }  // namespace draftd::client

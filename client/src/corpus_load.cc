@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/grpc_status.h"
 #include "base/status_macros.h"
+#include "client/transport/call_status.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 
 namespace draftd::client {
@@ -18,6 +18,7 @@ constexpr size_t kContextTokens = 32;
 }  // namespace
 
 struct CorpusLoad::Call {
+  std::string address;
   grpc::ClientContext context;
   v1::CorpusInfo info;
   std::unique_ptr<grpc::ClientWriter<v1::LoadRequest>> writer;
@@ -32,6 +33,7 @@ CorpusLoad::CorpusLoad(const Connection& connection, const v1::LoadRequest& head
   call_->context.set_deadline(std::chrono::system_clock::now() + timeout);
   call_->writer =
       v1::Corpora::Stub(connection.Prepare(call_->context)).Load(&call_->context, &call_->info);
+  call_->address = connection.address();
   call_->message = header;
 }
 
@@ -46,7 +48,7 @@ absl::Status CorpusLoad::Add(std::span<const int32_t> context, std::span<const i
   call_->message_tokens += 1 + context.size() + tokens.size();
   if (call_->message_tokens < kMessageTokens) return absl::OkStatus();
   if (!call_->writer->Write(call_->message)) {
-    call_->ended = FromGrpc(call_->writer->Finish());
+    call_->ended = CallStatus(call_->address, call_->writer->Finish());
     call_->ended.Update(absl::UnavailableError("the daemon ended the load"));
   }
   call_->message.Clear();
@@ -58,7 +60,7 @@ absl::StatusOr<v1::CorpusInfo> CorpusLoad::Commit() {
   DRAFTD_RETURN_IF_ERROR(call_->ended);
   call_->message.set_commit(true);
   call_->writer->WriteLast(call_->message, {});
-  call_->ended = FromGrpc(call_->writer->Finish());
+  call_->ended = CallStatus(call_->address, call_->writer->Finish());
   DRAFTD_RETURN_IF_ERROR(call_->ended);
   call_->ended = absl::FailedPreconditionError("the load has been committed");
   return call_->info;

@@ -2,16 +2,14 @@
 #pragma once
 
 #include <poll.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 
 #include <string>
 #include <system_error>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/strip.h"
-#include "base/file_descriptor.h"
+#include "base/private_socket.h"
+#include "base/unix_socket.h"
 
 namespace draftd::client {
 
@@ -21,19 +19,16 @@ class DaemonProcess {
  public:
   // `address` is "unix:PATH". Does not wait. UNAVAILABLE if nothing listens there.
   static absl::StatusOr<DaemonProcess> Find(const std::string& address) {
-    const std::string path(absl::StripPrefix(address, "unix:"));
-    sockaddr_un name = {.sun_family = AF_UNIX};
-    path.copy(name.sun_path, sizeof(name.sun_path) - 1);
-    const FileDescriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    ucred peer = {};
-    socklen_t size = sizeof(peer);
-    if (connect(connection.get(), reinterpret_cast<const sockaddr*>(&name), sizeof(name)) != 0 ||
-        getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    if (const std::string refusal = WhyNotToCall(address); !refusal.empty()) {
+      return absl::UnavailableError(refusal);
+    }
+    const std::optional<ucred> peer = PeerOf(ConnectUnix(SocketPathOf(address)));
+    if (!peer) {
       return absl::UnavailableError("cannot reach the daemon: " +
                                     std::generic_category().message(errno));
     }
     DaemonProcess daemon;
-    daemon.process_ = FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, peer.pid, 0)));
+    daemon.process_ = FileDescriptor(static_cast<int>(syscall(SYS_pidfd_open, peer->pid, 0)));
     return daemon;
   }
 

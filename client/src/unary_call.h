@@ -4,8 +4,8 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
-#include "base/grpc_status.h"
 #include "base/status_macros.h"
+#include "client/transport/call_status.h"
 #include "draftd/connection.h"
 
 namespace draftd::client {
@@ -20,7 +20,8 @@ absl::StatusOr<Reply> UnaryCall(const Connection& connection,
   context.set_deadline(std::chrono::system_clock::now() + connection.timeout());
   Stub stub(connection.Prepare(context));
   Reply reply;
-  DRAFTD_RETURN_IF_ERROR(FromGrpc((stub.*method)(&context, request, &reply)));
+  DRAFTD_RETURN_IF_ERROR(
+      CallStatus(connection.address(), (stub.*method)(&context, request, &reply)));
   return reply;
 }
 

@@ -13,8 +13,8 @@
 #include <thread>
 #include <utility>
 
-#include "base/grpc_status.h"
 #include "base/status_macros.h"
+#include "client/transport/call_status.h"
 #include "draftd/connection.h"
 
 namespace draftd::client {
@@ -32,8 +32,8 @@ class AsyncStream {
   // `prepare` is a generated stub's PrepareAsync method.
   template <typename Stub>
   AsyncStream(const Connection& connection,
-              std::unique_ptr<Call> (Stub::*prepare)(grpc::ClientContext*,
-                                                     grpc::CompletionQueue*)) {
+              std::unique_ptr<Call> (Stub::*prepare)(grpc::ClientContext*, grpc::CompletionQueue*))
+      : address_(connection.address()) {
     // The call then starts with its first write, and has no completion of its own.
     state_->context.set_initial_metadata_corked(true);
     state_->call =
@@ -130,9 +130,10 @@ class AsyncStream {
     const grpc::Status& status = state_->status;
     return status.ok() || status.error_code() == grpc::DEADLINE_EXCEEDED
                ? absl::UnavailableError("the daemon ended the stream")
-               : FromGrpc(status);
+               : CallStatus(address_, status);
   }
 
+  const std::string address_;
   std::unique_ptr<State> state_ = std::make_unique<State>();
   // The address of each is the tag of its operation.
   bool writing_ = false;

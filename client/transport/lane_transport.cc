@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/polling_gate.h"
+#include "base/unix_socket.h"
 #include "client/core/fields.h"
 #include "client/core/too_old.h"
 #include "client/core/wire.h"
@@ -29,10 +30,7 @@ constexpr std::chrono::milliseconds kPollingTime(1);
 class LaneTransport final : public core::Transport {
  public:
   LaneTransport(std::unique_ptr<core::Transport> stream, std::string_view address, bool required)
-      : stream_(std::move(stream)), required_(required) {
-    constexpr std::string_view kScheme = "unix:";
-    if (address.starts_with(kScheme)) socket_path_ = address.substr(kScheme.size());
-  }
+      : stream_(std::move(stream)), socket_path_(SocketPathOf(address)), required_(required) {}
 
   void Send(std::string_view step) override {
     sent_at_ = core::Clock::now();
@@ -122,12 +120,25 @@ class LaneTransport final : public core::Transport {
   bool PresentTicket(const std::string& name, std::string_view ticket) {
     // A daemon must not be able to make this process write to just any local socket.
     if (!name.starts_with(lane::kNamePrefix) || name.find('/') != std::string::npos) return false;
-    socket_ = lane::Connect(lane::AbstractAddress(name));
+    socket_ = ConnectToDaemon(lane::AbstractAddress(name), name);
     if (!socket_.valid() && !socket_path_.empty()) {
-      socket_ = lane::Connect(lane::PathAddress(socket_path_, name));
+      socket_ = ConnectToDaemon(lane::PathAddress(socket_path_, name), name);
     }
     return socket_.valid() &&
            send(socket_.get(), ticket.data(), ticket.size(), MSG_NOSIGNAL) == std::ssize(ticket);
+  }
+
+  // Where the daemon is in another namespace, a stranger can take the offer's name in this one, and
+  // would pass the ticket on. There the daemon's user may have another number too, which its socket
+  // shows.
+  FileDescriptor ConnectToDaemon(const std::string& address, const std::string& name) const {
+    FileDescriptor socket = ConnectUnix(address);
+    const std::optional<ucred> peer = PeerOf(socket);
+    struct stat file = {};
+    const bool trusted =
+        peer && (peer->uid == geteuid() || name.ends_with(lane::NameSuffix(peer->uid)) ||
+                 (stat(socket_path_.c_str(), &file) == 0 && peer->uid == file.st_uid));
+    return trusted ? std::move(socket) : FileDescriptor();
   }
 
   core::Error DoWithout(std::string_view reason) {
@@ -138,7 +149,7 @@ class LaneTransport final : public core::Transport {
   }
 
   const std::unique_ptr<core::Transport> stream_;
-  std::string socket_path_;  // The daemon's, if its address is one.
+  const std::string socket_path_;  // The daemon's, if its address is one.
   const bool required_;
   Stage stage_ = Stage::kOffer;
   FileDescriptor socket_;  // Until the lane has it.

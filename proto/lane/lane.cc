@@ -5,7 +5,6 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -53,32 +52,7 @@ FileDescriptor ReceiveDescriptor(const FileDescriptor& socket) {
   return FileDescriptor(descriptor);
 }
 
-// A new socket, on which `attach` (bind or connect) has succeeded.
-FileDescriptor OpenSocket(std::string_view address,
-                          int (*attach)(int, const sockaddr*, socklen_t)) {
-  sockaddr_un name = {.sun_family = AF_UNIX};
-  if (address.size() >= sizeof(name.sun_path)) {
-    errno = ENAMETOOLONG;
-    return FileDescriptor();
-  }
-  std::ranges::copy(address, name.sun_path);
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + address.size());
-  FileDescriptor opened(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const bool attached =
-      opened.valid() && attach(opened.get(), reinterpret_cast<sockaddr*>(&name), size) == 0;
-  return attached ? std::move(opened) : FileDescriptor();
-}
-
 }  // namespace
-
-FileDescriptor Listen(std::string_view address) {
-  constexpr int kBacklog = 8;
-  FileDescriptor socket = OpenSocket(address, bind);
-  return socket.valid() && listen(socket.get(), kBacklog) == 0 ? std::move(socket)
-                                                               : FileDescriptor();
-}
-
-FileDescriptor Connect(std::string_view address) { return OpenSocket(address, connect); }
 
 std::optional<End> End::ForDaemon(FileDescriptor socket) {
   const FileDescriptor file(memfd_create("draftd-lane", MFD_CLOEXEC | MFD_ALLOW_SEALING));

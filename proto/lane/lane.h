@@ -103,13 +103,10 @@ class End {
   uint32_t notices_ = 0;
 };
 
-// The socket on which a lane is offered. `address` is a path, or a NUL and an abstract name.
-// Neither call waits, and on failure each returns no descriptor and leaves the cause in errno.
-FileDescriptor Listen(std::string_view address);
-FileDescriptor Connect(std::string_view address);
-
 // How the name of each offer begins.
 inline constexpr char kNamePrefix[] = "lane-";
+// How it ends. Anyone can take an abstract name, so a client checks who has.
+inline std::string NameSuffix(uid_t daemon_user) { return '-' + std::to_string(daemon_user); }
 
 inline std::string AbstractAddress(const std::string& name) { return '\0' + ("draftd." + name); }
 inline std::string PathAddress(const std::string& daemon_socket, const std::string& name) {

@@ -1,7 +1,7 @@
 import signal
 
 import pytest
-from conftest import LOOP, run, started
+from conftest import LOOP, run, started, started_on_tcp
 
 from draftd import Drafter, Options
 
@@ -31,6 +31,10 @@ def test_auto_says_which_device_it_chose_and_why(daemon):
         (["--listen", "127.0.0.1:99999"], ["HOST:PORT"]),
         (["--listen", "unix:/no/such/folder/socket"], ["/no/such/folder", "No such file"]),
         (["--listen", "0.0.0.0:0"], ["other machines", "--allow-insecure"]),
+        (["--listen", "127.0.0.1:0"], ["other users", "--credentials", "--allow-insecure"]),
+        (["--listen", "localhost:0"], ["other users", "leave out --listen"]),
+        (["--listen", "[::1]:0"], ["other users"]),
+        (["--listen", "unix-abstract:0"], ["--allow-insecure"]),
         (["--socket-mode", "rw"], ["--socket-mode"]),
         (["--credentials", ""], ["--credentials"]),
         (["--state-dir", "/no/such/folder"], ["cannot make /no/such/folder"]),
@@ -52,9 +56,11 @@ def test_flags_set_the_defaults_and_limits():
 
 
 def test_serves_tcp_and_does_not_share_its_port():
-    with started(listen="127.0.0.1:0") as daemon:
+    with started_on_tcp() as daemon:
         assert daemon.json("draft", "--tokens", "1,2,1")["tokens"][0] == 2
-        assert "cannot listen" in run("draftd", "--listen", daemon.address).stderr
+        assert (
+            "cannot listen" in run("draftd", "--allow-insecure", "--listen", daemon.address).stderr
+        )
 
 
 def test_sigterm_ends_it_cleanly_and_no_token_was_logged(daemon):

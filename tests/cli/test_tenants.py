@@ -7,7 +7,7 @@ import stat
 
 import numpy as np
 import pytest
-from conftest import LOOP, run, started
+from conftest import LOOP, run, started, started_on_tcp
 
 from draftd import Connection, Credentials, DraftdError, Drafter, Masker, Options
 
@@ -146,9 +146,31 @@ def test_wrong_credentials_stop_start_up(tmp_path, text, cause):
     assert "secret" not in result.stderr
 
 
-def test_a_socket_has_the_mode_asked_for(tmp_path):
-    with started("--socket-mode", "600", listen=f"unix:{tmp_path}/socket"):
-        assert stat.S_IMODE((tmp_path / "socket").stat().st_mode) == 0o600
+@pytest.mark.parametrize(
+    ("flags", "mode"),
+    [
+        ([], 0o600),
+        (["--socket-mode=660"], 0o660),
+        (["--socket-mode=660", "--socket-mode=666"], 0o666),
+    ],
+)
+def test_a_socket_admits_only_its_owner_unless_a_mode_is_asked_for(tmp_path, flags, mode):
+    with started(*flags, listen=f"unix:{tmp_path}/socket") as daemon:
+        assert stat.S_IMODE((tmp_path / "socket").stat().st_mode) == mode
+        assert ("--socket-mode 660" in daemon.log) == (not flags)
+
+
+def test_loopback_needs_credentials_and_other_addresses_need_tls_too(credentials, pem):
+    certificate, key = pem("daemon", "daemon")
+    for flags in (
+        ["--listen=127.0.0.1:0", "--tls-cert", certificate, "--tls-key", key],
+        ["--listen=0.0.0.0:0", "--credentials", credentials],
+    ):
+        assert "could read prompts" in run("draftd", *flags).stderr
+    with started("--credentials", credentials, listen="localhost:0") as daemon:
+        assert connect(daemon, "engine").corpora() == []
+        with pytest.raises(DraftdError, match="UNAUTHENTICATED"):
+            connect(daemon, "").corpora()
 
 
 def test_tls_with_a_token(credentials, pem, monkeypatch):
@@ -179,7 +201,7 @@ def test_a_renewed_certificate_is_used_and_a_half_renewed_one_is_not(pem, monkey
         return daemon.ctl("health", "--probe").returncode == 0
 
     shutil.copy(certificate, old[0])
-    with started("--tls-cert", certificate, "--tls-key", key, listen="127.0.0.1:0") as daemon:
+    with started_on_tcp("--tls-cert", certificate, "--tls-key", key) as daemon:
         certificate.unlink()
         assert trusted_by(old[0])
         shutil.copy(new[0], certificate)
@@ -187,7 +209,8 @@ def test_a_renewed_certificate_is_used_and_a_half_renewed_one_is_not(pem, monkey
         shutil.copy(new[1], key)
         assert trusted_by(new[0])
         assert not trusted_by(old[0])
-    refused = run("draftd", "--listen=127.0.0.1:0", "--tls-cert", certificate, "--tls-key", old[1])
+    flags = "--listen=127.0.0.1:0", "--allow-insecure"
+    refused = run("draftd", *flags, "--tls-cert", certificate, "--tls-key", old[1])
     assert "cannot use the TLS certificate" in refused.stderr
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import yaml
-from conftest import LOOP, ROOT, started
+from conftest import LOOP, ROOT, started, started_on_tcp
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/draftd"
@@ -114,7 +114,7 @@ def test_the_alerts_and_the_dashboards_queries_are_valid(tmp_path):
 
 def test_grpcurl_can_call_the_daemon_by_reflection():
     step = {"client_id": "c", "opens": [{"id": 1, "tokens": LOOP}], "drafts": {"ids": [1]}}
-    with started("--max-draft", "3", listen="127.0.0.1:0") as daemon:
+    with started_on_tcp("--max-draft", "3") as daemon:
         reply = tool(
             "grpcurl",
             "-plaintext",

@@ -8,7 +8,7 @@ from unittest import mock
 
 import grpc
 import pytest
-from conftest import LOOP, ROOT, Daemon, eventually, started
+from conftest import LOOP, ROOT, Daemon, eventually, started_on_tcp
 
 from draftd import Connection, Drafter, Options
 
@@ -40,7 +40,7 @@ def proxy_for(addresses, folder):
 def fleet(tmp_path):
     """The proxy, and the daemons by their instance ids."""
     with ExitStack() as stack:
-        daemons = [stack.enter_context(started(listen="127.0.0.1:0")) for _ in range(3)]
+        daemons = [stack.enter_context(started_on_tcp()) for _ in range(3)]
         proxy = stack.enter_context(proxy_for([daemon.address for daemon in daemons], tmp_path))
         yield proxy, {daemon.json("health")["instance_id"]: daemon for daemon in daemons}
 
@@ -104,7 +104,7 @@ def test_a_daemon_that_listens_but_is_not_serving_gets_no_calls(tmp_path):
         return [proxy.ctl("corpus", "list", "--routing-key", key).returncode == 0 for key in KEYS]
 
     with (
-        started(listen="127.0.0.1:0") as real,
+        started_on_tcp() as real,
         proxy_for([real.address, address], tmp_path) as proxy,
     ):
         eventually(lambda: answer.call_count > 5)

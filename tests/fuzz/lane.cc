@@ -12,7 +12,9 @@ void Lane(Input input) {
   static Coordinator* const coordinator =
       Coordinator::Create(MakeCpuBackend(), {}).value().release();
   static const transport::Server* const server =
-      transport::Server::Start(*coordinator, {.listen = "127.0.0.1:0"}).value().release();
+      transport::Server::Start(*coordinator, {.listen = "127.0.0.1:0", .allow_insecure = true})
+          .value()
+          .release();
   static const auto* const connection = new client::Connection(server->address());
   static auto* const bystander = new client::Session(*connection, "bystander");
   {

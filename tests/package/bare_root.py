@@ -14,9 +14,9 @@ from draftd.engines.transformers import Speculator
 
 
 def draftctl(*arguments):
-    (socket,) = Path("/tmp").glob("draftd-*/socket")
+    address = speculator.bridge.connection.address
     return json.loads(
-        subprocess.check_output(["draftctl", f"--server=unix:{socket}", "--json", *arguments])
+        subprocess.check_output(["draftctl", f"--server={address}", "--json", *arguments])
     )
 
 

@@ -2,21 +2,19 @@
 
 import os
 import re
-import shutil
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, eventually, run, started
+from conftest import eventually, run, started
 
 ENGINE = """
 import os, sys
-import draftd.connection
-draftd.connection.DEFAULT_ADDRESS = sys.argv[1]
+import draftd._native
+draftd._native.default_address = lambda: sys.argv[1]
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
 
@@ -57,23 +55,12 @@ class Engine:
 
 
 @pytest.fixture
-def installed(tmp_path):
-    """The folder to put on Python's path for draftd-server to be installed."""
-    package = tmp_path / "site/draftd_server"
-    shutil.copytree(ROOT / "deploy/wheel/draftd_server", package)
-    (package / "bin").symlink_to(BUILD / "bin")
-    return package.parent
-
-
-@pytest.fixture
 def engine(tmp_path):
     @contextmanager
     def start(site, default=None, **settings):
         environment = os.environ | {"PYTHONPATH": str(site), "DRAFTD_DEADLINE_MS": "5000"}
-        # A port that is bound and not listened on refuses, and nobody else can take it.
-        with socket.socket() as closed, (tmp_path / "log").open("w") as log:
-            closed.bind(("127.0.0.1", 0))
-            default = default or f"127.0.0.1:{closed.getsockname()[1]}"
+        default = default or f"unix:{tmp_path}/draftd-{os.geteuid()}/socket"
+        with (tmp_path / "log").open("w") as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
             command = [sys.executable, "-c", ENGINE, default]
             with subprocess.Popen(command, env=environment | settings, text=True, **pipes) as child:
@@ -85,7 +72,8 @@ def engine(tmp_path):
 def test_one_is_started_for_all_adapters_and_ends_with_them(engine, installed):
     with engine(installed, DRAFTD_TLS_CA="/meant/for/another") as running:
         assert running.drafts()
-        assert running.log.count("\n") == 1
+        assert running.log.count("\n") == 2
+        assert "DRAFTD_SERVER=127.0.0.1:7433" in running.log
         assert "DRAFTD_CORPUS" in running.log
         folder = Path(running.address.removeprefix("unix:")).parent
         assert folder.stat().st_mode & 0o777 == 0o700
@@ -110,11 +98,35 @@ def test_it_is_restarted_and_does_not_outlive_an_engine_that_is_killed(engine, i
         assert running.daemons() not in ([], [first])
         running.process.kill()
     eventually(lambda: running.daemons() == [])
-    shutil.rmtree(Path(running.address.removeprefix("unix:")).parent)
+    assert not Path(running.address.removeprefix("unix:")).parent.exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("name", ["x" * 120, "a b%41?#\n", "missing/folder"])
+def test_it_needs_no_tmpdir_and_leaves_no_folder(engine, installed, tmp_path, name, stop):
+    temporary = tmp_path / name
+    if temporary.parent.exists():
+        temporary.mkdir()
+    with engine(installed, TMPDIR=str(temporary)) as running:
+        assert running.drafts()
+        folder = Path(running.address.removeprefix("unix:")).parent
+        assert folder.exists()
+        running.process.send_signal(stop)
+        eventually(lambda: running.daemons() == [])
+    assert not folder.exists()
+    assert list(temporary.glob("*")) == []
+
+
+def test_the_folder_of_one_that_was_killed_is_removed_by_the_next():
+    with started() as killed, started() as alive:
+        killed.kill()
+        with started():
+            assert not Path(killed.address.removeprefix("unix:")).parent.exists()
+            assert alive.json("health")["status"] == "SERVING"
 
 
 def test_none_is_started_when_another_is_named_or_at_the_default_address(engine, installed):
-    with started(listen="127.0.0.1:0") as daemon:
+    with started() as daemon:
         for settings in {"default": daemon.address}, {"DRAFTD_SERVER": daemon.address}:
             with engine(installed, **settings) as running:
                 assert running.drafts()

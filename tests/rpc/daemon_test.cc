@@ -2,12 +2,11 @@
 #include "tests/support/daemon_test.h"
 
 #include <grpcpp/generic/generic_stub.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "client/src/unary_call.h"
 #include "draftd/corpus_load.h"
 #include "draftd/v1/draftd.grpc.pb.h"
+#include "server/transport/grpc/socket_file.h"
 
 namespace draftd::test {
 namespace {
@@ -135,16 +134,11 @@ TEST_F(DaemonTest, RestartShowsInTheInstanceIdAndRequestsAreGone) {
 
 TEST_F(DaemonTest, SilentDaemonCostsOneTimeout) {
   Stop();
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  options_.listen.copy(address.sun_path, sizeof(address.sun_path) - 1, std::strlen("unix:"));
-  const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
-  ASSERT_EQ(bind(listener, reinterpret_cast<sockaddr*>(&address), sizeof(address)), 0);
-  ASSERT_EQ(listen(listener, 1), 0);
+  transport::SocketFile file(options_.listen, 0600);
+  const FileDescriptor listener = file.Listen().value();
   client::Session session(connection_, "test");
   EXPECT_EQ(session.Send(step_, reply_, std::chrono::milliseconds(20)).code(),
             StatusCode::kDeadlineExceeded);
-  close(listener);
-  unlink(address.sun_path);
 }
 
 // gRPC aborts the process over an operation that is started twice.

@@ -131,6 +131,7 @@ TEST_F(InPlaceCallerTest, AClientThatGoesInMidCallIsCleanedUp) {
 
 TEST_F(InPlaceCallerTest, ItIsNotOfferedOverTcp) {
   options_.listen = "127.0.0.1:0";
+  options_.allow_insecure = true;
   Restart();
   client::AsyncStream stream(client::Connection(server_->address()),
                              &v1::Masker::Stub::PrepareAsyncMaskInPlace);

@@ -95,7 +95,7 @@ TEST_F(LaneTest, OnlyTheTicketOfTheLastOfferGetsOne) {
   EXPECT_THAT(raw.Ask(v1::LANE_REQUEST_TAKE).refusal(), HasSubstr("offered no lane"));
   const v1::LaneReply old = raw.Ask(v1::LANE_REQUEST_OFFER);
   const v1::LaneReply offer = raw.Ask(v1::LANE_REQUEST_OFFER);
-  EXPECT_FALSE(lane::Connect(lane::AbstractAddress(old.name())).valid());
+  EXPECT_FALSE(ConnectUnix(lane::AbstractAddress(old.name())).valid());
   raw.Present(lane::AbstractAddress(offer.name()), old.ticket());
   EXPECT_THAT(raw.Ask(v1::LANE_REQUEST_TAKE).refusal(), HasSubstr("ticket"));
   EXPECT_EQ(server_->lanes(), 0);
@@ -105,11 +105,11 @@ TEST_F(LaneTest, AnOfferIsAlsoBesideTheDaemonsSocketAndLeavesNoFile) {
   RawLane raw(connection_);
   const v1::LaneReply offer = raw.Ask(v1::LANE_REQUEST_OFFER);
   const std::string path = lane::PathAddress(options_.listen.substr(5), offer.name());
-  const FileDescriptor silent_stranger = lane::Connect(path);
+  const FileDescriptor silent_stranger = ConnectUnix(path);
   raw.Present(path, offer.ticket());
   EXPECT_TRUE(raw.Ask(v1::LANE_REQUEST_TAKE).granted());
   EXPECT_FALSE(std::filesystem::exists(path));
-  ASSERT_TRUE(lane::Listen(path).valid());  // As a daemon that was killed would leave it.
+  ASSERT_TRUE(ListenUnix(path, 0600).valid());  // As a daemon that was killed would leave it.
   Restart();
   EXPECT_FALSE(std::filesystem::exists(path));
 }

@@ -57,7 +57,7 @@ class SoakTest : public BackendTest {
 
   void Start() {
     daemon_.Start(GetParam(), {"--memory", "64MiB", "--lease-seconds", "2", "--state-dir", state_,
-                               "--snapshot-seconds", "1"});
+                               "--snapshot-seconds", "1", "--allow-insecure"});
   }
 
   // Fills the budget with a corpus, and then with requests.

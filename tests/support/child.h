@@ -86,8 +86,8 @@ struct ChildDaemon {
     ASSERT_TRUE(Eventually([&] { return connection.GetInfo().ok(); }));
   }
 
-  const std::string path =
-      ::testing::TempDir() + "draftd-child-" + std::to_string(getpid()) + ".sock";
+  // TMPDIR may be too long for a socket.
+  const std::string path = "/tmp/draftd-child-" + std::to_string(getpid()) + ".sock";
   const client::Connection connection{"unix:" + path};
   std::optional<Child> process;
 };

@@ -1,8 +1,6 @@
 // A fixture with a real server on a Unix socket, in this process.
 #pragma once
 
-#include <unistd.h>
-
 #include <memory>
 #include <string>
 
@@ -34,7 +32,7 @@ class DaemonTest : public ::testing::Test {
 
   CoordinatorOptions coordinator_options_;
   transport::ServerOptions options_ = {
-      .listen = "unix:" + ::testing::TempDir() + "draftd-" + std::to_string(getpid()) + ".sock",
+      .listen = NewTemporaryAddress(),
       .defaults = {.policy = PolicyId::kAutomaton, .max_draft = 3}};
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<transport::Server> server_;

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "base/poll.h"
+#include "base/unix_socket.h"
 #include "draftd/connection.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 #include "proto/lane/lane.h"
@@ -41,7 +42,7 @@ class RawLane {
   }
 
   void Present(const std::string& address, const std::string& ticket) {
-    socket = lane::Connect(address);
+    socket = ConnectUnix(address);
     send(socket.get(), ticket.data(), ticket.size(), MSG_NOSIGNAL);
   }
 

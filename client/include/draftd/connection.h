@@ -24,8 +24,9 @@ using Deadline = Clock::time_point;
 template <typename Request, typename Reply>
 class AsyncStream;
 
-// Where a daemon listens unless it is told otherwise.
-inline constexpr char kDefaultAddress[] = "127.0.0.1:7433";
+// Stands for where a daemon of this user's listens unless it is told otherwise. That is a private
+// socket, to which nothing is sent while another user could be behind it.
+inline constexpr char kDefaultAddress[] = "";
 
 // How a client proves who it is, and checks the daemon. Each part may be empty.
 struct Credentials {
@@ -43,11 +44,11 @@ struct Credentials {
 // again after a break. While no daemon is there, calls fail at once with UNAVAILABLE.
 class Connection {
  public:
-  // `address` is "unix:PATH" or "HOST:PORT". Each call below gives up after `timeout`. Behind a
-  // proxy, all calls with one `routing_key`, of printable ASCII, reach one daemon. `transport` is
-  // how steps travel: "grpc", "lane" (shared memory, or else an error) or "auto" (a lane if there
-  // can be one). The default is $DRAFTD_TRANSPORT, or else "auto".
-  explicit Connection(const std::string& address,
+  // `address` is "unix:PATH", "HOST:PORT" or kDefaultAddress. Each call below gives up after
+  // `timeout`. Behind a proxy, all calls with one `routing_key`, of printable ASCII, reach one
+  // daemon. `transport` is how steps travel: "grpc", "lane" (shared memory, or else an error) or
+  // "auto" (a lane if there can be one). The default is $DRAFTD_TRANSPORT, or else "auto".
+  explicit Connection(const std::string& address = kDefaultAddress,
                       std::chrono::milliseconds timeout = std::chrono::seconds(10),
                       Credentials credentials = {}, std::string routing_key = "",
                       std::string transport = "");

@@ -12,6 +12,7 @@ namespace draftd::python {
 
 namespace core = client::core;
 
+void BindAddresses(nb::module_& module);
 void BindDrafter(nb::module_& module);
 void BindLengths(nb::module_& module);
 void BindMasks(nb::module_& module);

@@ -18,13 +18,12 @@ struct Address {
   static absl::StatusOr<Address> Parse(const std::string& text) {
     absl::string_view path = text;
     const size_t colon = text.rfind(':');
-    // gRPC would take a missing port for 443, and a port past 65535 modulo 65536.
     uint32_t port = 0;
     if (absl::ConsumePrefix(&path, "unix:")) {
       if (!path.empty()) return Address{.path = std::string(path)};
     } else if (colon != std::string::npos && absl::SimpleAtoi(text.substr(colon + 1), &port) &&
                port <= 65535) {
-      return Address{.host = text.substr(0, colon)};
+      return Address{.host = text.substr(0, colon), .port = static_cast<uint16_t>(port)};
     }
     return absl::InvalidArgumentError(
         absl::StrCat("address \"", absl::CHexEscape(text), "\" is not unix:PATH or HOST:PORT"));
@@ -40,6 +39,7 @@ struct Address {
 
   std::string path;  // Empty for TCP.
   std::string host;
+  uint16_t port = 0;
 };
 
 }  // namespace draftd::transport

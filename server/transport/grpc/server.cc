@@ -5,7 +5,6 @@
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <sys/stat.h>
 
 #include <chrono>
 
@@ -17,6 +16,7 @@
 #include "draftd/v1/mask.grpc.pb.h"
 #include "server/transport/grpc/acceptor.h"
 #include "server/transport/grpc/address.h"
+#include "server/transport/grpc/listener.h"
 #include "server/transport/grpc/routes.h"
 #include "server/transport/grpc/tls.h"
 
@@ -26,18 +26,21 @@ namespace {
 constexpr std::chrono::milliseconds kShutdownGrace(250);
 
 absl::Status CheckExposure(const Address& address, const ServerOptions& options) {
-  const bool guarded = !options.tls_certificate.empty() &&
-                       (!options.credentials.empty() || !options.tls_client_ca.empty());
-  if (address.is_local() || guarded || options.allow_insecure) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "other machines could read and change corpora at ", absl::CHexEscape(options.listen),
-      ": give --tls-cert with --credentials or --tls-client-ca, or else --allow-insecure"));
+  if (!address.path.empty() || options.allow_insecure) return absl::OkStatus();
+  const bool checks_callers = !options.credentials.empty() || !options.tls_client_ca.empty();
+  if (checks_callers && (address.is_local() || !options.tls_certificate.empty())) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat(address.is_local() ? "other users of this host" : "other machines",
+                   " could read prompts and corpora at ", absl::CHexEscape(options.listen),
+                   address.is_local() ? ": leave out --listen for a private socket, or give"
+                                      : ": give --tls-cert with",
+                   " --credentials or --tls-client-ca, or else --allow-insecure"));
 }
 
 void SetLimits(const ServerOptions& options, grpc::ServerBuilder& builder) {
   constexpr int kMinute = 60'000;
-  // Otherwise a second daemon binds the same port, and takes half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // A machine that has vanished would hold its streams for ever.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kMinute);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kMinute);
@@ -62,6 +65,7 @@ class GrpcServer final : public Server {
 
   ~GrpcServer() override {
     if (!server_) return;
+    listener_->Stop();
     server_->GetHealthCheckService()->Shutdown();
     lanes_.Stop();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
@@ -69,36 +73,34 @@ class GrpcServer final : public Server {
   }
 
   absl::Status Listen(const Address& address, const ServerOptions& options) {
-    // gRPC replaces whatever socket is there, which is right only if its daemon is dead.
-    if (!address.path.empty()) {
-      DRAFTD_ASSIGN_OR_RETURN(socket_lock_, LockFile(address.path + ".lock", options.listen));
-    }
-    DRAFTD_RETURN_IF_ERROR(lanes_.Start(address.path));
     DRAFTD_ASSIGN_OR_RETURN(tls_, TlsSettings(options));
-    int port = 0;
-    builder_.AddListeningPort(options.listen, tls_, &port);
+    DRAFTD_ASSIGN_OR_RETURN(listener_, Listener::Open(address, options.socket_mode));
+    DRAFTD_RETURN_IF_ERROR(lanes_.Start(address.path));
+    // gRPC has no other way to be given a connection that needs TLS.
+    intake_ = builder_.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, tls_);
     SetLimits(options, builder_);
     // Reflection lists only services that are registered, and the acceptor's are not. These stand
     // in for them, under a host name that no call has.
     for (const auto& service : listed_) {
       builder_.RegisterService("reflection.invalid", service.get());
     }
-    // With chmod afterwards, the socket would be open to others for a moment.
-    const mode_t old_mask = umask(~options.socket_mode & 0777);
     server_ = builder_.BuildAndStart();
-    umask(old_mask);
-    if (!server_) {
-      return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", absl::CHexEscape(options.listen),
-          options.tls_certificate.empty() ? "" : ", or cannot use the TLS certificate and key"));
-    }
+    if (!server_) return absl::InternalError("gRPC's server did not start");
     acceptor_.Start();
     SetServing(true);
-    address_ = address.path.empty() ? absl::StrCat(address.host, ":", port) : options.listen;
+    const auto hand_over = [this](int connection) {
+      Intake::NewConnectionParameters parameters = {.fd = connection};
+      intake_->HandleNewConnection(&parameters);
+    };
+    const auto report = [this](const absl::Status& problem) {
+      if (options_.on_failed_call) options_.on_failed_call(problem);
+    };
+    listener_->Start({hand_over, report});
     return absl::OkStatus();
   }
 
-  std::string address() const override { return address_; }
+  std::string address() const override { return listener_->address(); }
   int64_t calls() const override { return routes_.calls(); }
   int64_t lanes() const override { return lanes_.count(); }
 
@@ -111,8 +113,10 @@ class GrpcServer final : public Server {
   }
 
  private:
+  using Intake = grpc::experimental::ExternalConnectionAcceptor;
+
   const ServerOptions options_;
-  FileDescriptor socket_lock_;
+  std::unique_ptr<Listener> listener_;
   std::shared_ptr<grpc::ServerCredentials> tls_;
   grpc::ServerBuilder builder_;
   Lanes lanes_;
@@ -121,7 +125,7 @@ class GrpcServer final : public Server {
   const std::unique_ptr<grpc::Service> listed_[3] = {std::make_unique<v1::Drafter::Service>(),
                                                      std::make_unique<v1::Corpora::Service>(),
                                                      std::make_unique<v1::Masker::Service>()};
-  std::string address_;
+  std::unique_ptr<Intake> intake_;
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/cores.h"
+#include "base/private_socket.h"
 #include "server/core/draft_options.h"
 
 namespace draftd::fleet {
@@ -16,7 +17,7 @@ namespace draftd::transport {
 
 struct ServerOptions {
   // "unix:PATH" or "HOST:PORT". Port 0 takes a free one.
-  std::string listen = "127.0.0.1:7433";
+  std::string listen = DefaultAddress();
   int32_t max_message_bytes = 64 << 20;
   size_t max_buffered_bytes = size_t{1} << 30;
   int32_t max_calls = 8192;
@@ -28,12 +29,13 @@ struct ServerOptions {
   DraftOptions defaults;
   // Passed on to callers of GetInfo.
   std::string device_reason;
-  // If set, it is told of each call that ends in an error, on that call's thread.
+  // If set, it is told of each call that ends in an error, on that call's thread, and of each
+  // connection that cannot be taken.
   std::function<void(const absl::Status&)> on_failed_call;
   // Null without a broker. It must outlive the server.
   fleet::Fleet* fleet = nullptr;
 
-  uint32_t socket_mode = 0660;
+  uint32_t socket_mode = 0600;
   // Paths, each of which may be empty. docs/security.md gives their meaning.
   std::string tls_certificate;
   std::string tls_key;

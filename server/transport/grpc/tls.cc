@@ -2,6 +2,7 @@
 
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
+#include <openssl/ssl.h>
 
 #include <mutex>
 #include <string>
@@ -29,6 +30,21 @@ absl::StatusOr<PemTexts> ReadPemTexts(const ServerOptions& options) {
     DRAFTD_ASSIGN_OR_RETURN(texts.client_ca, ReadFile(options.tls_client_ca));
   }
   return texts;
+}
+
+// gRPC would only log that it cannot use them, and then serve nobody.
+bool FilesAreUsable(const ServerOptions& options) {
+  const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> owner(SSL_CTX_new(TLS_server_method()),
+                                                           SSL_CTX_free);
+  SSL_CTX* const context = owner.get();
+  if (context == nullptr) return false;
+  // Otherwise an encrypted key asks the terminal for its password.
+  SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
+  return SSL_CTX_use_certificate_chain_file(context, options.tls_certificate.c_str()) == 1 &&
+         SSL_CTX_use_PrivateKey_file(context, options.tls_key.c_str(), SSL_FILETYPE_PEM) == 1 &&
+         SSL_CTX_check_private_key(context) == 1 &&
+         (options.tls_client_ca.empty() ||
+          SSL_CTX_load_verify_locations(context, options.tls_client_ca.c_str(), nullptr) == 1);
 }
 
 // gRPC's C++ API can watch files too, but it is experimental, and refuses every connection while
@@ -84,6 +100,9 @@ class RenewedCredentials final : public grpc::ServerCredentials {
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> TlsSettings(const ServerOptions& options) {
   if (options.tls_certificate.empty()) return grpc::InsecureServerCredentials();
   DRAFTD_ASSIGN_OR_RETURN(PemTexts texts, ReadPemTexts(options));
+  if (!FilesAreUsable(options)) {
+    return absl::InvalidArgumentError("cannot use the TLS certificate, its key or the clients' CA");
+  }
   return std::make_shared<RenewedCredentials>(options, std::move(texts));
 }
 

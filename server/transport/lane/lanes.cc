@@ -3,7 +3,6 @@
 #include <openssl/crypto.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <filesystem>
 
@@ -11,7 +10,9 @@
 #include "base/files.h"
 #include "base/random_id.h"
 #include "base/status_macros.h"
+#include "base/unix_socket.h"
 #include "server/core/checks.h"
+#include "server/transport/descriptors.h"
 
 namespace draftd::transport {
 namespace {
@@ -20,6 +21,10 @@ namespace {
 constexpr size_t kBudgetParts = 16;
 
 std::string RandomHex() { return absl::StrCat(absl::Hex(RandomId(), absl::kZeroPad16)); }
+
+absl::Status NoDescriptor() {
+  return absl::ResourceExhaustedError("the daemon is near its limit on open files");
+}
 
 // A daemon that was killed between an offer and its answer has left that offer's socket behind.
 void RemoveOldOffers(const std::string& socket_path) {
@@ -83,18 +88,18 @@ void Lanes::Stop() {
 absl::StatusOr<std::unique_ptr<LaneOffer>> Lanes::Offer() const {
   if (!options_.enabled) return absl::FailedPreconditionError("the daemon runs with --no-lanes");
   std::unique_ptr<LaneOffer> offer(new LaneOffer());
-  offer->name_ = lane::kNamePrefix + RandomHex();
+  offer->name_ = lane::kNamePrefix + RandomHex() + lane::NameSuffix(geteuid());
   offer->ticket_ = RandomHex() + RandomHex();
-  if (!offer->listeners_.emplace_back(lane::Listen(lane::AbstractAddress(offer->name_))).valid()) {
-    return FileError("listen on", offer->name_);
-  }
+  const FileDescriptor& abstract =
+      offer->listeners_.emplace_back(ListenUnix(lane::AbstractAddress(offer->name_), 0));
+  if (!abstract.valid()) return FileError("listen on", offer->name_);
+  if (IsReserved(abstract.get())) return NoDescriptor();
   if (socket_path_.empty()) return offer;
   // Most clients can do without this one, so it is no error if the path is too long for a socket.
   const std::string path = lane::PathAddress(socket_path_, offer->name_);
-  if (FileDescriptor listener = lane::Listen(path); listener.valid()) {
+  if (FileDescriptor listener = ListenUnix(path, options_.socket_mode); listener.valid()) {
     offer->path_ = path;
     offer->listeners_.push_back(std::move(listener));
-    if (chmod(path.c_str(), options_.socket_mode) != 0) return FileError("set the mode of", path);
   }
   return offer;
 }
@@ -103,6 +108,7 @@ absl::StatusOr<Lane> Lanes::Grant(const LaneOffer& offer) {
   FileDescriptor connection = offer.FindTicket();
   if (!connection.valid())
     return absl::NotFoundError("the ticket has not come on the offer's socket");
+  if (IsReserved(connection.get())) return NoDescriptor();
   Slots::Hold place = places_.Take(1);
   if (!place) return LimitReached(places_.limit(), "lanes, which --memory sets");
   DRAFTD_ASSIGN_OR_RETURN(MemoryBudget::Charge charge,

@@ -5,13 +5,13 @@ import re
 import shutil
 import signal
 import subprocess
-import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import IO
+
+from draftd import _native
 
 _LISTENING = re.compile(r' listening on ([^"\n]*)')
 
@@ -20,9 +20,10 @@ class DaemonProcess:
     """One daemon, which can be started again and again. It stops when this process ends, however
     that comes about. As a context manager, it is started on entry and closed on exit.
 
-    `command` is the program and its flags. Without `listen`, it gets a socket in a folder that only
-    this user can reach. A thread reads its log, so that it never blocks on a full pipe, and gives
-    each line to `on_line`. A daemon that is `detached` does not get the terminal's Ctrl-C.
+    `command` is the program and its flags. Without `listen`, it gets a private socket, whose
+    folder it makes and removes. A thread reads its log, so that it never blocks on a full pipe, and
+    gives each line to `on_line`. A daemon that is `detached` does not get the signals of this
+    process's group, such as the terminal's Ctrl-C.
     """
 
     process: subprocess.Popen[str]  # The latest, once one has been launched.
@@ -36,10 +37,8 @@ class DaemonProcess:
         environment: Mapping[str, str] | None = None,
         detached: bool = False,
     ) -> None:
-        self._owner = os.getpid()
-        self._folder = tempfile.mkdtemp(prefix="draftd-")
-        self._remove_folder = weakref.finalize(self, _remove, self._folder, self._owner)
-        self._command, self._listen = command, listen or f"unix:{self._folder}/socket"
+        self._command, self._listen = command, listen or _native.new_temporary_address()
+        self._folder = None if listen else Path(self._listen.removeprefix("unix:")).parent
         self.on_line, self._environment, self._detached = on_line, environment, detached
         self.address = self._listen  # Once it listens, this has the port that it chose.
         self.log = ""  # What it wrote while it was starting.
@@ -60,8 +59,7 @@ class DaemonProcess:
     def launch(self, flags: Sequence[str] = ()) -> None:
         """Kills the last one, if it is still there, and does not wait for the new one."""
         self.kill()
-        os.makedirs(self._folder, 0o700, exist_ok=True)  # A cleaner of /tmp may have been by.
-        ours = f"--exit-with-parent={self._owner}", f"--listen={self._listen}"
+        ours = f"--exit-with-parent={os.getpid()}", f"--listen={self._listen}"
         self.process = subprocess.Popen(
             [*self._command, *flags, *ours],
             stdin=subprocess.DEVNULL,
@@ -114,7 +112,8 @@ class DaemonProcess:
     def close(self) -> None:
         """Kills it, and removes its folder."""
         self.kill()
-        self._remove_folder()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def _read(pipe: IO[str], start_log: Future[str], on_line: Callable[[str], object]) -> None:
@@ -130,8 +129,3 @@ def _read(pipe: IO[str], start_log: Future[str], on_line: Callable[[str], object
         pipe.close()
         if not start_log.done():
             start_log.set_result(log)
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # Otherwise a forked process is ending, and the daemon goes on.
-        shutil.rmtree(folder, ignore_errors=True)

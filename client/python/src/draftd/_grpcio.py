@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from draftd._native import Mailbox
-from draftd.connection import Connection
+from draftd.connection import Connection, DraftdError
 
 _UNAVAILABLE = grpc.StatusCode.UNAVAILABLE.value[0]
 
@@ -53,6 +53,9 @@ def _call(connection: Connection, mailbox: Mailbox, stream: int) -> Any:
         )
         call = stub(iter(partial(mailbox.await_step, stream), None), metadata=connection.metadata)
         _start_thread(read, channel, call)
+    except DraftdError as error:
+        mailbox.fail(stream, _UNAVAILABLE, error.args[1])
+        return None
     except Exception as error:  # Such as no more threads. The core tries again later.
         mailbox.fail(stream, _UNAVAILABLE, f"cannot start a call: {error!r}")
         return None

@@ -61,7 +61,12 @@ class Stream:
         return reply
 
     def _run(self, connection: Connection, method: str) -> None:
-        with connection.channel() as channel:
+        try:
+            channel = connection.channel()
+        except DraftdError as error:
+            self._arrivals.put(error)
+            return
+        with channel:
             stub: Any = channel.stream_stream(
                 f"/draftd.v1.{method}", response_deserializer=self._arrive
             )
@@ -132,6 +137,7 @@ class InPlaceStream:
         if self._stream is None:
             if time.monotonic() < self._next_attempt:
                 raise self._failure.with_traceback(None)
+            self._connection.check_address()
             self._daemon = _Listener(self._connection.address)
             self._stream = Stream(self._connection, "Masker/MaskInPlace", owner=self)
             self._stream.send(self._registration.SerializeToString())

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import grpc
 import numpy as np
 from google.protobuf import json_format
 from numpy.typing import ArrayLike
 
-from draftd import _wire
+from draftd import _native, _wire
 
-DEFAULT_ADDRESS = "127.0.0.1:7433"
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -92,9 +92,9 @@ def _corpus(info: Any) -> Corpus:
 class Connection:
     """Thread-safe. It holds no socket between calls, each of which raises DraftdError if it fails.
 
-    `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else the daemon's.
-    Behind a proxy, all calls with one `routing_key` reach one daemon; the default is
-    $DRAFTD_ROUTING_KEY. `transport` is how a Drafter's steps travel: "grpc", "lane" (shared
+    `address` is "unix:PATH" or "HOST:PORT"; the default is $DRAFTD_SERVER, or else this user's
+    private socket. Behind a proxy, all calls with one `routing_key` reach one daemon; the default
+    is $DRAFTD_ROUTING_KEY. `transport` is how a Drafter's steps travel: "grpc", "lane" (shared
     memory, or else an error) or "auto" (a lane if there can be one). The default is
     $DRAFTD_TRANSPORT, or else "auto".
     """
@@ -110,7 +110,7 @@ class Connection:
         self.transport = transport or os.environ.get("DRAFTD_TRANSPORT", "").strip() or "auto"
         if self.transport not in ("auto", "grpc", "lane"):
             raise ValueError(f"DRAFTD_TRANSPORT must be auto, grpc or lane, not {self.transport!r}")
-        self.address = address or os.environ.get("DRAFTD_SERVER") or DEFAULT_ADDRESS
+        self.address = address or os.environ.get("DRAFTD_SERVER") or _native.default_address()
         self.timeout = timeout
         self._credentials = credentials or Credentials.from_environment()
         token = self._credentials.token
@@ -120,8 +120,19 @@ class Connection:
         headers = {"authorization": token and f"Bearer {token}", "draftd-routing-key": key}
         self.metadata = tuple((name, value) for name, value in headers.items() if value)
 
+    def check_address(self) -> None:
+        """Raises DraftdError for a private socket at which no daemon of this user's listens."""
+        if refusal := _native.why_not_to_call(self.address):
+            raise DraftdError("UNAVAILABLE", refusal)
+
     def channel(self) -> grpc.Channel:
-        """A channel with a socket of its own, for the caller to close. Calls need `metadata`."""
+        """A channel with a socket of its own, for the caller to close. Calls need `metadata`.
+
+        Use it at once and only once: who is behind a private socket is checked only here.
+        """
+        self.check_address()
+        # gRPC reads a path as part of a URI.
+        target = quote(self.address, "/:") if self.address.startswith("unix:") else self.address
         options = [
             ("grpc.max_receive_message_length", -1),
             # A machine's web proxy is no way to a daemon, and must not see the tokens.
@@ -131,11 +142,11 @@ class Connection:
         ]
         mine = self._credentials
         if not (mine.authority or mine.certificate):
-            return grpc.insecure_channel(self.address, options)
+            return grpc.insecure_channel(target, options)
         tls = grpc.ssl_channel_credentials(
             mine.authority or None, mine.key or None, mine.certificate or None
         )
-        return grpc.secure_channel(self.address, tls, options)
+        return grpc.secure_channel(target, tls, options)
 
     def info(self) -> dict[str, Any]:
         """The daemon's version, device, limits and defaults."""

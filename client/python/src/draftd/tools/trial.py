@@ -70,7 +70,9 @@ def main() -> None:
     )
     try:
         replays = {}
-        with DaemonProcess([server, "--device=cpu"], environment=_environment()) as daemon:
+        # Detached, it outlives a signal to this whole group, and removes its folder.
+        daemon = DaemonProcess([server, "--device=cpu"], environment=_environment(), detached=True)
+        with daemon:
             for name, options in _REPLAYS.items():
                 print(f"Replaying: {name}", file=sys.stderr)
                 command = [client, f"--server={daemon.address}", "--json", "replay", *options]

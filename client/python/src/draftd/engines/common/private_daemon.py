@@ -5,14 +5,14 @@ import importlib
 import importlib.util
 import json
 import os
-import socket
 import threading
 import time
 from pathlib import Path
 
+from draftd import _native
 from draftd._daemon_process import DaemonProcess
 from draftd._log import logger, warn
-from draftd.connection import DEFAULT_ADDRESS, Connection, Credentials
+from draftd.connection import Connection, Credentials
 from draftd.engines.common.settings import Settings
 
 _START_SECONDS = 10.0
@@ -92,31 +92,25 @@ _daemon: PrivateDaemon | None = None
 
 
 def connection_for(settings: Settings) -> Connection:
-    """To the server that is set, or else to one at the default address. With neither, and with
-    draftd-server installed, to a private daemon that all this process's adapters share."""
+    """To the server that is set, or else to this user's at the default address. With neither, and
+    with draftd-server installed, to a private daemon that all this process's adapters share."""
     global _daemon
     with _lock:
         if settings.server or os.environ.get("DRAFTD_SERVER"):
             return Connection(settings.server, routing_key=settings.routing_key)
-        if _daemon is None and importlib.util.find_spec("draftd_server") and not _default_answers():
+        refusal = _native.why_not_to_call(_native.default_address())
+        if _daemon is None and refusal and importlib.util.find_spec("draftd_server"):
             _daemon = PrivateDaemon(importlib.import_module("draftd_server").program("draftd"))
             hint = "" if settings.corpus else _CORPUS_HINT
             # As a warning, since a library's user sees nothing below that.
             logger.warning(
-                "draftd: started a private daemon; watch it with: draftctl --server %s top%s",
+                "draftd: started a private daemon; watch it with: draftctl --server %s top%s\n"
+                "draftd: that is because %s",
                 _daemon.address,
                 hint,
+                refusal,
             )
         if _daemon is None:
             return Connection(routing_key=settings.routing_key)
         # Credentials in the environment are for some other daemon.
         return Connection(_daemon.address, credentials=Credentials())
-
-
-def _default_answers() -> bool:
-    host, port = DEFAULT_ADDRESS.split(":")
-    try:
-        socket.create_connection((host, int(port)), timeout=1).close()
-    except OSError:
-        return False
-    return True

@@ -1,0 +1,14 @@
+#include <nanobind/stl/string.h>
+
+#include "base/private_socket.h"
+#include "client/python/native/bindings.h"
+
+namespace draftd::python {
+
+void BindAddresses(nb::module_& module) {
+  module.def("default_address", &DefaultAddress);
+  module.def("new_temporary_address", &NewTemporaryAddress);
+  module.def("why_not_to_call", &WhyNotToCall);
+}
+
+}  // namespace draftd::python
