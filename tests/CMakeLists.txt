@@ -23,7 +23,8 @@ add_test_program(server_test
   SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc
           server/corpus_counts_test.cc server/corpus_memory_test.cc server/corpus_model_test.cc
           server/corpus_test.cc server/corpus_text_test.cc
-          server/draft_masks_test.cc server/grammar_test.cc server/last_draft_test.cc
+          server/draft_masks_test.cc server/grammar_store_test.cc server/grammar_test.cc
+          server/last_draft_test.cc
           server/lifecycle_test.cc server/limits_test.cc server/main.cc
           server/random_test.cc server/rules_test.cc server/snapshots_test.cc
   LIBRARIES draftd_snapshot)
@@ -35,7 +36,7 @@ add_test_program(client_test
   LIBRARIES draftd_client_core draftd_messages draftd_trace)
 add_test_program(rpc_test
   SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_caller_test.cc rpc/lane_test.cc
-          rpc/masker_test.cc
+          rpc/masker_test.cc rpc/publishing_test.cc
   LIBRARIES draftd_transport draftd_client)
 add_dependencies(rpc_test draftd)
 if(DRAFTD_WITH_CUDA)

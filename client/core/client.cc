@@ -45,6 +45,7 @@ void Client::StartOver(Transport& transport) {
   transport_ = &transport;
   id_ = name_ + Format("-%016" PRIx64, RandomId());
   requests_.StartOver();
+  requests_.LeaveOutputToParent();
   Disconnect();
   if (connect_after_ == Deadline::max()) return;
   Greet();
@@ -190,6 +191,7 @@ void Client::WriteStep(std::span<const uint64_t> ids, DraftSettings& settings) {
 void Client::Send(StepMessage::Header header, const DraftSettings& settings) {
   header.client_id = id_;
   header.sequence = ++sequence_;
+  if (phase_ == Phase::kUp) last_step_ = sequence_;
   reply_owed_ = true;
   give_up_at_ = timer_.Now() + recovery_.patience;
   transport_->Send(message_.Serialize(header, settings));
@@ -206,6 +208,7 @@ void Client::TakeReply(Clock::time_point time) {
   worth_waiting_for_ = false;
   for (const RowError& row : reply.errors) requests_.Repair(row);
   for (const RowError& row : reply.grammar_errors) requests_.NoteGrammarError(row);
+  requests_.Settle(/*applied=*/true);
   if (const auto step = std::exchange(in_flight_, nullptr)) {
     TakeDrafts(*step, std::move(reply.drafts), time);
   }
@@ -217,6 +220,7 @@ void Client::TakeGreeting(const Reply& reply) {
     requests_.StartOver();
     limits_ = *reply.limits;
   }
+  requests_.Settle(/*applied=*/reply.last_change == last_step_);
   if (transport_->negotiating()) return Greet();
   phase_ = Phase::kUp;
   failures_ = 0;
@@ -248,7 +252,7 @@ void Client::Fail(const Error& cause) {
     journal_.Log(Topic::kTooOld, cause);
   }
   refused_ = phase_ == Phase::kGreeting && IsRefusal(cause.code);
-  requests_.LoseAll(message_);
+  requests_.LoseAll();
   journal_.last_error = cause;
   transport_->Close();
   Disconnect();

@@ -102,6 +102,7 @@ class Client {
   Breaker breaker_{recovery_.misses};
   std::string id_;
   uint64_t sequence_ = 0;
+  uint64_t last_step_ = 0;  // The sequence of the last that was not a greeting.
 
   Phase phase_ = Phase::kDown;
   Deadline connect_after_;

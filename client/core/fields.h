@@ -9,8 +9,8 @@ struct StepRequest {
          kCloses = 8, kWait = 9, kLast = 10, kWantLimits = 12, kLane = 13 };
 };
 struct Open {
-  enum { kId = 1, kTokens = 2, kOutputLength = 3, kVocabSize = 5, kGrammar = 14,
-         kVocabulary = 15 };
+  enum { kId = 1, kTokens = 2, kOutputLength = 3, kVocabSize = 5, kHint = 6, kPublish = 12,
+         kGrammar = 14, kVocabulary = 15 };
 };
 struct Grammar { enum { kVocabularyId = 5 }; };
 struct Vocabulary { enum { kId = 1 }; };
@@ -24,7 +24,7 @@ struct Drafts {
 
 struct StepReply {
   enum { kInstanceId = 1, kSequence = 2, kRefusal = 3, kErrors = 4, kDrafts = 5, kLimits = 7,
-         kLane = 8, kGrammarErrors = 9 };
+         kLane = 8, kGrammarErrors = 9, kLastChange = 10 };
 };
 struct Error { enum { kCode = 1, kMessage = 2 }; };
 struct RowError { enum { kSection = 1, kId = 3, kError = 4 }; };

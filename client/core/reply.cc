@@ -67,6 +67,7 @@ Error Reply::Parse(std::string_view message, uint64_t sequence, size_t rows) {
   while (in.Next()) {
     if (in.field() == Fields::kInstanceId) instance_id = in.fixed64();
     if (in.field() == Fields::kSequence) answered = in.number();
+    if (in.field() == Fields::kLastChange) last_change = in.number();
     if (in.field() == Fields::kRefusal) return ReadError(in.bytes());
     if (in.field() == Fields::kErrors) errors.push_back(ReadRowError(in.bytes()));
     if (in.field() == Fields::kGrammarErrors) grammar_errors.push_back(ReadRowError(in.bytes()));

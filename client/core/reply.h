@@ -69,7 +69,13 @@ struct StepLimits {
 };
 
 struct RowError {
-  enum class Section : uint8_t { kOpens = 1, kDrafts = 5, kCloses = 6 };
+  enum class Section : uint8_t {
+    kOpens = 1,
+    kTruncates = 3,
+    kAppends = 4,
+    kDrafts = 5,
+    kCloses = 6
+  };
 
   Section section{};
   uint64_t wire_id = 0;
@@ -82,6 +88,7 @@ struct Reply {
   Error Parse(std::string_view message, uint64_t sequence, size_t rows);
 
   uint64_t instance_id = 0;
+  uint64_t last_change = 0;
   std::vector<RowError> errors;
   std::vector<RowError> grammar_errors;
   DraftColumns drafts;

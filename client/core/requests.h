@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/core/journal.h"
+#include "client/core/publication.h"
 #include "client/core/recovery.h"
 #include "client/core/reply.h"
 #include "client/core/step_message.h"
@@ -18,8 +19,13 @@ namespace draftd::client::core {
 // A step is taken to have been applied once it is written. Whatever proves otherwise has one cure:
 // the request is opened again under a new id on the wire, and its old id is closed.
 //
-// All that is queued belongs to a request that the daemon was sent, and none is sent while the
-// daemon is away. So nothing grows without bound.
+// Output is published once. An open brings only the tokens that need no publishing, and the rest
+// are appended. An old id is emptied before it is closed, so that it publishes no more. A request
+// that is closed while the daemon lacks it leaves a *remnant*: its output alone, which is opened,
+// appended and closed when the daemon can take it.
+//
+// Remnants have a bound. All else that is queued belongs to a request that the daemon was sent, and
+// none is sent while the daemon is away. So nothing grows without bound.
 class Requests {
  public:
   // All three must outlive this.
@@ -47,18 +53,27 @@ class Requests {
 
   // Writes the changes that fit within `limits`, and opens those of `wanted` that are not open.
   void WriteChanges(std::span<const uint64_t> wanted, StepLimits limits, StepMessage& step);
-  bool has_unsent_changes() const { return !behind_.empty() || !closes_.empty(); }
+  // Also true until a step that publishes has been answered, since it may have to be made good.
+  bool has_unsent_changes() const {
+    return !behind_.empty() || old_ids_.size() > old_ids_sent_ || !remnants_.empty() ||
+           !unsettled_.empty();
+  }
   void NoteDraft(uint64_t id, int32_t tokens);
 
   // Takes in a row that the daemon refused.
   void Repair(const RowError& row);
   // The request goes on, without its grammar.
   void NoteGrammarError(const RowError& row);
-  // For when there is no telling whether `step` was applied.
-  void LoseAll(const StepMessage& step);
+  // Takes in whether the last step was applied, but for the rows that were repaired. It must come
+  // before the next is written.
+  void Settle(bool applied);
+  // For when a step's reply is lost.
+  void LoseAll();
   // For a daemon that has never seen this client. It has nothing to close, and it may take what the
   // last one refused.
   void StartOver();
+  // Then, in a forked child: the output so far is the parent's to publish.
+  void LeaveOutputToParent();
 
   // A random part of `span`.
   Duration Jitter(Duration span);
@@ -66,6 +81,13 @@ class Requests {
  private:
   struct Request {
     bool caught_up() const { return !truncated && sent == std::ssize(tokens); }
+    int32_t length() const { return static_cast<int32_t>(tokens.size()); }
+    bool has_unpublished() const { return publication.wanted() && publication.done() < length(); }
+    // The tokens that go with its open.
+    int32_t opening_length() const { return publication.wanted() ? publication.done() : length(); }
+    size_t bytes() const {
+      return sizeof(*this) + settings.size() + std::span(tokens).size_bytes();
+    }
 
     uint64_t id;
     std::string settings;
@@ -73,29 +95,51 @@ class Requests {
     uint32_t vocab_size;
     std::vector<int32_t> tokens;
     int32_t prompt_length;
+    Publication publication;
     int32_t drafted = 0;  // In the last draft, until the next append.
     bool closed = false;  // It is kept until its last tokens have gone.
+    bool is_remnant = false;
     Error error;
 
     uint64_t wire_id = kBlankId;
     int32_t sent = 0;
     bool truncated = false;  // To `sent`, which the daemon has yet to be told.
     bool queued = false;     // In behind_.
+    bool closing = false;    // Its close is in the unanswered step.
     bool opened_before = false;
     int refusals = 0;
     Deadline open_after;
   };
   using Shared = std::shared_ptr<Request>;
 
+  // A wire id that is to be closed.
+  struct OldId {
+    uint64_t wire_id;
+    bool publishes;
+  };
+
+  // What is left of a step's limits while it is written.
+  struct Room {
+    size_t rows;  // Of requests that catch up.
+    int64_t bytes;
+    int64_t open_tokens;
+  };
+
   // Null if it is not open.
   const Shared& Find(uint64_t id) const;
   void Queue(const Shared& request);
-  // These two take what they write from `room`. CatchUp returns whether all of it fitted.
-  bool CatchUp(Request& request, int64_t& room, StepMessage& step);
-  void WriteOpens(std::span<const uint64_t> wanted, int64_t most_room, int64_t room,
+  // These take what they write from `room`. CatchUp returns whether all of it fitted.
+  void CatchUpAll(Room& room, StepMessage& step);
+  bool CatchUp(const Shared& request, int64_t& room, StepMessage& step);
+  void WriteOpens(std::span<const uint64_t> wanted, StepLimits limits, Room& room,
                   StepMessage& step);
+  void WriteRemnants(StepLimits limits, Room& room, StepMessage& step);
+  void WriteOpen(const Shared& request, Room& room, StepMessage& step);
   void Blame(Request& request, Error error, Topic topic = Topic::kRequest);
-  void Lose(Request& request);
+  // The caller must hold a pointer of its own to the request.
+  void Lose(const Shared& request);
+  void KeepRemnant(const Shared& request);
+  Shared TakeOldestRemnant();
   void PutOff(Request& request, Code refusal);
 
   const Recovery& recovery_;
@@ -104,8 +148,12 @@ class Requests {
   Vocabularies vocabularies_;
   std::unordered_map<uint64_t, Shared> by_id_;
   std::unordered_map<uint64_t, Shared> by_wire_id_;
-  std::deque<Shared> behind_;    // Those with changes to send, oldest first.
-  std::deque<uint64_t> closes_;  // Wire ids.
+  std::deque<Shared> behind_;      // Those with changes to send, oldest first.
+  std::vector<Shared> unsettled_;  // Those that the last step was to publish from.
+  std::deque<OldId> old_ids_;
+  size_t old_ids_sent_ = 0;      // The first so many are in the unanswered step.
+  std::deque<Shared> remnants_;  // Oldest first.
+  size_t remnant_bytes_ = 0;
   uint64_t last_wire_id_ = kBlankId;
   std::minstd_rand random_{std::random_device()()};
 };

@@ -62,7 +62,9 @@ class StepMessage {
   // The rows of its longest section.
   size_t rows() const;
   size_t draft_rows() const { return draft_ids_.size(); }
-  std::span<const uint64_t> closes() const { return closes_; }
+  size_t open_rows() const { return opens_; }
+  size_t truncate_rows() const { return truncate_ids_.size(); }
+  size_t close_rows() const { return closes_.size(); }
 
  private:
   void WriteDrafts(const DraftSettings& settings);

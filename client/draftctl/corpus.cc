@@ -22,9 +22,7 @@ absl::StatusOr<Report> AddCorpus(const GlobalFlags& global, const AddCorpusComma
   // The daemon's error may be about an earlier line, so it is kept apart from the reader's.
   absl::Status sent;
   const absl::Status read = trace::ForEachDocument(
-      command.file, [&](const trace::Tokens& context, const trace::Tokens& tokens) {
-        return sent = load.Add(context, tokens);
-      });
+      command.file, [&](const trace::Tokens& tokens) { return sent = load.Add({}, tokens); });
   DRAFTD_RETURN_IF_ERROR(sent);
   DRAFTD_RETURN_IF_ERROR(read);
   DRAFTD_ASSIGN_OR_RETURN(const v1::CorpusInfo info, load.Commit());

@@ -163,16 +163,16 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
 // Loads as many of the last documents as have `tokens` tokens or fewer in all. Those are the ones
 // that a corpus of that size would have kept. With none, no corpus is made.
 absl::StatusOr<v1::CorpusInfo> LoadNewest(const GlobalFlags& global, const DraftFlags& flags,
-                                          std::span<const trace::Document> documents,
+                                          std::span<const trace::Tokens> documents,
                                           uint64_t tokens) {
   size_t first = documents.size();
-  for (; first > 0 && documents[first - 1].tokens.size() <= tokens; --first) {
-    tokens -= documents[first - 1].tokens.size();
+  for (; first > 0 && documents[first - 1].size() <= tokens; --first) {
+    tokens -= documents[first - 1].size();
   }
   if (first == documents.size()) return v1::CorpusInfo();
   client::CorpusLoad load = BeginLoad(global, flags.corpus, flags.vocabulary);
-  for (const trace::Document& document : documents.subspan(first)) {
-    DRAFTD_RETURN_IF_ERROR(load.Add(document.context, document.tokens));
+  for (const trace::Tokens& document : documents.subspan(first)) {
+    DRAFTD_RETURN_IF_ERROR(load.Add({}, document));
   }
   return load.Commit();
 }
@@ -182,7 +182,7 @@ absl::StatusOr<Report> ReplayAtEachSize(const GlobalFlags& global, ReplayCommand
                                         const Trace& trace) {
   DRAFTD_ASSIGN_OR_RETURN(const auto documents, trace::ReadDocuments(command.corpus_file));
   uint64_t all = 0;
-  for (const trace::Document& document : documents) all += document.tokens.size();
+  for (const trace::Tokens& document : documents) all += document.size();
   std::vector<uint64_t> sizes = command.corpus_sizes;
   if (sizes.empty()) sizes = {0, all / 64, all / 16, all / 4, all};
   std::ranges::sort(sizes);

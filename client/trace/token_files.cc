@@ -185,30 +185,27 @@ absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path) {
   return schemas;
 }
 
-absl::Status ForEachDocument(
-    const std::string& path,
-    const std::function<absl::Status(const Tokens&, const Tokens&)>& handle) {
+absl::Status ForEachDocument(const std::string& path,
+                             const std::function<absl::Status(const Tokens&)>& handle) {
   bool any = false;
   DRAFTD_RETURN_IF_ERROR(
       ForEachObject(path, [&](const Place& place, const json& object) -> absl::Status {
         any = true;
         if (object.contains("response")) {
           DRAFTD_ASSIGN_OR_RETURN(const Recording recording, ToRecording(place, object));
-          return handle(recording.prompt, recording.response);
+          return handle(recording.response);
         }
         DRAFTD_ASSIGN_OR_RETURN(const Tokens tokens, TokensAt(object, "tokens"));
-        return handle({}, tokens);
+        return handle(tokens);
       }));
   if (any) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(Escaped(path), " holds no documents"));
 }
 
-absl::StatusOr<std::vector<Document>> ReadDocuments(const std::string& path) {
-  constexpr ptrdiff_t kContextTokens = 32;
-  std::vector<Document> documents;
-  DRAFTD_RETURN_IF_ERROR(ForEachDocument(path, [&](const Tokens& context, const Tokens& tokens) {
-    const ptrdiff_t kept = std::min(std::ssize(context), kContextTokens);
-    documents.push_back({{context.end() - kept, context.end()}, tokens});
+absl::StatusOr<std::vector<Tokens>> ReadDocuments(const std::string& path) {
+  std::vector<Tokens> documents;
+  DRAFTD_RETURN_IF_ERROR(ForEachDocument(path, [&](const Tokens& tokens) {
+    documents.push_back(tokens);
     return absl::OkStatus();
   }));
   return documents;

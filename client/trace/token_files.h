@@ -45,18 +45,12 @@ absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path);
 // string that holds it. Its keys keep their order.
 absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path);
 
-// Calls `handle(context, tokens)` for each line, until it fails. A line is a recording, whose
-// prompt is the context, or {"tokens": [...]}. There must be one.
-absl::Status ForEachDocument(
-    const std::string& path,
-    const std::function<absl::Status(const Tokens&, const Tokens&)>& handle);
-
-struct Document {
-  Tokens context;  // Only its end, which is all that a corpus stores.
-  Tokens tokens;
-};
+// Calls `handle(tokens)` for each line, until it fails. A line is a recording, of which only the
+// response is taken, or {"tokens": [...]}. There must be one.
+absl::Status ForEachDocument(const std::string& path,
+                             const std::function<absl::Status(const Tokens&)>& handle);
 
 // All that ForEachDocument would give.
-absl::StatusOr<std::vector<Document>> ReadDocuments(const std::string& path);
+absl::StatusOr<std::vector<Tokens>> ReadDocuments(const std::string& path);
 
 }  // namespace draftd::trace

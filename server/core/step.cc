@@ -95,6 +95,7 @@ void StepOutput::Clear() {
   origin_sources.clear();
   origin_positions.clear();
   logits_rows = 0;
+  last_change = 0;
   dead_ends.clear();
   mask_counts.clear();
   mask_words.clear();

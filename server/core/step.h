@@ -144,6 +144,8 @@ struct StepOutput {
   std::vector<int32_t> mask_words;
   std::vector<uint32_t> masks;
 
+  uint64_t last_change = 0;
+
   TokenCounts drafted;
   TokenCounts accepted;  // Of earlier drafts, by this step's appends.
   StepTimes times;

@@ -1,33 +1,38 @@
 #include "server/corpus/handle.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace draftd {
 namespace {
 
-// A running request publishes whole lines, and enough of them to be worth their line of context.
+// A running request publishes enough tokens at a time to be worth their line of context. The
+// protocol promises this number, and clients count on it.
 constexpr int32_t kChunkTokens = 2 * blend::kLineTokens;
 
 }  // namespace
 
-CorpusHandle::CorpusHandle(CorpusStore& store, CorpusKey key, Publish publish, int32_t length)
+CorpusHandle::CorpusHandle(CorpusStore& store, const Open& open)
     : store_(&store),
-      key_(std::move(key)),
-      publish_(publish),
+      key_(open.corpus),
+      publish_(open.publish),
       tag_(store.NewTag()),
-      published_(length),
-      generation_(store.generation()) {}
+      published_(open.output_length),
+      stop_tokens_(open.stop_tokens.begin(), open.stop_tokens.end()),
+      generation_(store.generation()) {
+  std::ranges::sort(stop_tokens_);
+}
 
 absl::Status CorpusHandle::Check(CorpusStore& store, const CorpusKey& key) {
   DRAFTD_RETURN_IF_ERROR(CheckCorpusKey(key));
   return store.Find(key, /*create=*/false).status();
 }
 
-absl::StatusOr<CorpusHandle> CorpusHandle::Create(CorpusStore& store, const CorpusKey& key,
-                                                  Publish publish, int32_t length) {
-  CorpusHandle handle(store, key, publish, length);
-  DRAFTD_ASSIGN_OR_RETURN(handle.corpus_, store.Find(key, /*create=*/publish != Publish::kNever));
-  store.NoteUse(key);
+absl::StatusOr<CorpusHandle> CorpusHandle::Create(CorpusStore& store, const Open& open) {
+  CorpusHandle handle(store, open);
+  DRAFTD_ASSIGN_OR_RETURN(handle.corpus_,
+                          store.Find(open.corpus, /*create=*/open.publish != Publish::kNever));
+  store.NoteUse(open.corpus);
   return handle;
 }
 
@@ -49,16 +54,24 @@ std::shared_ptr<Corpus> CorpusHandle::corpus() {
   return corpus;
 }
 
-std::shared_ptr<Corpus> CorpusHandle::PublishDue(std::span<const Token> history, bool closing) {
-  int32_t count = static_cast<int32_t>(history.size()) - published_;
+std::shared_ptr<Corpus> CorpusHandle::PublishDue(std::span<const Token> output, bool closing) {
+  int32_t count = static_cast<int32_t>(output.size()) - published_;
   if (!closing) count = publish_ == Publish::kRunning ? count - count % kChunkTokens : 0;
   if (count == 0 || publish_ == Publish::kNever) return nullptr;
-  std::shared_ptr<Corpus> target = corpus();
-  if (target) {
-    target->Publish({history.first(published_), history.subspan(published_, count), tag_});
-  }
-  published_ += count;
+  const size_t begin = std::exchange(published_, published_ + count);
+  output = UntilStop(output.first(published_));
+  std::shared_ptr<Corpus> target = output.size() > begin ? corpus() : nullptr;
+  if (target) target->Publish({output.first(begin), output.subspan(begin), tag_});
   return target;
+}
+
+std::span<const Token> CorpusHandle::UntilStop(std::span<const Token> output) {
+  for (; before_stop_ < std::ssize(output); ++before_stop_) {
+    if (std::ranges::binary_search(stop_tokens_, output[before_stop_])) {
+      return output.first(before_stop_ + 1);
+    }
+  }
+  return output;
 }
 
 }  // namespace draftd

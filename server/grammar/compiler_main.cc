@@ -102,6 +102,7 @@ absl::Status Serve(CompilerPipe pipe) {
   DRAFTD_RETURN_IF_ERROR(pipe.Read(text));
   xgrammar::GrammarCompiler compiler(text.ToXgrammar(), /*max_threads=*/1, /*cache_enabled=*/true,
                                      kRuleCacheBytes);
+  DRAFTD_RETURN_IF_ERROR(pipe.Write(true));
   Job job = {};
   for (std::string source;;) {
     DRAFTD_RETURN_IF_ERROR(pipe.Read(job, source));

@@ -1,6 +1,11 @@
 // What the daemon and its compiler process say to each other, over a socket.
 //
-//   daemon    a Job, and then its grammar's source; before a process's first, the vocabulary
+//   daemon    the vocabulary
+//   compiler  `true`, when it is ready
+//
+// And then, for each grammar:
+//
+//   daemon    a Job, and then the grammar's source
 //   compiler  an absl::StatusCode and its message, and then what it has Compiled
 #pragma once
 

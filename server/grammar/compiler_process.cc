@@ -29,25 +29,33 @@ absl::Status CannotStart(int error) {
 
 }  // namespace
 
-absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_view source) {
-  const bool running = socket_.valid();
-  if (!running) DRAFTD_RETURN_IF_ERROR(Start());
+absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_view source,
+                                                  absl::FunctionRef<bool()> wanted) {
+  const bool was_running = running();
+  if (!was_running) DRAFTD_RETURN_IF_ERROR(Start());
   const Stopwatch watch;
   const Nanoseconds cpu_before = CpuTime();
+  // A start-up is never given up, since the next grammar will need the process.
+  bool ready = was_running;
   const auto check = [&] {
+    if (ready && !wanted()) return absl::CancelledError();
     const Nanoseconds waited = watch.elapsed();
     if (!starved_ && waited > kLongestStarved && CpuTime() - cpu_before < waited / 32) {
       return absl::AbortedError("");
     }
     const bool go_on = !stop_ && waited < job.cpu_time + kPatience;
-    return go_on ? absl::OkStatus() : absl::CancelledError();
+    return go_on ? absl::OkStatus() : absl::DeadlineExceededError("");
   };
   CompilerPipe pipe(socket_.get(), check);
-  absl::StatusCode code = {};
+  absl::StatusCode code = absl::StatusCode::kCancelled;
   std::string message;
   Compiled compiled;
   const auto exchange = [&] {
-    if (!running) DRAFTD_RETURN_IF_ERROR(pipe.Write(vocabulary_));
+    if (!ready) {
+      DRAFTD_RETURN_IF_ERROR(pipe.Write(vocabulary_));
+      DRAFTD_RETURN_IF_ERROR(pipe.Read(ready));
+    }
+    if (!wanted()) return absl::OkStatus();
     DRAFTD_RETURN_IF_ERROR(pipe.Write(job, source));
     return pipe.Read(code, message, compiled);
   };
@@ -59,9 +67,10 @@ absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_v
     return absl::Status(code, message);
   }
   const int signal = End();
+  if (absl::IsCancelled(exchanged)) return exchanged;
   // A process cannot be given back a higher priority, so another is started.
   starved_ = absl::IsAborted(exchanged);
-  if (starved_) return Compile(job, source);
+  if (starved_) return Compile(job, source, wanted);
   if (signal == SIGPROF) {
     return absl::DeadlineExceededError(
         absl::StrCat("the grammar takes more than ", job.cpu_time.count(), " ms to compile"));
@@ -70,7 +79,7 @@ absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_v
     return absl::InvalidArgumentError("the grammar crashed the compiler: is it nested too deeply?");
   }
   // It may have been killed while it was idle.
-  if (running && absl::IsUnavailable(exchanged)) return Compile(job, source);
+  if (was_running && absl::IsUnavailable(exchanged)) return Compile(job, source, wanted);
   return absl::UnavailableError("the grammar compiler was stopped, or got no time on a core");
 }
 

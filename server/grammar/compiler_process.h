@@ -7,6 +7,7 @@
 #include <atomic>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/file_descriptor.h"
 #include "server/grammar/compiler_pipe.h"
@@ -23,9 +24,12 @@ class CompilerProcess {
   CompilerProcess(const CompilerProcess&) = delete;
   CompilerProcess& operator=(const CompilerProcess&) = delete;
 
-  // Starts the process if none is running. UNAVAILABLE says nothing about the grammar, and any
-  // other error would come again. DEADLINE_EXCEEDED is for the job's time.
-  absl::StatusOr<Compiled> Compile(const Job& job, absl::string_view source);
+  // Starts the process if none is running. CANCELLED if `wanted`, which is asked now and then, says
+  // no. That and UNAVAILABLE say nothing about the grammar, and any other error would come again.
+  // DEADLINE_EXCEEDED is for the job's time.
+  absl::StatusOr<Compiled> Compile(const Job& job, absl::string_view source,
+                                   absl::FunctionRef<bool()> wanted);
+  bool running() const { return socket_.valid(); }
 
  private:
   absl::Status Start();

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/catching.h"
+#include "base/stopwatch.h"
 #include "server/core/checks.h"
 
 namespace draftd::grammar {
@@ -12,6 +13,7 @@ namespace {
 constexpr std::chrono::milliseconds kQuickTime(1000);
 constexpr std::chrono::minutes kIdleGrammar(10);
 constexpr std::chrono::seconds kIdleProcess(60);
+constexpr size_t kMaxIdleProcesses = 16;
 // Of one tenant, in one queue.
 constexpr size_t kMaxWaiting = 4096;
 // For a Compilation, its place in the tables, and its error.
@@ -28,11 +30,17 @@ std::string KeyOf(const std::string& tenant, const GrammarSpec& grammar) {
 
 void Compilation::Finish(absl::StatusOr<Grammar> result, MemoryBudget::Charge charge) {
   if (result.ok()) charge_.Add(std::move(charge));
-  source_ = std::string();
+  key_ = std::string();
   result_.emplace(std::move(result));
   done_.store(true, std::memory_order_release);
   promise_.set_value();
 }
+
+Store::Store(const Limits& limits)
+    : limits_(limits),
+      quick_{.thread_count = 2,
+             .time = std::min<std::chrono::milliseconds>(limits.grammar_time, kQuickTime)},
+      slow_{.thread_count = 1, .time = limits.grammar_time} {}
 
 Store::~Store() {
   {
@@ -41,8 +49,8 @@ Store::~Store() {
     changed_.NotifyAll();
   }
   // The first may still hand a grammar to the second.
-  quick_.thread = {};
-  slow_.thread = {};
+  quick_.threads.clear();
+  slow_.threads.clear();
 }
 
 absl::Status Store::Register(const std::string& tenant, const VocabularySpec& vocabulary,
@@ -72,86 +80,137 @@ absl::StatusOr<std::shared_ptr<const Compilation>> Store::Compile(const std::str
                                                                   const GrammarSpec& grammar,
                                                                   MemoryBudget& budget) {
   DRAFTD_RETURN_IF_ERROR(CheckGrammar(grammar));
+  DRAFTD_ASSIGN_OR_RETURN(const auto compilation, FindOrStart(tenant, grammar, budget));
+  return std::shared_ptr<const Compilation>(
+      compilation.get(), [this, compilation](const Compilation*) { Release(compilation); });
+}
+
+absl::StatusOr<std::shared_ptr<Compilation>> Store::FindOrStart(const std::string& tenant,
+                                                                const GrammarSpec& grammar,
+                                                                MemoryBudget& budget) {
   std::string key = KeyOf(tenant, grammar);
   // Before the lock, since making room takes others.
   DRAFTD_ASSIGN_OR_RETURN(auto charge, budget.Take(kEntryBytes + 2 * key.size(), kNewWork));
   const MutexLock lock(mutex_);
   if (const auto found = grammars_.find(key); found != grammars_.end()) {
-    const Compilation& known = *found->second.value;
-    if (!known.done() || known.lasting_) return found->second.Hold();
+    Compilation& known = *found->second.value;
+    if (!known.done() || known.lasting_) {
+      ++known.holders_;
+      return found->second.Hold();
+    }
   }
   const auto vocabulary = vocabularies_.find({tenant, std::string(grammar.vocabulary_id)});
   if (vocabulary == vocabularies_.end()) {
     return absl::NotFoundError(
         absl::StrCat("the vocabulary ", Quoted(grammar.vocabulary_id), " is not registered"));
   }
-  for (const Queue* queue : {&quick_, &slow_}) {
-    const auto found = queue->waiting.find(tenant);
-    if (found != queue->waiting.end() && found->second.size() >= kMaxWaiting) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the tenant has ", kMaxWaiting, " grammars waiting to be compiled"));
-    }
+  if (std::max(quick_.work.waiting(tenant), slow_.work.waiting(tenant)) >= kMaxWaiting) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the tenant has ", kMaxWaiting, " grammars waiting to be compiled"));
   }
   auto compilation = std::make_shared<Compilation>();
   compilation->tenant_ = tenant;
   compilation->vocabulary_ = vocabulary->second.value;
   compilation->kind_ = grammar.kind;
   compilation->whitespace_ = grammar.whitespace;
-  compilation->source_ = std::string(grammar.source);
+  compilation->key_ = key;
+  compilation->source_bytes_ = grammar.source.size();
   compilation->budget_ = &budget;
   compilation->charge_ = std::move(charge);
   Enqueue(quick_, compilation);
   grammars_[std::move(key)] = {compilation};
+  ++compilation->holders_;
   return compilation;
 }
 
-void Store::Enqueue(Queue& queue, std::shared_ptr<Compilation> compilation) {
-  if (!queue.thread.joinable()) queue.thread = std::jthread([this, &queue] { Serve(queue); });
-  queue.waiting[compilation->tenant_].push_back(std::move(compilation));
+// One that is being compiled is left to its thread, which sees that it has no holder.
+void Store::Release(const std::shared_ptr<Compilation>& compilation) {
+  const MutexLock lock(mutex_);
+  if (--compilation->holders_ > 0 || compilation->done()) return;
+  for (Queue* const queue : {&quick_, &slow_}) {
+    if (queue->work.Remove(compilation->tenant_, compilation)) grammars_.erase(compilation->key_);
+  }
+}
+
+void Store::Enqueue(Queue& queue, const std::shared_ptr<Compilation>& compilation) {
+  while (!stopping_ && queue.threads.size() < queue.thread_count) {
+    queue.threads.emplace_back([this, &queue] { Serve(queue); });
+  }
+  queue.work.Add(compilation->tenant_, compilation);
   changed_.NotifyAll();
 }
 
 std::shared_ptr<Compilation> Store::Dequeue(Queue& queue) {
   const MutexLock lock(mutex_);
-  const auto deadline = std::chrono::steady_clock::now() + kIdleProcess;
-  while (queue.waiting.empty() && !stopping_ && changed_.WaitUntil(mutex_, deadline)) {
+  const TimePoint since = idle_.empty() ? TimePoint::clock::now() : idle_.front()->idle_since;
+  while (!stopping_) {
+    if (std::shared_ptr<Compilation> next = queue.work.Take()) return next;
+    if (!changed_.WaitUntil(mutex_, since + kIdleProcess)) break;
   }
-  if (queue.waiting.empty() || stopping_) return nullptr;
-  auto turn = queue.waiting.upper_bound(queue.last_tenant);
-  if (turn == queue.waiting.end()) turn = queue.waiting.begin();
-  queue.last_tenant = turn->first;
-  std::shared_ptr<Compilation> next = std::move(turn->second.front());
-  turn->second.pop_front();
-  if (turn->second.empty()) queue.waiting.erase(turn);
-  return next;
+  return nullptr;
 }
 
 void Store::Serve(Queue& queue) {
-  // A process serves one registration, so that tenants share nothing, not even its cache of rules.
-  std::shared_ptr<Registration> vocabulary;
-  std::optional<CompilerProcess> process;
-  const std::chrono::milliseconds whole_time = limits_.grammar_time;
-  const auto time = &queue == &quick_ ? std::min(whole_time, kQuickTime) : whole_time;
-  while (!stopping_) {
+  for (; !stopping_; EndIdleCompilers()) {
     const std::shared_ptr<Compilation> next = Dequeue(queue);
-    if (!next || next->vocabulary_ != vocabulary) {
-      process.reset();
-      vocabulary = next ? next->vocabulary_ : nullptr;
-      if (!next) continue;
-      process.emplace(vocabulary->text, stopping_);
+    if (!next) continue;
+    const Stopwatch watch;
+    auto compiled = Catching([&] { return RunCompiler(*next, queue.time); });
+    // A request may have come to want one that was given up.
+    const bool given_up = absl::IsCancelled(compiled.status());
+    const bool slow = absl::IsDeadlineExceeded(compiled.status()) && queue.time < slow_.time;
+    if (!given_up && !slow) {
+      TakeResult(*next, std::move(compiled));
+    } else if (const auto status = Catching([&] { Requeue(slow ? slow_ : queue, next); });
+               !status.ok()) {
+      TakeResult(*next, status);
     }
-    const Job job = {next->kind_, next->whitespace_, time, limits_.grammar_memory_bytes};
-    auto compiled = Catching([&] { return process->Compile(job, next->source_); });
-    if (absl::IsDeadlineExceeded(compiled.status()) && time < whole_time) {
-      const absl::Status handed_on = Catching([&] {
-        const MutexLock lock(mutex_);
-        Enqueue(slow_, next);
-      });
-      if (handed_on.ok()) continue;
-      compiled = handed_on;
-    }
-    TakeResult(*next, std::move(compiled));
+    const MutexLock lock(mutex_);
+    queue.work.Finish(next->tenant_, watch.elapsed());
+    changed_.NotifyAll();
   }
+}
+
+absl::StatusOr<Compiled> Store::RunCompiler(const Compilation& compilation,
+                                            std::chrono::milliseconds time) {
+  std::unique_ptr<Compiler> compiler;
+  {
+    const MutexLock lock(mutex_);
+    const auto found = std::ranges::find(idle_, compilation.vocabulary_, &Compiler::vocabulary);
+    if (found != idle_.end()) {
+      compiler = std::move(*found);
+      idle_.erase(found);
+    }
+  }
+  if (!compiler) compiler = std::make_unique<Compiler>(compilation.vocabulary_, stopping_);
+  const Job job = {compilation.kind_, compilation.whitespace_, time, limits_.grammar_memory_bytes};
+  const absl::string_view key = compilation.key_;
+  auto compiled = compiler->process.Compile(job, key.substr(key.size() - compilation.source_bytes_),
+                                            [&] { return compilation.holders_ > 0; });
+  if (compiler->process.running()) {
+    const MutexLock lock(mutex_);
+    compiler->idle_since = TimePoint::clock::now();
+    idle_.push_back(std::move(compiler));
+  }
+  return compiled;
+}
+
+void Store::EndIdleCompilers() {
+  while (true) {
+    std::unique_ptr<Compiler> ended;  // After the lock is let go, since that takes time.
+    const MutexLock lock(mutex_);
+    if (idle_.empty()) return;
+    const bool stale = TimePoint::clock::now() >= idle_.front()->idle_since + kIdleProcess;
+    if (!stale && idle_.size() <= kMaxIdleProcesses) return;
+    ended = std::move(idle_.front());
+    idle_.pop_front();
+  }
+}
+
+void Store::Requeue(Queue& queue, const std::shared_ptr<Compilation>& compilation) {
+  const MutexLock lock(mutex_);
+  if (compilation->holders_ > 0) return Enqueue(queue, compilation);
+  grammars_.erase(compilation->key_);
 }
 
 void Store::TakeResult(Compilation& compilation, absl::StatusOr<Compiled> compiled) {

@@ -10,10 +10,12 @@
 #include <string>
 #include <thread>
 #include <tuple>
+#include <vector>
 
 #include "base/mutex.h"
 #include "server/core/tenants.h"
 #include "server/grammar/compiler_process.h"
+#include "server/grammar/fair_queue.h"
 #include "server/grammar/grammar.h"
 
 namespace draftd::grammar {
@@ -42,7 +44,9 @@ class Compilation {
   std::shared_ptr<Registration> vocabulary_;
   GrammarKind kind_ = GrammarKind::kUnknown;
   Whitespace whitespace_ = Whitespace::kAny;
-  std::string source_;  // Until it is done.
+  std::string key_;  // In the store, until it is done. It ends with the source.
+  size_t source_bytes_ = 0;
+  std::atomic<int> holders_ = 0;  // Changed only under the store's lock.
   MemoryBudget* budget_ = nullptr;
   MemoryBudget::Charge charge_;
   bool lasting_ = true;  // False after a failure that is not the grammar's.
@@ -59,14 +63,15 @@ class Store {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  explicit Store(const Limits& limits) : limits_(limits) {}
+  explicit Store(const Limits& limits);
   ~Store();
 
   // `budget` is the tenant's. FAILED_PRECONDITION if the id stands for another vocabulary.
   absl::Status Register(const std::string& tenant, const VocabularySpec& vocabulary,
                         MemoryBudget& budget);
   // Starts to compile the grammar, unless the tenant has it. NOT_FOUND if its vocabulary is not
-  // registered. It is kept for as long as the pointer is held.
+  // registered. It is kept for as long as the pointer is held, which must end before the store
+  // does. Compiling stops when no such pointer is left.
   absl::StatusOr<std::shared_ptr<const Compilation>> Compile(const std::string& tenant,
                                                              const GrammarSpec& grammar,
                                                              MemoryBudget& budget);
@@ -87,18 +92,41 @@ class Store {
     TimePoint last_held = TimePoint::max();  // Until Expire finds that nobody holds it.
   };
 
-  // Tenants take turns, so that one's many grammars do not hold up another's.
   struct Queue {
-    std::map<std::string, std::deque<std::shared_ptr<Compilation>>> waiting;
-    std::string last_tenant;
-    std::jthread thread;
+    size_t thread_count;
+    std::chrono::milliseconds time;  // For each grammar.
+    FairQueue<Compilation> work;
+    std::vector<std::jthread> threads;
   };
 
-  void Enqueue(Queue& queue, std::shared_ptr<Compilation> compilation)
+  // A process serves one registration, so that tenants share nothing, not even its cache of rules.
+  struct Compiler {
+    Compiler(std::shared_ptr<Registration> served, const std::atomic<bool>& stop)
+        : vocabulary(std::move(served)), process(vocabulary->text, stop) {}
+
+    const std::shared_ptr<Registration> vocabulary;
+    CompilerProcess process;
+    TimePoint idle_since;
+  };
+
+  // Adds a holder, and Release takes it off.
+  absl::StatusOr<std::shared_ptr<Compilation>> FindOrStart(const std::string& tenant,
+                                                           const GrammarSpec& grammar,
+                                                           MemoryBudget& budget);
+  void Release(const std::shared_ptr<Compilation>& compilation);
+
+  void Enqueue(Queue& queue, const std::shared_ptr<Compilation>& compilation)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Null if there is none for a while, or it is time to stop.
   std::shared_ptr<Compilation> Dequeue(Queue& queue);
   void Serve(Queue& queue);
+  // In a process that its vocabulary has left idle, or else in a new one.
+  absl::StatusOr<Compiled> RunCompiler(const Compilation& compilation,
+                                       std::chrono::milliseconds time);
+  // Ends those that have been idle for long, or are too many.
+  void EndIdleCompilers();
+  // For one that is not finished. It is forgotten if nobody holds it.
+  void Requeue(Queue& queue, const std::shared_ptr<Compilation>& compilation);
   // Finishes it with what the compiler gave.
   static void TakeResult(Compilation& compilation, absl::StatusOr<Compiled> compiled);
 
@@ -110,8 +138,10 @@ class Store {
   std::map<std::pair<std::string, std::string>, Cached<Registration>> vocabularies_
       ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Cached<Compilation>> grammars_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::unique_ptr<Compiler>> idle_ ABSL_GUARDED_BY(mutex_);  // Longest idle first.
   // Each grammar gets a second in the first queue, and goes on to the other if that is not enough.
-  // So a slow one holds up the quick ones for no longer than that.
+  // So a slow one holds up the quick ones for no longer than that. The first has two threads, so
+  // that one tenant does not hold up the others at all.
   Queue quick_;
   Queue slow_;
 };

@@ -27,6 +27,9 @@ class GrammarTracker {
   // To be told whenever the output is cut.
   void Truncate(int32_t output_length);
 
+  // For a request that is about to be closed. Its grammar need not be compiled any more.
+  void GiveUp() { Fail(absl::CancelledError("the request is being closed")); }
+
   void AwaitCompiled(TimePoint deadline) const;
   // Returns the matcher at the end of `output`. The caller may push more, and must then call
   // Check. Null if the grammar is not compiled yet, has failed, or is still far behind at the

@@ -30,7 +30,7 @@ class History {
   }
   absl::StatusOr<History> Clone() const {
     return Create(text_.heap(), text().first(std::max(prompt_begin_ - 1, 0)), tokens(),
-                  text_length_ - output_begin_);
+                  output_length());
   }
 
   absl::Status Append(std::span<const Token> tokens) {
@@ -48,6 +48,7 @@ class History {
   std::span<const Token> tokens() const { return text().subspan(prompt_begin_); }
   int32_t length() const { return text_length_ - prompt_begin_; }
   std::span<const Token> output() const { return text().subspan(output_begin_); }
+  int32_t output_length() const { return text_length_ - output_begin_; }
 
   // The history with the hint in front, as the kernels see it.
   std::span<const Token> text() const { return {text_.data(), static_cast<size_t>(text_length_)}; }

@@ -21,7 +21,8 @@ struct Admission {
 // Fails unless there is room, as new work, for a request and the index that it will need.
 absl::StatusOr<Admission> Admit(const IndexSpec& spec, size_t text_length, size_t forbidden) {
   constexpr size_t kOwnBytes = 2 * sizeof(Request);
-  const size_t own_bytes = kOwnBytes + forbidden * sizeof(Token);
+  // The handle on a corpus has its own copy of the stop tokens.
+  const size_t own_bytes = kOwnBytes + 2 * forbidden * sizeof(Token);
   const size_t index_bytes = spec.EstimateBytes(text_length);
   const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
   Admission admission;
@@ -84,9 +85,7 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
                             GrammarTracker::Create(*resources.grammars, open, *budget));
   }
   if (uses_corpus) {
-    DRAFTD_ASSIGN_OR_RETURN(request.corpus_,
-                            CorpusHandle::Create(resources.corpora, open.corpus, open.publish,
-                                                 request.history_.length()));
+    DRAFTD_ASSIGN_OR_RETURN(request.corpus_, CorpusHandle::Create(resources.corpora, open));
   }
   return request;
 }
@@ -109,7 +108,7 @@ absl::StatusOr<Request> Request::Fork() {
   if (state_) {
     DRAFTD_ASSIGN_OR_RETURN(fork.state_, state_->Clone());
   }
-  if (corpus_) fork.corpus_ = corpus_->Fork(history_.length());
+  if (corpus_) fork.corpus_ = corpus_->Fork(history_.output_length());
   if (grammar_) fork.grammar_ = grammar_->Fork();
   return fork;
 }
@@ -138,10 +137,10 @@ absl::Status Request::Truncate(int32_t length) {
   }
   if (length == history_.length()) return absl::OkStatus();
   last_draft_.Forget();
-  if (corpus_) corpus_->Truncate(length);
   history_.Truncate(length);
+  if (corpus_) corpus_->Truncate(history_.output_length());
   updater_.Truncate(history_.text_length());
-  if (grammar_) grammar_->Truncate(static_cast<int32_t>(history_.output().size()));
+  if (grammar_) grammar_->Truncate(history_.output_length());
   return absl::OkStatus();
 }
 

@@ -28,6 +28,7 @@ bool DrafterService::AnswerStep(const Caller& caller, StepBuffers& buffers,
     buffers.reply.set_instance_id(instance_id_);
     buffers.reply.clear_limits();
     if (buffers.request.want_limits()) WriteLimits(*buffers.reply.mutable_limits());
+    buffers.reply.set_last_change(buffers.request.want_limits() ? buffers.output.last_change : 0);
     sent = send();
   });
   return sent;

@@ -83,6 +83,8 @@ void Client::ApplyStep(const StepInput& step, StepOutput& output) {
   for (size_t row = 0; row < step.closes.size(); ++row) {
     Report(Section::kCloses, row, step.closes[row], CloseRequest(step.closes[row]), output);
   }
+  if (!changed_.empty() || !step.closes.empty()) last_change_ = step.sequence;
+  output.last_change = last_change_;
 }
 
 void Client::ApplyResults() {
@@ -143,6 +145,12 @@ void Client::Draft(StepPlan plan, const StepInput& step, StepOutput& output) {
     const int32_t words =
         drafts.mask_counts.empty() ? 0 : drafts.mask_counts[row] * drafts.mask_words[row];
     PlanDraft(plan, {drafts, row, TakeFront(provisional, count), TakeFront(masks, words)});
+  }
+  // Before the step waits for other grammars, which might stand in line behind these.
+  for (const RequestId id : step.closes) {
+    Entry* const entry = Find(id);
+    if (entry == nullptr || entry->planned_in == step_count_) continue;
+    if (GrammarTracker* const grammar = entry->request.grammar()) grammar->GiveUp();
   }
   // Upkeep does not wait for a draft, or the first draft after a pause would find a long lag.
   for (Entry* entry : changed_) {

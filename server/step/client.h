@@ -85,6 +85,7 @@ class Client {
   mutable Mutex mutex_{kClientLock};
   absl::node_hash_map<RequestId, Entry> requests_ ABSL_GUARDED_BY(mutex_);
   uint64_t sequence_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t last_change_ ABSL_GUARDED_BY(mutex_) = 0;  // As in StepReply.
   uint64_t step_count_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<Entry*> changed_ ABSL_GUARDED_BY(mutex_);
   std::vector<Entry*> entries_ ABSL_GUARDED_BY(mutex_);  // Of the appends.

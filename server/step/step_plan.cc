@@ -27,7 +27,7 @@ StepPlan FinishedStep::PlanNext() && {
 
 void StepPlan::Publish(Request& request, bool closing) {
   if (request.corpus() == nullptr) return;
-  auto corpus = request.corpus()->PublishDue(request.history().tokens(), closing);
+  auto corpus = request.corpus()->PublishDue(request.history().output(), closing);
   auto& published = rows_->published;
   if (corpus && (published.empty() || published.back() != corpus)) {
     published.push_back(std::move(corpus));

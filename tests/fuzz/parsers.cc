@@ -127,14 +127,12 @@ void NpyFile(Input input) {
 
 void TokenFiles(Input input) {
   const std::string path = AsFile(input.rest());
-  const auto check = [](const trace::Tokens& context, const trace::Tokens& tokens) {
-    Require(
-        CheckTokens(context, kMaxVocabSize, "").ok() && CheckTokens(tokens, kMaxVocabSize, "").ok(),
-        "only token ids are read");
+  const auto check = [](const trace::Tokens& tokens) {
+    Require(CheckTokens(tokens, kMaxVocabSize, "").ok(), "only token ids are read");
     return absl::OkStatus();
   };
   if (const auto tokens = trace::ReadTokensFile(path); tokens.ok()) {
-    check({}, *tokens).IgnoreError();
+    check(*tokens).IgnoreError();
   }
   trace::ReadTrace(path).IgnoreError();
   trace::ForEachDocument(path, check).IgnoreError();

@@ -45,8 +45,8 @@ Example ToExample(const Seen& seen, Token recorded) {
 absl::Status Load(const Pass& pass, CorpusStore& corpora) {
   if (pass.documents.empty()) return absl::OkStatus();
   DRAFTD_ASSIGN_OR_RETURN(const auto load, corpora.BeginLoad({pass.corpus}));
-  for (const trace::Document& document : pass.documents) {
-    DRAFTD_RETURN_IF_ERROR(load->Add({document.context, document.tokens}, kMaxVocabSize));
+  for (const trace::Tokens& document : pass.documents) {
+    DRAFTD_RETURN_IF_ERROR(load->Add({.tokens = document}, kMaxVocabSize));
   }
   return corpora.Commit(*load).status();
 }

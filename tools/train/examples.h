@@ -21,8 +21,8 @@ struct Example {
 struct Pass {
   int concurrency;
   const char* corpus;
-  size_t examples;                             // The most that it gives.
-  std::span<const trace::Document> documents;  // That the corpus starts with.
+  size_t examples;                           // The most that it gives.
+  std::span<const trace::Tokens> documents;  // That the corpus starts with.
   bool quoting = false;  // Whether it replays the trace with quotes planted in it.
 };
 

@@ -34,12 +34,12 @@ absl::StatusOr<Examples> Collect(const Flags& flags) {
     examples.insert(examples.end(), added.begin(), added.end());
     return absl::OkStatus();
   };
-  std::vector<std::vector<trace::Document>> corpora;
+  std::vector<std::vector<trace::Tokens>> corpora;
   for (const auto& [path, corpus_path] : flags.large_corpora) {
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
     DRAFTD_ASSIGN_OR_RETURN(corpora.emplace_back(), trace::ReadDocuments(corpus_path));
     // The corpus already holds documents from the same kind of work: all, and then only a part.
-    const std::span<const trace::Document> own = corpora.back();
+    const std::span<const trace::Tokens> own = corpora.back();
     DRAFTD_RETURN_IF_ERROR(add(path, trace,
                                {{1, "train", 75'000, own},
                                 {8, "train", 75'000, own.last(own.size() / 2)},
