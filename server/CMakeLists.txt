@@ -52,6 +52,7 @@ target_link_libraries(draftd_snapshot PUBLIC draftd_coordinator draftd_corpus_fi
 
 add_library(draftd_fleet STATIC
   fleet/backlog.cc
+  fleet/backlog_folder.cc
   fleet/broker.cc
   fleet/change.cc
   fleet/connector.cc
@@ -60,7 +61,8 @@ add_library(draftd_fleet STATIC
   fleet/message.cc
   fleet/nats.cc
   fleet/outbox.cc
-  fleet/receiver.cc)
+  fleet/receiver.cc
+  fleet/topic.cc)
 target_link_libraries(draftd_fleet
   PUBLIC draftd_snapshot draftd_fleet_proto PRIVATE nlohmann_json::nlohmann_json ${NATS})
 

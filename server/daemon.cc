@@ -35,12 +35,15 @@ absl::StatusOr<std::unique_ptr<fleet::Fleet>> JoinFleet(const Flags& flags, Corp
                                                         Snapshots* snapshots, Monitor& monitor) {
   if (flags.fleet.urls.empty()) return nullptr;
   fleet::Options options = flags.fleet;
-  if (snapshots != nullptr) options.backlog_folder = flags.state_dir + "/backlog";
+  options.state_folder = flags.state_dir;
   options.log = std::bind_front(&Monitor::OnBrokerEvent, &monitor);
-  return fleet::Fleet::Start(std::move(options), store, [snapshots](const CorpusName& name) {
-    // After an error the next periodic save tries again, and reports it.
-    if (snapshots != nullptr) snapshots->Save(name).IgnoreError();
-  });
+  fleet::SavedCorpora saved;
+  if (snapshots != nullptr) {
+    saved = {.save_drop = std::bind_front(&Snapshots::SaveDrop, snapshots),
+             .remove_set_aside = std::bind_front(&Snapshots::RemoveSetAside, snapshots),
+             .set_aside = snapshots->SetAsideHashes()};
+  }
+  return fleet::Fleet::Start(std::move(options), store, std::move(saved));
 }
 
 // Returns when the daemon must stop. It takes no lock that a batch holds.

@@ -8,10 +8,10 @@ config:
     enabled: true
     fileStore:
       pvc:
-        size: 10Gi  # More than the daemons' --broker-bytes.
+        size: 10Gi  # More than twice the daemons' --broker-bytes.
   merge:
     authorization:
-      token: << $TOKEN >>
+      token: << $TOKEN >>  # It must start with a letter, or NATS reads it as a number.
 container:
   env:
     TOKEN:

@@ -16,10 +16,9 @@ namespace {
 // False unless that is a whole frame of a place.
 bool ReadPlace(absl::string_view payload, const SnapshotReader& reader) {
   StoredPlace place;
-  if (payload.size() < sizeof(place) || !absl::StartsWith(payload, BytesOf(place.mark))) {
-    return false;
-  }
+  if (payload.size() < sizeof(place)) return false;
   std::memcpy(&place, payload.data(), sizeof(place));
+  if (place.mark != StoredPlace::kMark && place.mark != StoredPlace::kLoadsMark) return false;
   payload.remove_prefix(sizeof(place));
   std::vector<StoredPlace::Writer> writers(payload.size() / sizeof(StoredPlace::Writer));
   if (payload.size() % sizeof(StoredPlace::Writer) != 0) return false;

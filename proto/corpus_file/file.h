@@ -34,10 +34,11 @@ struct SnapshotHeader {
   uint64_t checksum;
 };
 
-// The start of a frame that says where the corpus is in its broker's stream. No line starts as it
-// does. The writers that have changed since the last such frame follow it.
+// The start of a frame that says where the corpus is in a stream of its broker's. No line starts as
+// it does. The writers that have changed since the last such frame follow it.
 struct StoredPlace {
   static constexpr int64_t kMark = -2;
+  static constexpr int64_t kLoadsMark = -4;  // For the stream of loads.
   struct Writer {
     uint64_t id;
     uint64_t lines;

@@ -84,14 +84,14 @@ int64_t Corpus::oldest() const {
   return place_.oldest;
 }
 
-StreamPosition Corpus::position() const {
+StreamPositions Corpus::positions() const {
   const MutexLock lock(mutex_);
-  return place_.position;
+  return place_.positions;
 }
 
-void Corpus::SetPosition(const StreamPosition& position) {
+void Corpus::SetPositions(const StreamPositions& positions) {
   const MutexLock lock(mutex_);
-  place_.position = position;
+  place_.positions = positions;
 }
 
 absl::StatusOr<CorpusVersion> Corpus::Restore(const CorpusText& text, bool may_expire,

@@ -73,8 +73,8 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   // These are as in StreamPlace.
   uint64_t LinesOf(uint64_t writer) const;
   int64_t oldest() const;
-  StreamPosition position() const;
-  void SetPosition(const StreamPosition& position);
+  StreamPositions positions() const;
+  void SetPositions(const StreamPositions& positions);
 
   // For a start-up, once all corpora have their text: takes headroom, and starts to build the
   // index.

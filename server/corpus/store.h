@@ -68,6 +68,8 @@ class CorpusStore {
   // NOT_FOUND if there is no such corpus.
   absl::StatusOr<CorpusCopy> Copy(const CorpusName& name) const;
   size_t max_corpora() const { return limits_.corpora; }
+  // Of one corpus.
+  size_t max_lines() const { return spec_.max_lines; }
 
   // Null for none. One that is replaced must outlive the calls that are in progress.
   void SetReplicator(Replicator* replicator) { replicator_ = replicator; }

@@ -33,6 +33,11 @@ struct StreamPosition {
   uint64_t sequence = 0;
 };
 
+struct StreamPositions {
+  StreamPosition text;
+  StreamPosition loads;
+};
+
 class StreamPlace {
  public:
   // The number of the writer's next line, as far as this corpus knows.
@@ -63,7 +68,7 @@ class StreamPlace {
     return changed;
   }
 
-  StreamPosition position;
+  StreamPositions positions;
   int64_t oldest = 0;  // When the corpus or any of its text was made.
 
  private:

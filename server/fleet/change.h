@@ -4,46 +4,54 @@
 #include <chrono>
 #include <string>
 
-#include "absl/functional/function_ref.h"
-#include "server/fleet/broker.h"
-#include "server/fleet/message.h"
+#include "server/fleet/topic.h"
 
 namespace draftd::fleet {
 
-// Not thread-safe.
+// `max_lines` is how many a corpus holds. Not thread-safe, but any thread may read the header.
 class Change {
  public:
   static Change Load(const CorpusKey& key, const Stamp& stamp, CorpusText text, bool may_expire);
   static Change Drop(const CorpusName& name, int64_t time);
-  // From a file that MoveTo has written.
+  // For a corpus whose name is not known.
+  static Change DropOfTopic(const std::string& topic, int64_t time);
+  // From a file that MoveTo has written. DATA_LOSS if its start is damaged.
   static absl::StatusOr<Change> Read(const std::string& path);
 
-  // Keeps it in a file from now on, and no longer in memory.
+  // Keeps it in a file from now on, and no longer in memory. An error leaves no file.
   absl::Status MoveTo(const std::string& path);
-  // Empty if it is in memory.
-  const std::string& path() const { return path_; }
 
-  // Returns once the broker has it. It can be called again after an error. `go_on` is asked between
-  // messages.
-  absl::Status Send(const Broker& broker, absl::FunctionRef<bool()> go_on);
+  // RESOURCE_EXHAUSTED if the load is larger than that room.
+  absl::Status CheckFits(const Broker::Room& room) const;
+  // The same for the room that the broker has, or can make. It changes nothing.
+  absl::Status CheckFits(const Broker& broker, size_t max_lines, GoOn go_on) const;
+
+  // Returns once the broker has it, or has a later drop. It can be called again after an error.
+  // After RESOURCE_EXHAUSTED or DATA_LOSS, the broker has no part of the load.
+  absl::Status Send(const Broker& broker, size_t max_lines, GoOn go_on);
 
   const Message& header() const { return header_; }
   uint64_t tokens() const { return header_.load_lines() * blend::kLineTokens; }
 
  private:
   absl::Status ForEachMessage(absl::FunctionRef<absl::Status(Message&)> take) const;
-  absl::Status SendLoad(const Broker& broker, absl::FunctionRef<bool()> go_on);
-  absl::Status SendDrop(const Broker& broker, absl::FunctionRef<bool()> go_on);
+  // At most what the load takes up on the broker, from that line on.
+  uint64_t BytesFrom(uint64_t line) const;
+  // RESOURCE_EXHAUSTED unless the load fits once the needless ones have gone.
+  absl::StatusOr<LoadSurvey> FindRoom(const Broker& broker, const Broker::Room& room,
+                                      size_t max_lines, GoOn go_on) const;
+  absl::Status SendLoad(const Broker& broker, size_t max_lines, GoOn go_on);
+  absl::Status SendLines(const Broker& broker, size_t max_lines, GoOn go_on);
+  absl::Status SendDrop(const Broker& broker, GoOn go_on) const;
 
   Message header_;  // It has no lines.
   CorpusText text_;
-  std::string path_;
-  // How far the load has got, and when it last got further.
+  std::string path_;    // Empty if it is in memory.
+  bool begun_ = false;  // Whether the broker may have a part of the load.
+  // How far the load has got, in which stream, and when it last got further.
   uint64_t sent_lines_ = 0;
+  uint64_t stream_id_ = 0;
   std::chrono::steady_clock::time_point last_progress_;
 };
-
-// When the broker's last drop of the corpus was made, or 0.
-absl::StatusOr<int64_t> LastDropTime(const Broker& broker, const CorpusName& name);
 
 }  // namespace draftd::fleet

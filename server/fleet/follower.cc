@@ -22,49 +22,78 @@ void Follower::NoteUse(const CorpusKey& key, Clock::time_point now) {
   StartOver();
 }
 
-void Follower::UseStream(uint64_t stream) {
-  if (std::exchange(position_.stream, stream) == stream) return;
-  StartOver();
-  if (const auto held = corpus(); held && held->position().stream == stream) {
-    position_ = held->position();
+void Follower::UseStreams(const PerStream<uint64_t>& ids) {
+  if (ids == stream_ids_) return;
+  const std::shared_ptr<Corpus> held = corpus();
+  const StreamPositions saved = held ? held->positions() : StreamPositions();
+  for (const Stream stream : kStreamsOfText) {
+    if (std::exchange(stream_ids_[stream], ids[stream]) == ids[stream]) continue;
+    StartOver(stream);
+    const StreamPosition& position = stream == Stream::kLoads ? saved.loads : saved.text;
+    if (position.stream == ids[stream]) sequences_[stream] = position.sequence;
   }
 }
 
 void Follower::StartOver() {
-  position_.sequence = 0;
-  loads_.clear();
-  events_.started_over = true;
+  for (const Stream stream : kStreamsOfText) StartOver(stream);
+}
+
+void Follower::StartOver(Stream stream) {
+  sequences_[stream] = 0;
+  std::erase_if(loads_, [&](const auto& entry) { return entry.second.stream == stream; });
+  events_.went_back = true;
 }
 
 Follower::Events Follower::Refresh(Clock::time_point now) {
   Reconcile();
+  const bool attempt = now >= next_attempt_;
+  if (attempt) next_attempt_ = Clock::time_point::max();
   std::erase_if(loads_, [&](const auto& entry) {
-    const auto& [load, first_sequence, last_heard] = entry.second;
-    if (now - last_heard < kPatience) return false;
-    if (load) totals_.missed_tokens += load->text().size() * blend::kLineTokens;
+    const PendingLoad& pending = entry.second;
+    if (pending.time < dropped_at_) return true;
+    if (pending.wants_room) {
+      if (!attempt) return false;
+      sequences_[pending.stream] = std::min(sequences_[pending.stream], pending.first_sequence - 1);
+      events_.went_back = true;
+      return true;
+    }
+    if (now - pending.last_heard < kPatience) return false;
+    if (pending.load) totals_.missed_tokens += pending.load->text().size() * blend::kLineTokens;
     return true;
   });
   return std::exchange(events_, {});
 }
 
 void Follower::NoteDrop(int64_t time) {
-  if (time > dropped_at_ && !loads_.empty()) StartOver();
+  events_.dropped |= time > dropped_at_;
   dropped_at_ = std::max(dropped_at_, time);
   Reconcile();
 }
 
+absl::Status Follower::Drop(int64_t time) {
+  dropped_at_ = std::max(dropped_at_, time);
+  // Otherwise it would take the corpus to have expired.
+  had_corpus_ = false;
+  StartOver();
+  return store_.Drop(key_.name, key_.tenant);
+}
+
 void Follower::Reconcile() {
   std::shared_ptr<Corpus> now = corpus();
-  if (now && now->oldest() < dropped_at_) {
-    // What it has gained since the drop is in the stream, and comes back from there.
-    store_.Drop(key_.name, key_.tenant).IgnoreError();
-    events_.dropped = true;
-    now = nullptr;
-    StartOver();
-  } else if (had_corpus_ && (!now || now != filled_.lock())) {
+  if (had_corpus_ && (!now || now != filled_.lock())) {
     // It has expired, so nothing wants it, unless that has made it again.
     wanted_until_ = {};
     StartOver();
+  }
+  if (now && now->oldest() < dropped_at_) {
+    const uint64_t before = now->info().tokens;
+    store_.DropBefore(key_.full_name(), dropped_at_);
+    events_.dropped = true;
+    events_.dropped_tokens += before - std::min(before, now->info().tokens);
+    // It has kept the loads since the drop. What was published since comes back from the stream.
+    StartOver(Stream::kText);
+    if (now->closed()) StartOver(Stream::kLoads);
+    now = corpus();
   }
   if (now && now->key().tokenizer_id != key_.tokenizer_id) {
     key_ = now->key();
@@ -74,6 +103,19 @@ void Follower::Reconcile() {
   had_corpus_ = now != nullptr;
 }
 
+void Follower::SavePosition() const {
+  const std::shared_ptr<Corpus> held = filled_.lock();
+  if (!held) return;
+  // After a restart, the loads that it lacks must be read from their start.
+  PerStream<uint64_t> safe = sequences_;
+  for (const auto& [writer, pending] : loads_) {
+    if (!pending.load && !pending.wants_room) continue;
+    safe[pending.stream] = std::min(safe[pending.stream], pending.first_sequence - 1);
+  }
+  held->SetPositions(
+      {.text = {stream_ids_.text, safe.text}, .loads = {stream_ids_.loads, safe.loads}});
+}
+
 void Follower::TakeDrop(const Stored& stored) {
   const absl::StatusOr<Message> message = Parse(stored.bytes, key_.full_name());
   if (!message.ok()) return PassOver(message.status());
@@ -81,18 +123,21 @@ void Follower::TakeDrop(const Stored& stored) {
   NoteDrop(message->time());
 }
 
-void Follower::TakeText(const Stored& stored) {
-  position_.sequence = stored.sequence;
+void Follower::TakeText(Stream stream, const Stored& stored) {
+  sequences_[stream] = stored.sequence;
   const absl::StatusOr<Message> message = Parse(stored.bytes, key_.full_name());
   if (!message.ok()) return PassOver(message.status());
-  if (message->time() < dropped_at_) return;
+  if (message->time() < dropped_at_) {
+    events_.met_dropped_text = true;
+    return;
+  }
   if (message->tokenizer_id() != key_.tokenizer_id) {
     return PassOver(absl::InvalidArgumentError(absl::StrCat("it is for tokenizer ",
                                                             Quoted(message->tokenizer_id()),
                                                             ", not ", Quoted(key_.tokenizer_id))));
   }
   const absl::Status status = Catching([&] {
-    return message->has_load_lines() ? StoreLoaded(*message, stored.sequence)
+    return message->has_load_lines() ? StoreLoaded(*message, stream, stored.sequence)
                                      : StorePublished(*message);
   });
   if (!status.ok()) {
@@ -102,12 +147,7 @@ void Follower::TakeText(const Stored& stored) {
                                     ": ", status.message()));
   }
   Reconcile();
-  // After a restart, the loads that are pending must be read from their start.
-  StreamPosition safe = position_;
-  for (const auto& [writer, pending] : loads_) {
-    if (pending.load) safe.sequence = std::min(safe.sequence, pending.first_sequence - 1);
-  }
-  if (const auto held = filled_.lock()) held->SetPosition(safe);
+  SavePosition();
 }
 
 absl::Status Follower::StorePublished(const Message& message) {
@@ -125,35 +165,49 @@ absl::Status Follower::StorePublished(const Message& message) {
   return absl::OkStatus();
 }
 
-absl::Status Follower::StoreLoaded(const Message& message, uint64_t sequence) {
+absl::Status Follower::StoreLoaded(const Message& message, Stream stream, uint64_t sequence) {
   if (const auto held = corpus();
       held && held->LinesOf(message.writer()) >= std::max<uint64_t>(1, message.load_lines())) {
     return absl::OkStatus();
   }
   PendingLoad& pending = loads_[message.writer()];
-  const bool known = pending.first_sequence != 0;
   pending.last_heard = Clock::now();
-  // Any error leaves it given up, until its sender starts again.
-  std::shared_ptr<CorpusLoad> load = std::move(pending.load);
-  if (!load) {
-    if (known && message.first_line() > 0) return absl::OkStatus();
-    pending.first_sequence = sequence;
-    DRAFTD_ASSIGN_OR_RETURN(load, store_.BeginLoad(key_));
-    load->set_stamp({message.writer(), 0, message.time()});
+  if (!pending.load) {
+    // One that was given up stays so, until it starts again.
+    if (pending.first_sequence != 0 && message.first_line() > 0) return absl::OkStatus();
+    pending = {nullptr, stream, sequence, message.time(), pending.last_heard, false};
   }
-  if (message.first_line() > load->text().size()) {
+  absl::Status status = Catching([&] { return AddToLoad(message, pending); });
+  if (status.ok()) {
+    if (!pending.load) loads_.erase(message.writer());
+    return status;
+  }
+  pending.load = nullptr;
+  pending.wants_room =
+      absl::IsResourceExhausted(status) && message.load_lines() <= store_.max_lines();
+  if (pending.wants_room && next_attempt_ == Clock::time_point::max()) {
+    next_attempt_ = pending.last_heard + pause_;
+    pause_ *= 2;
+  }
+  return status;
+}
+
+absl::Status Follower::AddToLoad(const Message& message, PendingLoad& pending) {
+  if (!pending.load) {
+    DRAFTD_ASSIGN_OR_RETURN(pending.load, store_.BeginLoad(key_));
+    pending.load->set_stamp({message.writer(), 0, message.time()});
+  }
+  CorpusLoad& load = *pending.load;
+  if (message.first_line() > load.text().size()) {
     return absl::DataLossError("a part of a load is no longer in the stream");
   }
-  if (message.first_line() == load->text().size()) {
-    DRAFTD_RETURN_IF_ERROR(load->Add(LinesIn(message)));
+  if (message.first_line() == load.text().size()) {
+    DRAFTD_RETURN_IF_ERROR(load.Add(LinesIn(message)));
   }
-  if (load->text().size() < message.load_lines()) {
-    pending.load = std::move(load);
-    return absl::OkStatus();
-  }
-  loads_.erase(message.writer());
-  DRAFTD_RETURN_IF_ERROR(store_.Commit(*load, message.may_expire()).status());
+  if (load.text().size() < message.load_lines()) return absl::OkStatus();
+  DRAFTD_RETURN_IF_ERROR(store_.Commit(load, message.may_expire()).status());
   totals_.received_tokens += message.load_lines() * blend::kLineTokens;
+  pending.load = nullptr;
   return absl::OkStatus();
 }
 

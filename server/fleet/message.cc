@@ -13,12 +13,6 @@ namespace {
 
 constexpr uint32_t kVersion = 1;
 
-// Text from the future could not be dropped, and a drop from there would keep out all new text.
-bool IsPlausible(int64_t time) {
-  constexpr std::chrono::microseconds kMostAhead = std::chrono::hours(1);
-  return time > 0 && time <= WallTime() + kMostAhead.count();
-}
-
 bool HasSoundLines(const Message& message) {
   constexpr uint64_t kMostLines = uint64_t{1} << 56;
   return message.lines().size() % sizeof(StoredLine) == 0 &&
@@ -30,7 +24,12 @@ bool HasSoundLines(const Message& message) {
 
 }  // namespace
 
-std::string TopicOf(const CorpusName& name) { return HashOf(name).substr(0, 32); }
+bool IsPlausibleTime(int64_t time) {
+  constexpr std::chrono::microseconds kMostAhead = std::chrono::hours(1);
+  return time > 0 && time <= WallTime() + kMostAhead.count();
+}
+
+std::string TopicOf(const CorpusName& name) { return HashOf(name).substr(0, kTopicBytes); }
 
 Message NewMessage(const CorpusKey& key, const Stamp& stamp) {
   Message message;
@@ -58,17 +57,17 @@ std::string Serialize(Message& message) {
   return message.SerializeAsString();
 }
 
-absl::StatusOr<Message> Parse(absl::string_view bytes, const CorpusName& name) {
+absl::StatusOr<Message> ParseOnTopic(absl::string_view bytes, const std::string& topic) {
   Message message;
   const bool parsed = message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   if (parsed && message.version() != kVersion) {
     return absl::InvalidArgumentError(absl::StrCat("it has version ", message.version()));
   }
   if (!parsed || !HasSoundLines(message)) return absl::InvalidArgumentError("it is damaged");
-  if (CorpusName(message.tenant(), message.name()) != name) {
+  if (TopicOf(message) != topic || (!message.drop() && !message.topic().empty())) {
     return absl::InvalidArgumentError("it is about another corpus");
   }
-  if (!IsPlausible(message.time())) {
+  if (!IsPlausibleTime(message.time())) {
     return absl::InvalidArgumentError("its time is missing, or is over an hour ahead");
   }
   return message;

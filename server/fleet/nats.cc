@@ -149,13 +149,19 @@ std::vector<std::string> Nats::DiscoveredUrls() const {
   return urls;
 }
 
-absl::StatusOr<std::string> Nats::Request(const std::string& subject,
-                                          absl::string_view data) const {
+absl::StatusOr<std::string> Nats::Request(const std::string& subject, absl::string_view data,
+                                          const Header& header) const {
+  natsMsg* request = nullptr;
+  DRAFTD_RETURN_IF_ERROR(Check(natsMsg_Create(&request, subject.c_str(), nullptr, data.data(),
+                                              static_cast<int>(data.size()))));
+  const OwnedMessage owner(request);
+  if (const auto& [name, value] = header; !name.empty()) {
+    DRAFTD_RETURN_IF_ERROR(Check(natsMsgHeader_Set(request, name.c_str(), value.c_str())));
+  }
   natsMsg* reply = nullptr;
   Ended::List ended_before = ended_->Take();
   const absl::Status status =
-      Check(natsConnection_Request(&reply, connection_, subject.c_str(), data.data(),
-                                   static_cast<int>(data.size()), kTimeoutMilliseconds));
+      Check(natsConnection_RequestMsg(&reply, connection_, request, kTimeoutMilliseconds));
   if (status.ok()) return Copy(OwnedMessage(reply).get()).data;
   ended_->Add(std::move(ended_before));
   return status;

@@ -46,7 +46,10 @@ class Nats {
   // The other servers that this one has told of.
   std::vector<std::string> DiscoveredUrls() const;
 
-  absl::StatusOr<std::string> Request(const std::string& subject, absl::string_view data) const;
+  // The request has one header, if `header` has a name.
+  using Header = std::pair<std::string, std::string>;
+  absl::StatusOr<std::string> Request(const std::string& subject, absl::string_view data,
+                                      const Header& header = {}) const;
   // For a request with many replies. Gives them to `take`, until that returns false.
   absl::Status RequestMany(const std::string& subject, absl::string_view data,
                            const std::function<bool(NatsMessage)>& take) const;

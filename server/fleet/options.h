@@ -10,6 +10,9 @@
 
 namespace draftd::fleet {
 
+// Gets one line for the log at a time, from any thread.
+using Log = std::function<void(bool is_warning, const std::string& line)>;
+
 struct Options {
   std::vector<std::string> urls;  // None for no broker.
   // Paths, each of which may be empty. They are read again for each new connection.
@@ -18,15 +21,15 @@ struct Options {
   std::string tls_key;
   std::string credentials;
   std::string token_file;
-  // For streams that this daemon has to make. With 0 replicas they have 3 in a cluster, or else 1.
+  // For streams that this daemon has to make: that of loads has this size, and so has that of
+  // published text. With 0 replicas they have 3 in a cluster, or else 1.
   size_t stream_bytes = size_t{1} << 30;
   int replicas = 0;
   // Of published text that waits to be sent, and again of loads and drops.
   size_t queue_bytes = 256 << 20;
-  // Where those loads and drops outlive the daemon, unless it is empty.
-  std::string backlog_folder;
-  // Gets one line for the log at a time, from any thread.
-  std::function<void(bool is_warning, const std::string& line)> log = [](auto&&...) {};
+  // Those loads and drops outlive the daemon in a folder within this one, unless it is empty.
+  std::string state_folder;
+  Log log = [](auto&&...) {};
 };
 
 // Tokens are counted as they are stored, in whole lines.

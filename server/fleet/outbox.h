@@ -23,13 +23,16 @@ class Outbox {
 
   // As Replicator::OnPublish. If too much is waiting, the text is counted and given up.
   void Add(const CorpusKey& key, const Stamp& stamp, const CorpusText& text, size_t lines);
-  // Forgets a corpus's text that was made before a drop.
-  void Forget(const CorpusName& name, int64_t time);
+  // Forgets a corpus's text that was made before a drop. A message that is on its way is not sent
+  // again. Returns how many tokens were waiting.
+  uint64_t Forget(const CorpusName& name, int64_t time);
 
  private:
   // Waits for a message. Nothing, once it is time to stop.
   std::optional<Message> Take();
   void Run();
+  // Returns whether it has sent it. It does not if the broker has a later drop.
+  static absl::StatusOr<bool> Send(const Broker& broker, Message& message);
   void Release(const Message& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options& options_;
@@ -39,6 +42,9 @@ class Outbox {
   CondVar changed_;
   std::map<CorpusName, std::deque<Message>> waiting_ ABSL_GUARDED_BY(mutex_);
   CorpusName last_ ABSL_GUARDED_BY(mutex_);  // Corpora take turns.
+  // The time of that corpus's latest drop since its message was taken.
+  int64_t last_dropped_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stalled_ ABSL_GUARDED_BY(mutex_) = false;  // Whether the last attempt to send has failed.
   size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<std::chrono::steady_clock::time_point> stop_by_ ABSL_GUARDED_BY(mutex_);
   std::jthread thread_{[this] { Run(); }};

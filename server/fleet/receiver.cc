@@ -38,12 +38,12 @@ struct Receiver::Inbox {
 };
 
 Receiver::Receiver(const Options& options, const Connector& connector, CorpusStore& store,
-                   Totals& totals, OnDropped on_dropped)
+                   Totals& totals, DropKeeper& keeper)
     : options_(options),
       connector_(connector),
       store_(store),
       totals_(totals),
-      on_dropped_(std::move(on_dropped)),
+      keeper_(keeper),
       inbox_(std::make_shared<Inbox>()) {
   for (const auto& corpus : store_.All()) NoteUse(corpus->key());
   thread_ = std::jthread([this] { Run(); });
@@ -61,11 +61,8 @@ void Receiver::NoteUse(const CorpusKey& key) {
 absl::Status Receiver::Drop(const CorpusName& name, int64_t time) {
   const MutexLock lock(mutex_);
   const auto found = entries_.find(TopicOf(name));
-  const bool held = store_.Get(name) != nullptr;
-  // The follower goes first, or it would take the corpus to have expired.
-  if (found != entries_.end()) found->second.follower.NoteDrop(time);
-  absl::Status status = store_.Drop(name.second, name.first);
-  return held ? absl::OkStatus() : status;
+  return found != entries_.end() ? found->second.follower.Drop(time)
+                                 : store_.Drop(name.second, name.first);
 }
 
 Receiver::Clock::duration Receiver::lag() const {
@@ -132,6 +129,7 @@ void Receiver::ReadInbox(Clock::duration patience) {
       if (entries_.size() >= store_.max_corpora() && !store_.Get(name)) continue;
       const MutexLock lock(mutex_);
       found = entries_.emplace(topic, Entry{{key, store_, options_, totals_}}).first;
+      found->second.follower.NoteDrop(keeper_.WaitingDrop(topic));
     }
     Update(found->second,
            [&, &key = key](Follower& follower) { follower.NoteUse(key, Clock::now()); });
@@ -141,17 +139,17 @@ void Receiver::ReadInbox(Clock::duration patience) {
   for (Arrival& arrival : arrivals) {
     const auto found = entries_.find(arrival.topic);
     if (found == entries_.end()) continue;
-    if (arrival.stream == Stream::kText) StartOverIfSequenceIsReused(found->second, arrival);
+    if (arrival.stream != Stream::kDrops) StartOverIfSequenceIsReused(found->second, arrival);
     TakeArrival(found->second, std::move(arrival));
   }
 }
 
 void Receiver::StartOverIfSequenceIsReused(Entry& entry, const Arrival& arrival) {
-  const uint64_t last = std::exchange(entry.last_heard, arrival.sequence);
+  const uint64_t last = std::exchange(entry.last_heard[arrival.stream], arrival.sequence);
   // After a purge, a message has none before it.
   const bool passes_over_last = arrival.previous != 0 && arrival.previous < last;
   if (arrival.sequence <= last || passes_over_last) {
-    Update(entry, [](Follower& follower) { follower.StartOver(); });
+    Update(entry, [&](Follower& follower) { follower.StartOver(arrival.stream); });
   }
 }
 
@@ -162,9 +160,10 @@ void Receiver::TakeArrival(Entry& entry, Arrival arrival) {
   }
   bool gap = entry.behind_since.has_value();
   Update(entry, [&](Follower& follower) {
-    if (gap || arrival.sequence <= follower.sequence() || !follower.wanted(Clock::now())) return;
-    gap = arrival.previous > follower.sequence();
-    if (!gap) follower.TakeText(arrival);
+    const uint64_t had = follower.sequence(arrival.stream);
+    if (gap || arrival.sequence <= had || !follower.wanted(Clock::now())) return;
+    gap = arrival.previous > had;
+    if (!gap) follower.TakeText(arrival.stream, arrival);
   });
   if (!gap) {
     unindexed_.insert(arrival.topic);
@@ -223,28 +222,39 @@ void Receiver::FallBehind(const std::string& topic, Entry& entry) {
 }
 
 absl::StatusOr<bool> Receiver::CatchUp(const std::string& topic, Entry& entry) {
-  uint64_t sequence = 0;
   if (!entry.reader) {
     DRAFTD_RETURN_IF_ERROR(Check(topic, entry));
-    bool wanted = false;
-    Update(entry, [&](Follower& follower) {
-      sequence = follower.sequence();
-      wanted = follower.wanted(Clock::now());
-    });
-    if (sequence >= entry.goal || !wanted) return true;
-    DRAFTD_ASSIGN_OR_RETURN(entry.reader, broker_->StartReading(topic, sequence));
+    DRAFTD_ASSIGN_OR_RETURN(const bool done, StartReader(topic, entry));
+    if (done) return true;
   }
+  const Stream stream = entry.reader->stream;
   DRAFTD_ASSIGN_OR_RETURN(const std::vector<Stored> read, broker_->Read(*entry.reader));
   for (const Stored& stored : read) {
     Update(entry, [&](Follower& follower) {
-      if (entry.reader) follower.TakeText(stored);
+      if (entry.reader) follower.TakeText(stream, stored);
     });
   }
   if (!entry.reader || !entry.reader->at_end) return false;
   entry.reader.reset();
   // The reader's server may have been behind the others.
   if (read.empty()) return absl::UnavailableError("a consumer ended early");
-  return read.back().sequence >= entry.goal;
+  if (read.back().sequence < entry.goal[stream]) return false;
+  return StartReader(topic, entry);
+}
+
+absl::StatusOr<bool> Receiver::StartReader(const std::string& topic, Entry& entry) {
+  for (const Stream stream : kStreamsOfText) {
+    uint64_t sequence = 0;
+    bool wanted = false;
+    Update(entry, [&](Follower& follower) {
+      sequence = follower.sequence(stream);
+      wanted = follower.wanted(Clock::now());
+    });
+    if (sequence >= entry.goal[stream] || !wanted) continue;
+    DRAFTD_ASSIGN_OR_RETURN(entry.reader, broker_->StartReading(stream, topic, sequence));
+    return false;
+  }
+  return true;
 }
 
 // It listens first, so that nothing can fall between the answers and the news.
@@ -254,39 +264,49 @@ absl::Status Receiver::Check(const std::string& topic, Entry& entry) {
                             broker_->Listen(topic, std::bind_front(&Inbox::Add, inbox_)));
   }
   DRAFTD_ASSIGN_OR_RETURN(const Stored drop, broker_->Last(Stream::kDrops, topic));
-  DRAFTD_ASSIGN_OR_RETURN(const Stored text, broker_->Last(Stream::kText, topic));
+  for (const Stream stream : kStreamsOfText) {
+    DRAFTD_ASSIGN_OR_RETURN(const Stored last, broker_->Last(stream, topic));
+    entry.goal[stream] = last.sequence;
+  }
   entry.checked = Clock::now();
-  entry.goal = text.sequence;
   Update(entry, [&](Follower& follower) {
-    follower.UseStream(broker_->stream_id());
+    follower.UseStreams(broker_->stream_ids());
     if (std::exchange(entry.last_drop, drop.sequence) != drop.sequence && drop.sequence != 0) {
       follower.TakeDrop(drop);
     }
-    // The broker has lost messages, and will use their sequences again.
-    if (text.sequence < follower.sequence()) follower.StartOver();
+    for (const Stream stream : kStreamsOfText) {
+      // The broker has lost messages, and will use their sequences again.
+      if (entry.goal[stream] < follower.sequence(stream)) follower.StartOver(stream);
+    }
   });
   return absl::OkStatus();
 }
 
 void Receiver::Update(Entry& entry, absl::FunctionRef<void(Follower&)> change) {
-  bool dropped = false;
+  Follower::Events all;
   CorpusName name;
+  int64_t dropped_at = 0;
   {
     const MutexLock lock(mutex_);
     Follower& follower = entry.follower;
     const auto refresh = [&] {
       const Follower::Events events = follower.Refresh(Clock::now());
-      dropped |= events.dropped;
-      if (!events.started_over) return;
+      all.dropped |= events.dropped;
+      all.dropped_tokens += events.dropped_tokens;
+      all.met_dropped_text |= events.met_dropped_text;
+      if (!events.went_back) return;
       entry.reader.reset();
       FallBehind(TopicOf(follower.key().full_name()), entry);
     };
     refresh();
     change(follower);
     refresh();
-    if (dropped) name = follower.key().full_name();
+    if (!all.dropped && !all.met_dropped_text) return;
+    name = follower.key().full_name();
+    dropped_at = follower.dropped_at();
   }
-  if (dropped) on_dropped_(name);
+  if (all.dropped) keeper_.FinishDrop(name, dropped_at, all.dropped_tokens);
+  if (all.met_dropped_text) keeper_.RepeatDrop(name, dropped_at);
 }
 
 }  // namespace draftd::fleet

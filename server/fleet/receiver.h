@@ -12,18 +12,29 @@
 
 namespace draftd::fleet {
 
+// What a drop means for the text that is not in a corpus. It is called on the receiver's thread.
+class DropKeeper {
+ public:
+  virtual ~DropKeeper() = default;
+
+  // The time of this daemon's latest drop that the broker does not have yet, or 0.
+  virtual int64_t WaitingDrop(const std::string& topic) const = 0;
+  // The corpus has lost that many tokens to a drop, which may be none.
+  virtual void FinishDrop(const CorpusName& name, int64_t time, uint64_t removed_tokens) = 0;
+  // The broker has text from before that drop.
+  virtual void RepeatDrop(const CorpusName& name, int64_t time) = 0;
+};
+
 // A corpus that is up to date only listens for new messages, for which the broker keeps no state.
 // Each names the one before it. When that shows a gap, and now and then in any case, the receiver
 // asks the broker for its last message, and reads whatever it lacks. Thread-safe.
 class Receiver {
  public:
   using Clock = Follower::Clock;
-  // Is told of a corpus that has been dropped because of another daemon.
-  using OnDropped = std::function<void(const CorpusName&)>;
 
   // The references must outlive this.
   Receiver(const Options& options, const Connector& connector, CorpusStore& store, Totals& totals,
-           OnDropped on_dropped);
+           DropKeeper& keeper);
   ~Receiver();
 
   // As Replicator::OnUse.
@@ -45,9 +56,9 @@ class Receiver {
     Nats::Subscription listening;
     std::optional<Clock::time_point> behind_since;
     Clock::time_point checked;
-    uint64_t goal = 0;  // The broker's last sequence, as of then.
+    PerStream<uint64_t> goal;  // The broker's last sequence, as of then.
     uint64_t last_drop = 0;
-    uint64_t last_heard = 0;  // The sequence of the latest text that has arrived.
+    PerStream<uint64_t> last_heard;  // The sequence of the latest text that has arrived.
     std::optional<Broker::Reader> reader;
     std::deque<Arrival> early;  // The latest that came while it was behind.
   };
@@ -67,6 +78,8 @@ class Receiver {
   void FallBehind(const std::string& topic, Entry& entry);
   // Does a part of the catching up, and returns whether that was the last.
   absl::StatusOr<bool> CatchUp(const std::string& topic, Entry& entry);
+  // Starts a reader on the first stream that is short of its goal. Returns whether there is none.
+  absl::StatusOr<bool> StartReader(const std::string& topic, Entry& entry);
   absl::Status Check(const std::string& topic, Entry& entry);
   // Runs `change` on the entry's follower, and acts on what comes of that.
   void Update(Entry& entry, absl::FunctionRef<void(Follower&)> change);
@@ -75,7 +88,7 @@ class Receiver {
   const Connector& connector_;
   CorpusStore& store_;
   Totals& totals_;
-  const OnDropped on_dropped_;
+  DropKeeper& keeper_;
   const std::shared_ptr<Inbox> inbox_;
   std::atomic<bool> stopping_ = false;
   std::atomic<Clock::time_point> behind_since_ = Clock::time_point::max();

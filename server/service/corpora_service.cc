@@ -1,6 +1,5 @@
 #include "server/service/corpora_service.h"
 
-#include "absl/strings/str_cat.h"
 #include "server/service/wire.h"
 #include "server/snapshot/messages.h"
 
@@ -12,8 +11,12 @@ absl::Status CorporaService::Load(Call& call) {
     DRAFTD_RETURN_IF_ERROR(assembler.Take(request));
     if (!request.commit()) continue;
     v1::CorpusInfo reply;
-    DRAFTD_RETURN_IF_ERROR(Commit(assembler.load(), assembler.may_expire(), reply));
-    DRAFTD_RETURN_IF_ERROR(Save(assembler.load().key().full_name()));
+    const absl::Status committed = Commit(assembler.load(), assembler.may_expire(), reply);
+    // After DATA_LOSS the text is in the corpus, whose own file may still take it.
+    if (committed.ok() || absl::IsDataLoss(committed)) {
+      DRAFTD_RETURN_IF_ERROR(Save(assembler.load().key().full_name()));
+    }
+    DRAFTD_RETURN_IF_ERROR(committed);
     call.Write(reply);
     return absl::OkStatus();
   }
@@ -52,19 +55,25 @@ absl::Status CorporaService::List(const Caller& caller, const v1::ListRequest& r
 absl::Status CorporaService::Drop(const Caller& caller, const v1::DropRequest& request,
                                   v1::DropReply& reply) {
   DRAFTD_ASSIGN_OR_RETURN(const std::string tenant, caller.TenantFor(request.tenant()));
-  if (fleet_ == nullptr) {
-    DRAFTD_RETURN_IF_ERROR(store_.Drop(request.name(), tenant));
-  } else {
-    DRAFTD_ASSIGN_OR_RETURN(const fleet::Outcome outcome, fleet_->Drop({tenant, request.name()}));
-    reply.set_broker(ToWire(outcome));
-  }
-  return Save({tenant, request.name()});
+  if (fleet_ == nullptr) return DropHere({tenant, request.name()});
+  DRAFTD_ASSIGN_OR_RETURN(const fleet::Outcome outcome, fleet_->Drop({tenant, request.name()}));
+  reply.set_broker(ToWire(outcome));
+  return absl::OkStatus();
+}
+
+absl::Status CorporaService::DropHere(const CorpusName& name) {
+  absl::Status dropped = store_.Drop(name.second, name.first);
+  if (snapshots_ == nullptr) return dropped;
+  const absl::StatusOr<bool> queued = fleet::RemoveQueuedLoads(snapshots_->folder(), name);
+  const absl::StatusOr<bool> set_aside = snapshots_->SaveDrop(name);
+  if (!queued.ok()) return fleet::NotYetOnDisk(queued.status());
+  if (!set_aside.ok()) return fleet::NotYetOnDisk(set_aside.status());
+  return *queued || *set_aside ? absl::OkStatus() : dropped;
 }
 
 absl::Status CorporaService::Save(const CorpusName& name) const {
-  absl::Status status = snapshots_ == nullptr ? absl::OkStatus() : snapshots_->Save(name);
-  if (status.ok()) return status;
-  return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", status.message()));
+  const absl::Status status = snapshots_ == nullptr ? absl::OkStatus() : snapshots_->Save(name);
+  return status.ok() ? absl::OkStatus() : fleet::NotYetOnDisk(status);
 }
 
 }  // namespace draftd::service

@@ -22,6 +22,8 @@ class CorporaService {
 
  private:
   absl::Status Commit(CorpusLoad& load, bool may_expire, v1::CorpusInfo& reply);
+  // For a daemon with no broker.
+  absl::Status DropHere(const CorpusName& name);
   absl::Status Save(const CorpusName& name) const;
 
   CorpusStore& store_;

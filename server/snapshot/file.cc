@@ -64,7 +64,8 @@ absl::StatusOr<std::pair<CorpusName, SavedCorpus>> RestoreFile(
       return AddLines(lines, origin, assembler.load());
     };
     const auto note = [&](const StoredPlace& stored, auto writers) {
-      place.position = {stored.stream, stored.sequence};
+      auto& [text, loads] = place.positions;
+      (stored.mark == StoredPlace::kLoadsMark ? loads : text) = {stored.stream, stored.sequence};
       place.oldest = stored.oldest;
       for (const auto& writer : writers) place.Note({writer.id, 0, stored.oldest}, writer.lines);
     };
@@ -188,7 +189,12 @@ absl::Status FileUpdate::WriteLines(const FileDescriptor& file, const CorpusText
 absl::Status FileUpdate::WritePlace(const FileDescriptor& file, const StreamPlace& place,
                                     uint64_t since) {
   place_changes_ = place.changes();
-  const auto [stream, sequence] = place.position;
+  if (const StreamPosition& loads = place.positions.loads; loads.stream != 0) {
+    const StoredPlace stored = {StoredPlace::kLoadsMark, loads.stream, loads.sequence,
+                                place.oldest};
+    DRAFTD_RETURN_IF_ERROR(WriteFrame(file, BytesOf(stored)));
+  }
+  const auto [stream, sequence] = place.positions.text;
   std::string payload(
       BytesOf(StoredPlace{.stream = stream, .sequence = sequence, .oldest = place.oldest}));
   for (const auto& [id, lines] : place.ChangedSince(since)) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/escape.h"
 #include "base/random_id.h"
@@ -73,7 +74,7 @@ absl::Status Snapshots::SaveChanged(bool compact) {
 }
 
 absl::StatusOr<bool> Snapshots::SaveDrop(const CorpusName& name, int64_t time) {
-  absl::StatusOr<bool> removed = RemoveSetAside(name, time);
+  absl::StatusOr<bool> removed = RemoveSetAside(HashOf(name), time);
   if (const absl::Status status = Save(name); !status.ok()) {
     {
       const MutexLock lock(mutex_);
@@ -85,8 +86,8 @@ absl::StatusOr<bool> Snapshots::SaveDrop(const CorpusName& name, int64_t time) {
   return removed;
 }
 
-absl::StatusOr<bool> Snapshots::RemoveSetAside(const CorpusName& name, int64_t time) const {
-  const std::string prefix = PathOf(name) + kAside;
+absl::StatusOr<bool> Snapshots::RemoveSetAside(const std::string& hash, int64_t time) const {
+  const std::string prefix = folder_ / (hash + ".corpus" + kAside);
   bool removed = false;
   for (auto at = set_aside_.lower_bound(prefix); at != set_aside_.end() && at->starts_with(prefix);
        ++at) {
@@ -97,6 +98,17 @@ absl::StatusOr<bool> Snapshots::RemoveSetAside(const CorpusName& name, int64_t t
   }
   if (removed) DRAFTD_RETURN_IF_ERROR(SyncFolderOf(prefix));
   return removed;
+}
+
+std::vector<std::string> Snapshots::SetAsideHashes() const {
+  std::vector<std::string> hashes;
+  for (const std::string& path : set_aside_) {
+    std::string hash = std::filesystem::path(path).stem().stem();
+    if (hash.size() == 64 && std::ranges::all_of(hash, absl::ascii_isxdigit)) {
+      hashes.push_back(std::move(hash));
+    }
+  }
+  return hashes;
 }
 
 std::string Snapshots::PathOf(const CorpusName& name) const {

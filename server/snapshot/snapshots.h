@@ -34,6 +34,13 @@ class Snapshots {
   // written since. Returns whether there were any.
   absl::StatusOr<bool> SaveDrop(const CorpusName& name, int64_t time = INT64_MAX);
 
+  // For a corpus whose name is not known: the second half of SaveDrop, by the hash of the name; and
+  // the hash of each file that was set aside when the folder was opened.
+  absl::StatusOr<bool> RemoveSetAside(const std::string& hash, int64_t time) const;
+  std::vector<std::string> SetAsideHashes() const;
+
+  const std::filesystem::path& folder() const { return folder_; }
+
  private:
   // One corpus's part in a save.
   struct Turn {
@@ -52,7 +59,6 @@ class Snapshots {
   std::string PathOf(const CorpusName& name) const;
   absl::Status RestoreAll(std::vector<absl::Status>& problems);
   absl::Status Restore(const std::string& path);
-  absl::StatusOr<bool> RemoveSetAside(const CorpusName& name, int64_t time) const;
   std::vector<CorpusName> Changed(bool compact);
 
   absl::Status SaveTogether(std::span<const CorpusName> names, bool compact);

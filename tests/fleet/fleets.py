@@ -7,6 +7,7 @@ import json
 import os
 import random
 import re
+import resource
 import shutil
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from collections import Counter
 import grpc
 import numpy as np
 import pytest
-from conftest import Daemon, eventually, started
+from conftest import BUILD, Daemon, eventually
 
 from draftd import Connection, Drafter, Options, _wire
 
@@ -90,7 +91,42 @@ class Broker:
                 assert b"PONG\r\n" in lines
 
     def messages(self):
-        return self.request("$JS.API.STREAM.INFO.DRAFTD_TEXT")["state"]["messages"]
+        """Of loads and of published text."""
+        streams = (self.request(f"$JS.API.STREAM.INFO.DRAFTD_{name}") for name in ("LOADS", "TEXT"))
+        return sum(stream["state"]["messages"] for stream in streams)
+
+
+class Member(Daemon):
+    """It starts with no broker while `broker` is None."""
+
+    def __init__(self, broker, *flags):
+        super().__init__([BUILD / "bin/draftd", "--device=cpu", *flags])
+        self.broker = broker
+
+    def launch(self, flags=()):
+        super().launch([*flags, *([f"--broker={self.broker}"] if self.broker else [])])
+
+    def restart(self):
+        """Lets it save first."""
+        self.terminate(60)
+        self.start()
+
+    def has_logged(self, words):
+        return any(words in line for line in self._lines)
+
+    def limit_files(self, size=resource.RLIM_INFINITY):
+        """With 0, it can write as little as on a full disk."""
+        resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def files_with(self, *numbers):
+        """The files in its state folder that hold any of those documents."""
+        starts = [np.array(document(number, 8), np.int32).tobytes() for number in numbers]
+        found = []
+        for path in self.folder.rglob("*"):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                contents = path.read_bytes()
+                found += [path] * any(start in contents for start in starts)
+        return found
 
 
 class Fleet(contextlib.ExitStack):
@@ -121,13 +157,35 @@ class Fleet(contextlib.ExitStack):
     def start_daemon(self, *flags, connected=True):
         """It is told of the first broker alone, and has a state folder."""
         name = self.folder / f"daemon{len(self.daemons)}"
-        ours = "--device=cpu", f"--state-dir={name}", f"--broker={self.brokers[0].url}"
-        daemon = self.enter_context(started(*ours, *flags))
+        daemon = self.enter_context(Member(self.brokers[0].url, f"--state-dir={name}", *flags))
         daemon.folder, daemon.calls = name, Connection(daemon.address, timeout=60)
         self.daemons.append(daemon)
         if connected:
             eventually(lambda: broker_status(daemon)["connected"])
         return daemon
+
+    def kill_broker(self):
+        """Returns once the daemons have noticed."""
+        self.brokers[0].kill()
+        for daemon in self.daemons:
+            if daemon.broker and daemon.process.poll() is None:
+                eventually(lambda daemon=daemon: not broker_status(daemon)["connected"])
+
+
+def all_hold(daemons, expected, corpus="c", tenant=""):
+    for daemon in daemons:
+        eventually(lambda daemon=daemon: held(daemon, corpus, tenant) == expected)
+    return True
+
+
+def caught_up(daemon):
+    return eventually(
+        lambda: (
+            (now := broker_status(daemon))["connected"]
+            and now["corpora"]
+            and now["lag_seconds"] == 0
+        )
+    )
 
 
 def broker_status(daemon):

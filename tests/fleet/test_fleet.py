@@ -10,7 +10,7 @@ import time
 
 import pytest
 from conftest import BUILD, ROOT, eventually, run, started
-from fleets import Fleet, broker_status, document, held, once, publish, use
+from fleets import Fleet, all_hold, broker_status, caught_up, document, held, once, publish, use
 
 from draftd import Connection, Options
 from draftd.engines.common.bridge import Bridge
@@ -34,22 +34,6 @@ def broker(fleet):
 @pytest.fixture
 def pair(fleet, broker):
     return fleet.start_daemon(), fleet.start_daemon()
-
-
-def all_hold(daemons, expected, corpus="c", tenant=""):
-    for daemon in daemons:
-        eventually(lambda daemon=daemon: held(daemon, corpus, tenant) == expected)
-    return True
-
-
-def caught_up(daemon):
-    return eventually(
-        lambda: (
-            (now := broker_status(daemon))["connected"]
-            and now["corpora"]
-            and now["lag_seconds"] == 0
-        )
-    )
 
 
 def test_without_a_broker_nothing_speaks_of_one(daemon):
@@ -171,8 +155,10 @@ def test_a_message_that_is_repeated_damaged_or_foreign_is_passed_over(fleet, bro
     publish(first, "c", document(1))
     use(second, "c")
     assert all_hold(pair, once(1))
-    get = "$JS.API.STREAM.MSG.GET.DRAFTD_TEXT"
-    foreign, own = (broker.request(get, b'{"seq": %d}' % number)["message"] for number in (1, 2))
+    foreign, own = (
+        broker.request(f"$JS.API.STREAM.MSG.GET.DRAFTD_{stream}", b'{"seq": 1}')["message"]
+        for stream in ("LOADS", "TEXT")
+    )
     assert "secret" not in foreign["subject"]
     data = base64.b64decode(own["data"])
     damaged = [b"", b"\xff" * 99, data[:-20], data[:-40] + b"x" + data[-39:], data + b"\x08\x02"]
@@ -208,7 +194,7 @@ def test_a_sequence_that_the_broker_uses_twice_hides_no_text(broker, pair):
     use(second, "c")
     first.calls.load_corpus("c", [document(1)])
     assert all_hold(pair, once(1))
-    stored = broker.request("$JS.API.STREAM.MSG.GET.DRAFTD_TEXT", b'{"seq": 1}')["message"]
+    stored = broker.request("$JS.API.STREAM.MSG.GET.DRAFTD_LOADS", b'{"seq": 1}')["message"]
     broker.announce(stored, sequence=2, previous=1)
     for number in 2, 3:
         first.calls.load_corpus("c", [document(number)])
