@@ -62,6 +62,25 @@ void Relay::QueueOpen(uint64_t id, std::function<void(core::Client&)> job) {
   });
 }
 
+void Relay::QueueEnding(uint64_t id, Ending ending) {
+  std::ranges::sort(ending.stop_tokens);
+  Enqueue([this, id, ending = std::move(ending)] { ends_[id] = {.ending = ending}; });
+}
+
+void Relay::QueueTruncate(uint64_t id, int64_t length) {
+  Queue([this, id, length](core::Client& client) {
+    client.requests().Truncate(id, length);
+    if (const auto end = ends_.find(id); end != ends_.end()) end->second.reached = false;
+  });
+}
+
+void Relay::QueueClose(uint64_t id) {
+  Queue([this, id](core::Client& client) {
+    client.requests().Close(id);
+    ends_.erase(id);
+  });
+}
+
 uint32_t Relay::Queue(Step step) {
   const uint32_t number = ++last_number_;
   Enqueue([this, step = std::move(step), number] { RunStep(step, number); });
@@ -170,13 +189,29 @@ bool Relay::AwaitTokens(const Step& step, uint32_t number) {
   return std::atomic_ref(*board_.posted) == number;
 }
 
+std::span<const int32_t> Relay::UpToEnd(uint64_t id, std::span<const int32_t> tokens,
+                                        int64_t room) {
+  tokens = tokens.first(std::clamp<int64_t>(room, 0, std::ssize(tokens)));
+  const auto found = ends_.find(id);
+  if (found == ends_.end() || tokens.empty()) return tokens;
+  End& end = found->second;
+  if (end.reached) return {};
+  const auto stop = std::ranges::find_if(tokens, [&](int32_t token) {
+    return std::ranges::binary_search(end.ending.stop_tokens, token);
+  });
+  end.reached = stop != tokens.end() || std::ssize(tokens) == room;
+  if (end.reached && end.ending.unknown_stops) return tokens.first(1);
+  return stop == tokens.end() ? tokens : tokens.first(stop - tokens.begin() + 1);
+}
+
 void Relay::TakeTokens(const Step& step) {
   tails_.assign(board_.tails, board_.tails + step.ids.size() * (board_.width + 2));
   added_.clear();
   for (size_t row = 0; row < step.ids.size(); ++row) {
-    const int64_t lacking =
-        tails_[row * (board_.width + 2)] - client_.requests().Length(step.ids[row]);
-    added_.push_back(Tail(row).last(std::clamp<int64_t>(lacking, 0, board_.width + 1)));
+    const int64_t known = client_.requests().Length(step.ids[row]);
+    const int64_t lacking = tails_[row * (board_.width + 2)] - known;
+    const auto fresh = Tail(row).last(std::clamp<int64_t>(lacking, 0, board_.width + 1));
+    added_.push_back(UpToEnd(step.ids[row], fresh, step.max_lengths[row] - known));
     request_steps_ += added_.back().empty() ? 0 : 1;
     tokens_ += std::ssize(added_.back());
   }
@@ -189,7 +224,7 @@ void Relay::Exchange(const Step& step, Clock::time_point start) {
   room_.clear();
   for (size_t row = 0; row < step.ids.size(); ++row) {
     client_.requests().Append(step.ids[row], added_[row]);
-    // A request with no new token is still in its prefill.
+    // A request with no new token is still in its prefill, or has ended.
     const int64_t length = tails_[row * (board_.width + 2)];
     const int64_t left = added_[row].empty() ? 0 : step.max_lengths[row] - length - 1;
     room_.push_back(static_cast<int32_t>(std::clamp<int64_t>(left, 0, step.max_draft)));

@@ -18,6 +18,7 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <unordered_map>
 #include <vector>
 
 #include "client/core/client.h"
@@ -66,6 +67,16 @@ class Relay {
     std::optional<float> draft_cost;  // In place of the one that each request was opened with.
   };
 
+  // The GPU runs on past a request's end, within a draft and for as long as the engine takes to
+  // notice. Such tokens are not output, so the daemon is sent none after the first stop token, or
+  // beyond a step's `max_lengths`.
+  struct Ending {
+    std::vector<int32_t> stop_tokens;
+    // The request may have stops that nobody here knows of. One may lie within the step that
+    // reaches its end, so only that step's first token is sent.
+    bool unknown_stops = false;
+  };
+
   // What the engine has generated, whoever drafted it.
   struct Totals {
     int64_t request_steps;  // Rows of steps that brought new tokens.
@@ -82,6 +93,11 @@ class Relay {
   // The same for a job that opens request `id`. The daemon gets it at once, and can index the
   // prompt during its prefill.
   void QueueOpen(uint64_t id, std::function<void(core::Client&)> job);
+  // It holds until the request is closed.
+  void QueueEnding(uint64_t id, Ending ending);
+  // Takes back any tokens beyond that length, and the end that they may have reached.
+  void QueueTruncate(uint64_t id, int64_t length);
+  void QueueClose(uint64_t id);
   // Returns the step's number. It must be queued before the GPU is told to wait for it. It is
   // answered by its deadline, whatever the daemon does.
   uint32_t Queue(Step step);
@@ -94,6 +110,11 @@ class Relay {
   Totals totals() const { return {request_steps_, tokens_}; }
 
  private:
+  struct End {
+    Ending ending;
+    bool reached = false;
+  };
+
   void Enqueue(std::function<void()> task);
   // Waits for a task. Returns an empty one when it is time to stop.
   std::function<void()> Dequeue();
@@ -102,6 +123,8 @@ class Relay {
   void RunStep(const Step& step, uint32_t number);
   // False if the step's tokens will never come.
   bool AwaitTokens(const Step& step, uint32_t number);
+  // Those of a request's new tokens that are its output, if it may have `room` more.
+  std::span<const int32_t> UpToEnd(uint64_t id, std::span<const int32_t> tokens, int64_t room);
   // Fills `added_`. This and the next need the client's lock.
   void TakeTokens(const Step& step);
   void Exchange(const Step& step, core::Clock::time_point start);
@@ -118,6 +141,7 @@ class Relay {
   uint32_t last_number_;
   // Only the thread uses these.
   std::vector<uint64_t> unsent_opens_;
+  std::unordered_map<uint64_t, End> ends_;
   StepRhythm rhythm_;
   std::vector<int32_t> tails_;                   // A copy of the board's.
   std::vector<std::span<const int32_t>> added_;  // The part of each tail that is new.

@@ -62,10 +62,10 @@ class Server:
         choices = reply.json()["choices"]
         return [(choice["message"]["content"], choice["finish_reason"]) for choice in choices]
 
-    def complete(self, tokens, count):
+    def complete(self, tokens, count, **fields):
         """Greedily, from token ids to token ids."""
         body = {"model": MODEL, "prompt": tokens, "temperature": 0, "max_tokens": count}
-        reply = self.http.post("/v1/completions", json=body | {"return_token_ids": True})
+        reply = self.http.post("/v1/completions", json=body | {"return_token_ids": True} | fields)
         assert reply.is_success, reply.text
         return reply.json()["choices"][0]["token_ids"]
 

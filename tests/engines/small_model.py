@@ -1,8 +1,9 @@
-"""A small model with random weights and no tokenizer. transformers runs it in 32 bits."""
+"""A small model with random weights. transformers runs it in 32 bits."""
 
 import torch
 
 VOCABULARY, SPOKEN = 256, 6
+LETTERS = "abcdef"  # Of the tokens that it speaks.
 
 
 class Model:
@@ -28,6 +29,20 @@ class Model:
         self.folder = str(folder)
         loaded = type(network).from_pretrained(folder, dtype=torch.float32)
         self._network, self._device = loaded.to(device), device
+
+    def add_tokenizer(self):
+        """Each token is one byte."""
+        import tokenizers
+        import transformers
+
+        by_bytes = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+        pieces = dict.fromkeys([*LETTERS, *sorted(by_bytes.alphabet())])
+        vocabulary = {piece: id for id, piece in enumerate(pieces)}
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+        tokenizer.pre_tokenizer, tokenizer.decoder = by_bytes, tokenizers.decoders.ByteLevel()
+        template = "{% for message in messages %}{{ message.content }}{% endfor %}"
+        whole = transformers.TokenizersBackend(tokenizer_object=tokenizer, chat_template=template)
+        whole.save_pretrained(self.folder)
 
     @torch.inference_mode()
     def logits_after(self, texts):

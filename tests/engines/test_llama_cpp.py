@@ -3,10 +3,11 @@
 import itertools
 
 import pytest
-from conftest import MODEL, eventually
+from conftest import MODEL, eventually, started
 from engine_changes import check_change, every_change, without
 from gguf_model import write_gguf
 from llama_cpp import GGML_TYPE_F32, Llama, LlamaGrammar
+from published import take_published
 from tasks import edit
 from transformers import AutoTokenizer
 
@@ -91,6 +92,29 @@ def test_whole_engine_goes_on_from_a_stop_inside_a_draft_to_its_contexts_end(pla
     llama = start(engine)
     assert generate(llama) == generate(plain)
     assert counts(llama)["accepted_tokens"] > 10
+
+
+def test_whole_engine_publishes_no_token_that_its_caller_gave(start, daemon):
+    llama = start(corpus="c")
+    prompt, inserted = llama.tokenize(b"one two three, " * 4), llama.tokenize(b" My secret is")
+    steps = llama.generate(prompt, temp=0)
+    first = list(itertools.islice(steps, 1))
+    second = [steps.send(inserted), *itertools.islice(steps, 4)]
+    steps.close()
+    steps = llama.generate([second[-1], *inserted], temp=0, reset=False)
+    third = list(itertools.islice(steps, 3))
+    steps.close()
+    assert llama.draft_model.bridge.drafter.wait_ready(60)
+    assert take_published(daemon, "c") == [first, second, third]
+
+
+def test_whole_engine_lets_its_program_choose_a_corpus_and_cuts_a_hint_to_the_context(load):
+    with started("--max-request-tokens=256") as daemon:
+        llama = load(draft_model=DraftModel(server=daemon.address, deadline_ms=60_000))
+        llama.draft_model.request = {"draftd_corpus": "mine", "draftd_hint": [5] * 100_000}
+        answer(llama, max_tokens=4)
+        assert llama.draft_model.bridge.drafter.wait_ready(60)
+        assert list(map(len, take_published(daemon, "mine"))) == [4]
 
 
 def test_whole_engine_gives_a_logits_processor_no_drafts_and_says_so_once(plain, start, caplog):

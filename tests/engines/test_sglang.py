@@ -4,9 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import eventually
+from conftest import eventually, started
 from engine_server import model_folder, renamed, serving
-from whole_engine import WholeEngine, remembering, steps_for_schemas
+from published import take_published
+from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
+
+from draftd import Connection
 
 ENVIRONMENT = {
     "CUDA_VISIBLE_DEVICES": "",
@@ -61,8 +64,24 @@ class TestInSglang(WholeEngine):
     @staticmethod
     def server(request, shared_daemon):
         shared_daemon.start()
-        with sglang(shared_daemon, *request.param) as server:
+        with sglang(shared_daemon, *request.param, **GATEWAY) as server:
             yield server
+
+    def test_a_request_with_an_extra_key_publishes_nothing(self, server, shared_daemon):
+        server.chat(max_tokens=8, extra_key="mine", **self.settings(draftd_corpus="keyed"))
+        assert take_published(shared_daemon, "keyed") == []
+
+
+def test_whole_engine_keeps_its_users_to_one_corpus_and_their_hints_to_its_context():
+    names = {"DRAFTD_TENANT": "globex", "DRAFTD_CORPUS": "main"}
+    with started("--max-request-tokens=256") as daemon, sglang(daemon, **names) as server:
+        for settings in {"draftd_tenant": "acme"}, {"draftd_corpus": "other"}:
+            server.chat(max_tokens=4, custom_params=settings)
+        assert take_published(daemon, "main", "globex") == []
+        assert list(map(Connection(daemon.address).corpora, ["acme", "globex"])) == [[], []]
+        assert server.log.count("DRAFTD_REQUEST_CORPUS=allow") == 1
+        server.chat(max_tokens=4, custom_params={"draftd_hint": [5] * 10_000})
+        assert list(map(len, take_published(daemon, "main", "globex"))) == [4]
 
 
 @pytest.mark.parametrize("mode", ["off", "shadow"])

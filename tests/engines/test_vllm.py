@@ -10,7 +10,7 @@ from conftest import MODEL, eventually
 from eagle_head import write_random_head
 from engine_server import model_folder
 from vllm_server import ACCEPTED, SIDE_BRANCHES, vllm
-from whole_engine import WholeEngine, remembering, steps_for_schemas
+from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,9 @@ class TestInVllm(WholeEngine):
     def server(request, shared_daemon):
         worker, lengths, manner = request.param
         shared_daemon.start()
-        with vllm({"method": "draftd"}, shared_daemon, worker, DRAFTD_LENGTHS=lengths) as server:
+        with vllm(
+            {"method": "draftd"}, shared_daemon, worker, DRAFTD_LENGTHS=lengths, **GATEWAY
+        ) as server:
             assert manner in server.log
             yield server
 
@@ -76,7 +78,7 @@ class TestTreesInVllm(WholeEngine):
         shared_daemon.start()
         speculation = {"method": "draftd", "num_speculative_tokens": 16}
         settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": lengths, "DRAFTD_DRAFT_COST": "1e-6"}
-        with vllm(speculation, shared_daemon, worker, **settings) as server:
+        with vllm(speculation, shared_daemon, worker, **settings | GATEWAY) as server:
             assert "verified as trees" in server.log
             yield server
 
@@ -229,8 +231,10 @@ def test_whole_engine_beside_each_other_kind_of_head(daemon, tmp_path, method):
     runs = []
     for name, worker in (method, "Worker"), (f"draftd_{method}", "AdaptiveWorker"):
         chosen = speculation | {"method": name}
-        with vllm(chosen, daemon, worker, "--load-format=dummy", model=model) as server:
-            answers = [server.chat(vllm_xargs={"draftd_corpus": "c"}) for _ in range(2)]
+        with vllm(
+            chosen, daemon, worker, "--load-format=dummy", model=model, DRAFTD_CORPUS="c"
+        ) as server:
+            answers = [server.chat() for _ in range(2)]
             runs.append((answers, server.metric("vllm:spec_decode_num_drafts_total")))
     (alone, steps_alone), (beside, steps_beside) = runs
     assert beside == alone

@@ -23,7 +23,8 @@ CHANGES = {
     "exception": (TIMING_FAILS, "lengths by cost are"),
     "attention": (renamed("prepare_dummy_attn"), "trees are"),
     "verify": (VERIFY_REORDERED, "trees are"),
-    "salts": (renamed("process_inputs"), "hints from predictions and additions to corpora are"),
+    "predictions": (renamed("process_inputs"), "hints from predictions are"),
+    "salts": (renamed("cache_salt"), "additions to corpora are"),
 }
 
 
@@ -40,7 +41,9 @@ def test_whole_engine_goes_on_without_what_has_changed(daemon, small, change):
         environment["DRAFTD_LENGTHS"] = "fixed"
     with small.serve({"method": "draftd"}, daemon, "TreeWorker", **environment) as server:
         assert re.findall(r"draftd: (.*) off, because (?:vllm|of this) ", server.log) == [features]
-        assert ("verified as trees" in server.log) == (change in ("timing", "exception", "salts"))
+        assert ("verified as trees" in server.log) == (
+            "trees" not in features and features != "drafts are"
+        )
         assert small.answer(server) == small.expected
         assert (server.metric(ACCEPTED) > 0) == (features != "drafts are")
         eventually(lambda: daemon.requests() == 0)

@@ -1,14 +1,45 @@
-"""One short generation with trees in vLLM's own server. test_vllm.py has the long ones."""
+"""Short generations in vLLM's own server, which share one start. test_vllm.py has the long ones."""
 
-from vllm_server import SIDE_BRANCHES, SmallEngine
+import pytest
+from conftest import eventually
+from published import take_published
+from small_model import LETTERS
+from vllm_end_user import PROMPT, EndUser, row_errors, serve
+from vllm_server import SIDE_BRANCHES
 
 
-def test_whole_engine_verifies_trees_and_gives_the_models_own_text(daemon, tmp_path):
-    small = SmallEngine(tmp_path)
-    speculation = {"method": "draftd", "num_speculative_tokens": 16}
-    settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_DRAFT_COST": "1e-6"}
-    with small.serve(speculation, daemon, "AsyncTreeWorker", **settings) as server:
+class TestWholeEngine(EndUser):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def server(small, shared_daemon):
+        settings = {"DRAFTD_SHAPE": "tree", "DRAFTD_DRAFT_COST": "1e-6"}
+        sessions = "--middleware=vllm_sessions.route"
+        with serve(small, shared_daemon, "AsyncTreeWorker", sessions, **settings) as server:
+            yield server
+
+    def test_it_verifies_trees_and_gives_the_models_own_text(self, server, small):
         assert "verified as trees" in server.log
         assert "share a step's tokens" in server.log
         assert small.answer(server) == small.expected
         assert server.metric(SIDE_BRANCHES) > 0
+
+    @pytest.mark.parametrize("salt", [{}, {"cache_salt": "mine"}], ids=["open", "salted"])
+    def test_a_session_publishes_each_turns_output_unless_its_first_has_a_salt(
+        self, server, shared_daemon, salt
+    ):
+        take_published(shared_daemon, "main", "globex")
+        turns = [{"prompt_token_ids": PROMPT[:9]} | salt, {"prompt_token_ids": PROMPT[9:]}]
+        outputs = server.http.post("/session", json=turns).json()
+        assert list(map(len, outputs)) == [6, 6]
+        assert take_published(shared_daemon, "main", "globex") == ([] if salt else outputs)
+
+    def test_a_prediction_is_cut_to_the_context(self, server, shared_daemon):
+        """The daemon would refuse a longer one."""
+        errors = row_errors(shared_daemon)
+        server.chat(
+            messages=[{"role": "user", "content": LETTERS}],
+            max_tokens=3,
+            prediction={"type": "content", "content": LETTERS * 100_000},
+        )
+        eventually(lambda: shared_daemon.requests() == 0)
+        assert row_errors(shared_daemon) == errors

@@ -1,16 +1,21 @@
 """What must hold in any engine's server.
 
 A subclass gives the fixtures `server`, whose cache is too small for four requests and whose steps
-are shorter than a prompt, and `plain`, the same engine without speculation.
+are shorter than a prompt, and `plain`, the same engine without speculation. The server has
+`GATEWAY` in its environment.
 """
 
 import contextlib
+import functools
 import itertools
 
 import pytest
 import tasks
-from conftest import eventually, started
+import tokenizers
+from conftest import MODEL, eventually, started
+from published import take_published
 
+GATEWAY = {"DRAFTD_REQUEST_CORPUS": "allow"}
 SCHEMA = {
     "type": "object",
     "properties": {"name": {"enum": ["def add_up(values):"]}, "test": {"enum": ["if value > 0:"]}},
@@ -55,6 +60,27 @@ class WholeEngine:
         with self.drafts_accepted(server, shared_daemon):
             assert server.chats(range(4)) == [plain(task) for task in range(4)]
         assert server.metric(self.preemptions) > before
+
+    def test_preempted_requests_publish_their_output_once(self, server, shared_daemon):
+        before, settings = server.metric(self.preemptions), self.settings(draftd_corpus="resumed")
+        answers = server.chats(range(4), **settings)
+        assert server.metric(self.preemptions) > before
+        texts = map(_decode, take_published(shared_daemon, "resumed"))
+        assert sorted(texts) == sorted(text for ((text, _),) in answers)
+
+    def test_nothing_after_a_stop_is_published(self, server, plain, shared_daemon):
+        """The hint has the engine accept tokens far past each."""
+        ((text, _),) = plain(0)
+        tokens = _tokenizer().encode(text).ids
+        settings = self.settings(draftd_corpus="stopped", draftd_hint=tokens)
+        end = next(end for end in range(12, 50) if tokens[end - 1] not in tokens[: end - 1])
+        for stop in (
+            {"max_tokens": end},
+            {"stop_token_ids": [tokens[end - 1]]},
+            {"stop": [_decode(tokens[end - 2 : end])]},
+        ):
+            server.chat(0, **stop, **settings)
+            assert take_published(shared_daemon, "stopped") == [tokens[:end]], stop
 
     def test_an_abort_leaves_the_others_as_they_are(self, server, plain, shared_daemon):
         with self.drafts_accepted(server, shared_daemon):
@@ -103,6 +129,15 @@ class WholeEngine:
         eventually(lambda: server.chat(max_tokens=2) and shared_daemon.json("inspect")["clients"])
         with self.drafts_accepted(server, shared_daemon):
             assert server.chat(0) == plain(0)
+
+
+@functools.cache
+def _tokenizer():
+    return tokenizers.Tokenizer.from_pretrained(MODEL)
+
+
+def _decode(tokens):
+    return _tokenizer().decode(tokens)
 
 
 def steps_for_schemas(server, plain, metric):

@@ -7,7 +7,7 @@ import pytest
 from conftest import LOOP
 from prometheus_client import REGISTRY
 
-from draftd import Options
+from draftd import Connection, Options
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.metrics import Reporter
 from draftd.engines.common.settings import Settings
@@ -39,22 +39,16 @@ def test_a_setting_of_null_is_not_given():
     assert Settings.load({"corpus": None, "deadline_ms": None}) == Settings()
 
 
-def test_a_request_chooses_its_corpus_unless_the_operator_forbids_it():
-    def chosen(request, **settings):
-        options = Settings.load(settings).options_for(Options(), request)
-        return options.corpus, options.publish
-
-    for rule, tenant in ("allow", "b"), ("ignore", "a"):
-        settings = Settings.load({"tenant": "a", "request_corpus": rule})
-        assert settings.options_for(Options(), {"draftd_tenant": "b"}).tenant == tenant
-    assert chosen({}) == ("", "never")
-    assert chosen({}, corpus="all") == ("all", "running")
-    assert chosen({"draftd_corpus": ""}, corpus="all") == ("", "never")
-    assert chosen({"draftd_corpus": "a", "draftd_publish": "never"}) == ("a", "never")
-    assert chosen({"draftd_corpus": "a"}, corpus="all", request_corpus="ignore") == (
-        "all",
-        "running",
-    )
+def test_one_line_tells_the_operator_how_to_let_requests_choose(daemon, caplog):
+    bridge = bridge_to(daemon, tenant="globex", corpus="main")
+    bridge.open(1, LOOP, {"draftd_corpus": ""})
+    assert "DRAFTD_REQUEST_CORPUS" not in caplog.text
+    for id in range(2, 5):
+        bridge.open(id, LOOP, {"draftd_tenant": f"tenant {id}", "draftd_corpus": "main"})
+    assert caplog.text.count("DRAFTD_REQUEST_CORPUS=allow") == 1
+    assert bridge.step([2], [1], [13]).counts.tolist() == [3]
+    connection = Connection(daemon.address)
+    assert connection.corpora("globex") == connection.corpora("tenant 2") == []
 
 
 @pytest.mark.parametrize(
@@ -69,7 +63,7 @@ def test_a_request_chooses_its_corpus_unless_the_operator_forbids_it():
     ],
 )
 def test_a_users_wrong_choice_costs_only_that_requests_drafts(daemon, wrong):
-    bridge = bridge_to(daemon, corpus="c")
+    bridge = bridge_to(daemon, corpus="c", request_corpus="allow")
     bridge.open(1, LOOP, wrong)
     bridge.open(2, LOOP, None)
     assert bridge.step([1, 2], [1, 1], [13, 13]).counts.tolist() == [0, 3]

@@ -4,21 +4,72 @@ import itertools
 import logging
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from draftd import Options, fingerprint
 from draftd.engines.common import summary
 from draftd.engines.common.bridge import tokenizer_id
-from draftd.engines.common.settings import Settings, hint_of
+from draftd.engines.common.settings import Bounds, Settings, hint_of
 
 SHARING = ("never", "close", "running")
 
 
-@pytest.mark.parametrize(("operators", "requests"), list(itertools.product(range(3), repeat=2)))
-def test_a_request_may_narrow_sharing_and_never_widen_it(operators, requests):
-    settings = Settings.load({"corpus": "c", "publish": SHARING[operators]})
-    options = settings.options_for(Options(), {"draftd_publish": SHARING[requests]})
-    assert options.publish == SHARING[min(operators, requests)]
+@pytest.mark.parametrize("levels", list(itertools.product(SHARING, repeat=3)))
+def test_a_request_and_its_engine_may_narrow_sharing_and_never_widen_it(levels):
+    operators, requests, engines = levels
+    settings = Settings.load({"corpus": "c", "publish": operators})
+    request, bounds = {"draftd_publish": requests}, Bounds(publish=engines)
+    options = settings.options_for(Options(), request, bounds=bounds)
+    assert options.publish == min(levels, key=SHARING.index)
+
+
+OWN, NONE = ("globex", "main"), ("globex", "")
+
+
+@pytest.mark.parametrize(
+    ("tenant", "corpus", "by_default", "if_allowed"),
+    [
+        (..., ..., OWN, OWN),
+        ("globex", "main", OWN, OWN),
+        ("", ..., OWN, OWN),
+        (..., "", NONE, NONE),
+        (..., "other", NONE, ("globex", "other")),
+        ("acme", ..., NONE, ("acme", "main")),
+        ("acme", "main", NONE, ("acme", "main")),
+        (0, ..., NONE, ("0", "main")),
+    ],
+)
+def test_a_request_chooses_only_where_the_operator_allows(tenant, corpus, by_default, if_allowed):
+    fields = {"draftd_tenant": tenant, "draftd_corpus": corpus}
+    request = {name: value for name, value in fields.items() if value is not ...}
+
+    def chosen(load, **more):
+        settings = load({"tenant": "globex", "corpus": "main", **more})
+        options = settings.options_for(Options(), request)
+        assert options.publish == ("running" if options.corpus else "never")
+        return options.tenant, options.corpus
+
+    assert chosen(Settings.load) == by_default
+    assert chosen(Settings.load, request_corpus="allow") == if_allowed
+    assert chosen(Settings.load, request_corpus="ignore") == OWN
+    assert chosen(Settings.of_program) == if_allowed
+    assert chosen(Settings.of_program, request_corpus="deny") == by_default
+
+
+def test_prompts_that_differ_only_in_their_images_have_corpora_of_their_own():
+    settings = Settings.load({"corpus": "run", "corpus_per": "prompt"})
+    plain, cat, dog, same_dog, unknown = (
+        settings.options_for(Options(), {}, [1, 2], Bounds(media=media)).corpus
+        for media in (b"", b"cat", b"dog", b"dog", None)
+    )
+    assert len({plain, cat, dog}) == 3
+    assert (same_dog, unknown) == (dog, "")
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.asarray, lambda tokens: [list(tokens)] * 2])
+def test_a_hint_is_cut_to_the_engines_context(form):
+    assert hint_of({"draftd_hint": form(range(1000))}, 5).tolist() == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from conftest import LOOP, eventually
+from published import take_published
 from test_drafter import longest_leftmost
 
 from draftd import Connection, Options
@@ -35,10 +36,10 @@ class Engine:
         self.device = device
         self.texts = {}
 
-    def open(self, slot, prompt):
+    def open(self, slot, prompt, **ending):
         self.texts[slot] = []
         self.add(slot, prompt)
-        self.relay.open(100 + slot, prompt, None)
+        self.relay.open(100 + slot, prompt, None, **ending)
 
     def add(self, slot, tokens):
         text = self.texts[slot]
@@ -81,6 +82,34 @@ def test_random_batches_get_the_drafts_of_their_own_texts(daemon, device, round_
         assert chances.tolist() == [[i < len(draft) for i in range(WIDTH)] for draft, _ in expected]
     engine.relay.shutdown()
     assert daemon.requests() == 0
+
+
+@pytest.mark.parametrize("mode", ["on", "shadow"])
+def test_no_token_past_a_requests_end_is_published(daemon, device, mode):
+    engine = Engine(daemon, device, policy="blend", corpus="c", mode=mode)
+    rng, stops = random.Random(2), [7, 0]
+    for _ in range(60):
+        most, unknown, output, ended = rng.randint(1, 20), rng.random() < 0.3, [], False
+        engine.open(0, LOOP, ends=stops, unknown_stops=unknown)
+        for _ in range(8):
+            if rng.random() < 0.1:  # It is preempted, and its last tokens are taken back.
+                del output[rng.randint(0, max(len(output) - 1, 0)) :]
+                engine.texts[0], ended = LOOP + output, False
+                engine.relay.truncate(100, len(engine.texts[0]))
+            engine.add(0, added := rng.choices(range(20), k=rng.randint(1, WIDTH + 1)))
+            engine.exchange([0], max_length=len(LOOP) + most)
+            before = len(output)
+            for token in added:
+                if not ended:
+                    output.append(token)
+                    ended = token in stops or len(output) == most
+            if ended and unknown:
+                del output[before + 1 :]
+        engine.relay.close(100)
+        engine.relay.flush()
+        engine.relay.await_idle()
+        assert engine.bridge.drafter.wait_ready(60)
+        assert take_published(daemon, "c") == [output]
 
 
 def test_a_tree_comes_with_its_parents_and_is_filled_up_as_a_chain(daemon, device):

@@ -14,12 +14,12 @@ import pytest
 import torch
 import transformers
 import xgrammar
-from conftest import MODEL, eventually, started
+from conftest import MODEL, started
+from published import take_published
 from tiny_models import VOCABULARY, families, tiny
 from transformers import AutoTokenizer, DynamicCache, StaticCache
 from transformers.generation import logits_process, stopping_criteria
 
-from draftd import Connection
 from draftd.engines.common.draft_tree import ROOT, DraftTree
 from draftd.engines.transformers import Speculator
 from draftd.engines.transformers.models import EXACT, EXACT_IN_TREES, EXACT_WITH_A_WINDOW
@@ -411,12 +411,28 @@ def test_only_the_tokens_that_were_returned_are_published(daemon, llama):
     free = generate(llama).sequences
     for name, hint in ("hinted", free), ("unhinted", None):
         options = {"draftd_hint": hint, "draftd_corpus": name, "stopping_criteria": [StopAt(21)]}
-        generate(llama, custom_generate=ours, **options)
+        text = generate(llama, custom_generate=ours, **options).sequences[0].tolist()
         assert ours.bridge.drafter.wait_ready(60)
-    eventually(lambda: daemon.requests() == 0)
-    hinted, unhinted = Connection(daemon.address).corpora()
-    assert hinted.tokens == unhinted.tokens > 0
+        assert take_published(daemon, name) == [text[PROMPT.shape[1] :]]
     assert ours.bridge.totals()["drafted_tokens"] > ours.bridge.totals()["accepted_tokens"] > 0
+
+
+def test_a_sequence_that_is_continued_publishes_only_each_calls_output(daemon, llama):
+    ours = Speculator(server=daemon.address, deadline_ms=60_000, corpus="c")
+    text, cache = PROMPT, transformers.DynamicCache()
+    for _ in range(2):
+        whole = llama.generate(text, cache=cache, max_new_tokens=9, custom_generate=ours)
+        assert ours.bridge.drafter.wait_ready(60)
+        assert take_published(daemon, "c") == [whole[0, text.shape[1] :].tolist()]
+        text = torch.cat([whole, PROMPT], 1)
+
+
+def test_a_hint_is_cut_to_the_models_context(llama):
+    with started(f"--max-request-tokens={llama.config.max_position_embeddings}") as daemon:
+        ours = Speculator(server=daemon.address, deadline_ms=60_000)
+        hint = generate(llama).sequences.repeat(1, 10_000)
+        generate(llama, custom_generate=ours, draftd_hint=hint)
+        assert ours.bridge.totals()["accepted_tokens"] > 16
 
 
 @pytest.mark.parametrize("form", [torch.Tensor.tolist, np.asarray, torch.clone, lambda ids: ids[0]])

@@ -164,7 +164,10 @@ void BindDrafter(nb::module_& module) {
       .def("open",
            [](Drafter& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) { self.Use(OpenJob(id, settings, tokens, output_length)); })
-      .def("close", [](Drafter& self, int64_t id) { self.Use(CloseJob(id)); })
+      .def("close",
+           [](Drafter& self, int64_t id) {
+             self.Use([&](Client& client) { client.requests().Close(id); });
+           })
       .def(
           "truncate",
           [](Drafter& self, int64_t id, int64_t length) {

@@ -76,7 +76,13 @@ void BindRelay(nb::module_& module) {
               int32_t output_length) {
              self.relay().QueueOpen(id, OpenJob(id, settings, tokens, output_length));
            })
-      .def("close", [](BoundRelay& self, int64_t id) { self.relay().Queue(CloseJob(id)); })
+      .def("end_at",
+           [](BoundRelay& self, int64_t id, nb::handle stop_tokens, bool unknown_stops) {
+             self.relay().QueueEnding(id, {CopyOf<int32_t>(stop_tokens), unknown_stops});
+           })
+      .def("truncate", [](BoundRelay& self, int64_t id,
+                          int64_t length) { self.relay().QueueTruncate(id, length); })
+      .def("close", [](BoundRelay& self, int64_t id) { self.relay().QueueClose(id); })
       .def("flush",
            [](BoundRelay& self, double deadline) {
              self.relay().Queue([time = FromSeconds(deadline)](core::Client& client) {

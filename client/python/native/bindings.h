@@ -33,15 +33,11 @@ inline void Require(bool holds, const char* otherwise) {
   if (!holds) throw nb::value_error(otherwise);
 }
 
-// Opens and closes go either straight to a Drafter or through its Relay, so each is made as a job.
+// An open goes either straight to a Drafter or through its Relay, so it is made as a job.
 inline auto OpenJob(int64_t id, const nb::bytes& settings, nb::handle tokens,
                     int32_t output_length) {
   return [id, settings = StringOf(settings), tokens = CopyOf<int32_t>(tokens), output_length](
              core::Client& client) { client.requests().Open(id, settings, tokens, output_length); };
-}
-
-inline auto CloseJob(int64_t id) {
-  return [id](core::Client& client) { client.requests().Close(id); };
 }
 
 }  // namespace draftd::python

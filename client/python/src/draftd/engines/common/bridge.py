@@ -10,16 +10,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from draftd import _native, _wire
-from draftd._log import warn
+from draftd._log import logger, warn
 from draftd.drafter import Drafter
 from draftd.drafts import Drafts
 from draftd.engines.common.private_daemon import connection_for
-from draftd.engines.common.settings import Settings, hint_of
+from draftd.engines.common.settings import Bounds, Settings, hint_of
 from draftd.engines.common.summary import Tally
 from draftd.options import Encoding, Options, Tokenizer, fingerprint
 
 _CONNECT_SECONDS = 1.0
 _REPORT_SECONDS = 1.0
+_DENIED = (
+    "draftd: requests that name another tenant or corpus get no corpus. If only a gateway that you"
+    " trust can set draftd_tenant and draftd_corpus, set DRAFTD_REQUEST_CORPUS=allow"
+)
 
 
 def tokenizer_id(tokenizer: Tokenizer | Encoding | None) -> str:
@@ -52,6 +56,7 @@ class Bridge:
         self.shadow = _native.Shadow() if settings.mode == "shadow" else None
         self._report = report
         self._next_report = 0.0
+        self._has_denied = False
         self._last_step: float | None = None
         # What the engine has done. A relay and the adapters add to these.
         self.tally = Tally()
@@ -64,6 +69,7 @@ class Bridge:
         request: Mapping[str, Any] | None,
         *,
         output_length: int = 0,
+        bounds: Bounds = Bounds(),  # noqa: B008  It is frozen.
         through: _native.Relay | None = None,
         **options: Any,
     ) -> None:
@@ -72,12 +78,21 @@ class Bridge:
             request = request or {}
             base = dataclasses.replace(self._options, **options)
             tokens = _wire.integers(tokens)
-            chosen = self.settings.options_for(base, request, tokens[: len(tokens) - output_length])
-            opening = self.drafter._opening(tokens, chosen, output_length, hint_of(request))
+            prompt = tokens[: len(tokens) - output_length]
+            chosen = self.settings.options_for(base, request, prompt, bounds)
+            if not self._has_denied and self.settings.denies(request):
+                self._has_denied = True
+                logger.warning(_DENIED)
+            hint = hint_of(request, bounds.context)
+            opening = self.drafter._opening(tokens, chosen, output_length, hint)
             (through or self.drafter._core).open(id, *opening)
         except Exception as error:
             warn("a request goes without drafts", error)
             self.tally.refused_requests += 1
+
+    def truncate(self, id: int, length: int) -> None:
+        """Takes back any tokens beyond that length."""
+        self.drafter._core.truncate(id, length)
 
     def close(self, id: int, last_tokens: ArrayLike = ()) -> None:
         if np.size(last_tokens) > 0:

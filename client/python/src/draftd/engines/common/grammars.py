@@ -11,6 +11,9 @@ from typing import Any
 from draftd._log import warn
 from draftd.grammar import Grammar, Vocabulary, Whitespace
 
+# The daemon would refuse more, and sending it would hold up every request's step.
+_MOST_CHARACTERS = 1 << 20
+
 
 class EngineGrammars:
     """Neither making one nor calling it raises. Without a vocabulary it gives no grammars."""
@@ -34,6 +37,8 @@ class EngineGrammars:
         if self._vocabulary is None or name is None:
             return None
         source = sources[name]
+        if isinstance(source, str) and len(source) > _MOST_CHARACTERS:
+            return None
         if name == "ebnf" and "::=" not in source:  # Both engines take Lark's notation there too.
             return None
         if name == "structural_tag":

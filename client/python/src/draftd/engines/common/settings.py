@@ -20,12 +20,22 @@ _CHOICES = {
     "policy": ("", "blend", "automaton", "ngram"),
     "publish": _PUBLISH,
     "round_trip": ("side_thread", "blocking"),
-    "request_corpus": ("allow", "ignore"),
+    "request_corpus": ("deny", "allow", "ignore"),
     "lengths": ("", "auto", "fixed"),
     "shape": ("auto", "chain", "tree"),
     "grammar": ("on", "off"),
     "corpus_per": ("name", "prompt"),
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    """What an engine knows of one request, and its user cannot overrule."""
+
+    context: int | None = None  # The engine's longest text, and so the longest hint.
+    publish: str = "running"  # The most that is safe.
+    # Tells apart prompts that have the same tokens, and other images. None if nothing can.
+    media: bytes | None = b""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +51,7 @@ class Settings:
     tenant: str = ""
     corpus: str = ""
     publish: str = "running"
-    request_corpus: str = "allow"
+    request_corpus: str = "deny"
     round_trip: str = "side_thread"
     lengths: str = ""
     shape: str = "auto"
@@ -77,44 +87,73 @@ class Settings:
             raise ValueError("draftd's shape tree needs the blend policy")
         return settings
 
+    @classmethod
+    def of_program(cls, given: Mapping[str, Any]) -> "Settings":
+        """For a program that calls a library. It is its own operator, so its calls may choose."""
+        return cls.load({**given, "request_corpus": given.get("request_corpus") or "allow"})
+
     @property
     def may_blend(self) -> bool:
         """Only that policy has corpora, trees and probabilities."""
         return self.policy in ("", "blend")
 
+    def denies(self, request: Mapping[str, Any]) -> bool:
+        """Whether it names another tenant or corpus, and may not. It then gets no corpus at all,
+        since it was meant to be kept apart from the others."""
+        if self.request_corpus != "deny":
+            return False
+        tenant, corpus = self._names_in(request)
+        return tenant != self.tenant or corpus not in ("", self.corpus)
+
     def options_for(
-        self, base: Options, request: Mapping[str, Any], prompt: ArrayLike = ()
+        self,
+        base: Options,
+        request: Mapping[str, Any],
+        prompt: ArrayLike = (),
+        bounds: Bounds = Bounds(),
     ) -> Options:
-        """`request` may choose draftd_tenant, draftd_corpus ("" for none) and a draftd_publish that
-        shares less than the operator's. Raises ValueError, naming the one at fault."""
+        """`request` may always share less than the operator's settings do. Raises ValueError,
+        naming its field at fault."""
         _check_names(request)
-        chosen = request if self.request_corpus == "allow" else {}
-        corpus = _name(chosen, "draftd_corpus", self.corpus)
+        tenant, corpus = self._names_in({} if self.request_corpus == "ignore" else request)
+        if self.denies(request):
+            tenant, corpus = self.tenant, ""
         if corpus and self.corpus_per == "prompt":
-            corpus += "/" + hashlib.sha256(_wire.column(prompt)).hexdigest()[:32]
+            digest = hashlib.sha256(_wire.column(prompt) + (bounds.media or b"")).hexdigest()
+            corpus = "" if bounds.media is None else f"{corpus}/{digest[:32]}"
         publish = request.get("draftd_publish")
         if publish is None:
             publish = self.publish
         if not isinstance(publish, str) or publish not in _PUBLISH:
             raise ValueError(f"draftd_publish must be one of {_PUBLISH}")
+        publish = min(publish, self.publish, bounds.publish, key=_PUBLISH.index)
         changes: dict[str, Any] = {
             # The daemon's own default might be a policy that has no trees.
             "policy": self.policy or ("blend" if base.tree else None),
             "draft_cost": self.draft_cost or None,
-            "tenant": _name(chosen, "draftd_tenant", "") or self.tenant,
+            "tenant": tenant,
             "corpus": corpus,
-            "publish": min(publish, self.publish, key=_PUBLISH.index) if corpus else "never",
+            "publish": publish if corpus else "never",
         }
         return dataclasses.replace(base, **changes)
 
+    def _names_in(self, request: Mapping[str, Any]) -> tuple[str, str]:
+        """The tenant and the corpus that it asks for. Tenant 0 is a tenant of its own."""
+        tenant = _name(request, "draftd_tenant", "")
+        corpus = _name(request, "draftd_corpus", self.corpus)
+        return self.tenant if tenant in ("", None) else str(tenant), str(corpus or "")
 
-def hint_of(request: Mapping[str, Any]) -> _wire.Int32s:
-    """From a list, an array or a tensor. Raises ValueError, whose message holds no token."""
+
+def hint_of(request: Mapping[str, Any], longest: int | None = None) -> _wire.Int32s:
+    """From a list, an array or a tensor, of which only the start is kept if it is too long. Raises
+    ValueError, whose message holds no token."""
     hint = request.get("draftd_hint")
     if hint is None:
         return np.zeros(0, np.int32)
     try:
-        tokens = _wire.integers(hint.tolist() if hasattr(hint, "tolist") else hint)
+        hint = hint.tolist() if hasattr(hint, "tolist") else hint
+        # Cut first, so that a huge one takes no time; and again, since it may have rows.
+        tokens = _wire.integers(hint[:longest] if isinstance(hint, list) else hint)[:longest]
     except (TypeError, ValueError):
         raise ValueError("draftd_hint must be token ids, which are whole numbers") from None
     if (tokens < 0).any():
@@ -131,8 +170,8 @@ def _check_names(request: Mapping[str, Any]) -> None:
             raise ValueError(f"there is no {name[:40]}; there are {', '.join(_REQUEST_SETTINGS)}")
 
 
-def _name(request: Mapping[str, Any], setting: str, default: str) -> str:
+def _name(request: Mapping[str, Any], setting: str, default: str) -> str | float | None:
     value = request.get(setting, default)
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"{setting} must be text, not {type(value).__name__}")
-    return str(value or "")
+    return value

@@ -81,12 +81,20 @@ class Relay:
         tokens: ArrayLike,
         request: Mapping[str, Any] | None,
         output_length: int = 0,
+        *,
+        ends: ArrayLike = (),
+        unknown_stops: bool = False,
         **options: Any,
     ) -> None:
-        """As Bridge.open."""
+        """As Bridge.open. The daemon gets no token after one of `ends`; relay.h has the rules."""
+        self._relay.end_at(id, _wire.integers(ends), unknown_stops)
         self._bridge.open(
             id, tokens, request, output_length=output_length, through=self._relay, **options
         )
+
+    def truncate(self, id: int, length: int) -> None:
+        """Takes back any tokens beyond that length."""
+        self._relay.truncate(id, length)
 
     def close(self, id: int) -> None:
         self._relay.close(id)

@@ -1,6 +1,7 @@
 """Drafts for llama-cpp-python: `Llama(path, draft_model=DraftModel())`."""
 
 import contextlib
+import functools
 import inspect
 import threading
 import time
@@ -17,7 +18,7 @@ from draftd._log import logger
 from draftd.engines.common.boundary import Feature, Features, wrap
 from draftd.engines.common.bridge import tokenizer_id
 from draftd.engines.common.sequences import SequenceDrafts
-from draftd.engines.common.settings import Settings
+from draftd.engines.common.settings import Bounds, Settings
 from draftd.engines.llama_cpp.names import TABLE
 from draftd.options import Options
 
@@ -31,7 +32,7 @@ class DraftModel(LlamaDraftModel):  # type: ignore[misc]
     """
 
     def __init__(self, max_draft: int | None = None, **settings: Any) -> None:
-        chosen = Settings.load(settings)
+        chosen = Settings.of_program(settings)
         features = Features([Feature.DRAFTS])
         features.check(TABLE)
         wrap(llama_cpp.Llama, "generate", _follow_generation)
@@ -61,15 +62,15 @@ class DraftModel(LlamaDraftModel):  # type: ignore[misc]
         if llama not in self._tokenizer_ids:
             self._tokenizer_ids[llama] = tokenizer_id(_Vocabulary(llama))
         earlier = [] if arguments.get("reset", True) else llama.input_ids[: llama.n_tokens].tolist()
-        prompt = [*earlier, *arguments["tokens"]]
-        id = self._drafts.open(
-            prompt,
-            self.request,
+        start = functools.partial(
+            self._drafts.open,
+            request=self.request,
+            bounds=Bounds(llama.n_ctx()),
             vocab_size=llama.n_vocab(),
             stop_tokens=[llama.token_eos()] if llama.token_eos() >= 0 else [],
             tokenizer_id=self._tokenizer_ids[llama],
         )
-        generation = _Generation(llama, self._drafts, id, len(prompt))
+        generation = _Generation(llama, self._drafts, start, [*earlier, *arguments["tokens"]])
         with contextlib.closing(generation), contextlib.suppress(StopIteration):
             inserted = None
             while True:
@@ -78,38 +79,50 @@ class DraftModel(LlamaDraftModel):  # type: ignore[misc]
                     token = steps.send(inserted)
                 finally:
                     self._thread.generation = None
-                generation.add([token])
+                generation.add(token)
                 inserted = yield token
-                generation.add(inserted or [])
+                if inserted is not None and len(inserted) > 0:
+                    generation.insert(inserted)
 
 
 class _Generation:
-    def __init__(self, llama: Any, drafts: SequenceDrafts, id: int, length: int) -> None:
-        self._llama, self._drafts, self._id, self._length = llama, drafts, id, length
-        self._unsent: list[int] = []
+    def __init__(
+        self,
+        llama: Any,
+        drafts: SequenceDrafts,
+        start: Callable[[list[int]], int],
+        prompt: list[int],
+    ) -> None:
+        self._llama, self._drafts, self._start = llama, drafts, start
+        self._text, self._sent, self._id = prompt, len(prompt), start(prompt)
         self._pass: tuple[int, float] | None = None  # Its draft tokens, and when it started.
         self._sampler: Any = None
 
-    def add(self, tokens: Sequence[int]) -> None:
+    def add(self, token: int) -> None:
         if self._pass is not None:
             self._drafts.note_time(self._pass[0], time.perf_counter() - self._pass[1])
         self._pass, self._sampler = None, self._llama._sampler
-        self._unsent += tokens
-        self._length += len(tokens)
+        self._text.append(token)
+
+    def insert(self, tokens: Sequence[int]) -> None:
+        """The caller's own tokens are prompt, so all the text so far becomes a new request's."""
+        self._drafts.close(self._id, self._text[self._sent :])
+        self._text.extend(tokens)
+        self._sent, self._id = len(self._text), self._start(self._text)
 
     def draft(self) -> list[int]:
         # Only the logits of a pass's last batch can be sampled.
-        left = min(self._llama.n_ctx() - self._length, self._llama.n_batch)
-        draft = self._drafts.draft(self._id, self._unsent, left).tokens
-        self._unsent, self._pass = [], (len(draft), time.perf_counter())
+        left = min(self._llama.n_ctx() - len(self._text), self._llama.n_batch)
+        draft = self._drafts.draft(self._id, self._text[self._sent :], left).tokens
+        self._sent, self._pass = len(self._text), (len(draft), time.perf_counter())
         return draft
 
     def close(self) -> None:
-        self._drafts.close(self._id, self._unsent)
+        self._drafts.close(self._id, self._text[self._sent :])
         llama = self._llama
         is_latest = llama._sampler is self._sampler  # Each generation has a sampler of its own.
-        if is_latest and llama.n_tokens >= self._length:  # It stopped inside a draft.
-            llama.n_tokens, llama._requires_eval = self._length - 1, True
+        if is_latest and llama.n_tokens >= len(self._text):  # It stopped inside a draft.
+            llama.n_tokens, llama._requires_eval = len(self._text) - 1, True
 
 
 class _Vocabulary:

@@ -41,10 +41,15 @@ TABLE = Table("sglang", REGISTRIES.tested_with, [
         "accept_tokens accept_lens"),
     Use(_DRAFTS, "A request.", _REQUEST,
         """rid origin_input_ids_unpadded output_ids output_ids_through_stop inflight_steps
-        sampling_params finished()"""),
-    Use(_DRAFTS, "Its choices.", _SAMPLING, "custom_params max_new_tokens"),
+        sampling_params finished() origin_input_ids input_embeds eos_token_ids tokenizer"""),
+    Use(_DRAFTS, "The longest hint.", f"{_SRT}.configs.model_config:ModelConfig", "context_len"),
+    Use(_DRAFTS, "Its choices.", _SAMPLING,
+        "custom_params max_new_tokens stop_token_ids ignore_eos"),
 
-    Use({Feature.PUBLISHING}, "A request's salt.", _REQUEST, "_plain_cache_salt()"),
+    Use({Feature.PUBLISHING}, "A request's salt.", _REQUEST,
+        "_plain_cache_salt() extra_key lora_id"),
+    Use({Feature.PUBLISHING}, "The stops that only its text shows.", _SAMPLING,
+        "stop_strs stop_regex_strs"),
 
     Use(_GRAMMARS, "A request's grammar.", _SAMPLING,
         "json_schema regex ebnf ebnf_full_assistant structural_tag"),

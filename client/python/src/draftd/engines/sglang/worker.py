@@ -1,7 +1,8 @@
 """SGLang's NGRAM worker, with its trees drafted by the daemon."""
 
+import re
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
@@ -16,7 +17,7 @@ from draftd.drafts import Drafts
 from draftd.engines.common.boundary import Feature, Features
 from draftd.engines.common.bridge import Bridge, tokenizer_id
 from draftd.engines.common.metrics import Reporter
-from draftd.engines.common.settings import Settings
+from draftd.engines.common.settings import Bounds, Settings
 from draftd.engines.sglang.names import TABLE
 from draftd.options import Options
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # No hook tells of a request that is aborted while it waits. One that does come back is reopened.
 _ABSENT_SECONDS = 60.0
+_ELASTIC_KEY = re.compile(r"\|?elastic_ep_size=\d+$")
 
 
 class _NoCorpus:
@@ -44,6 +46,7 @@ class _NoCorpus:
 class _Running:
     id: int
     req: Any
+    prompt_length: int
     sent: int  # Tokens of output.
     seen: float
 
@@ -66,8 +69,6 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
 
     def _connect(self, settings: Settings) -> None:
         self._features.check(TABLE)
-        if Feature.PUBLISHING not in self._features:
-            settings = replace(settings, publish="never")
         options = Options(
             max_draft=self.draft_token_num - 1,
             tree=self.topk > 1 and settings.may_blend and settings.shape != "chain",
@@ -90,7 +91,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             return
         self._sweep(self.bridge)
         whole = (req for req in batch.reqs if req is not batch.chunked_req)
-        self.bridge.flush([self._open(self.bridge, req).id for req in whole])
+        self.bridge.flush([self._follow(self.bridge, req, len(req.output_ids)).id for req in whole])
 
     def note_request_finished(self, *, rid: str, **_: Any) -> None:
         if self.bridge is None or rid not in self._running:
@@ -150,10 +151,11 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         now = time.monotonic()
         ids, counts, tokens, left = [], [], [], []
         for req, late in outputs:
+            running = self._follow(bridge, req, len(req.output_ids) + len(late))
+            limit = req.sampling_params.max_new_tokens
+            limit = 1 << 30 if limit is None else min(limit, 1 << 30)
+            late = late[: max(0, limit - len(req.output_ids))]  # SGLang has yet to cut these.
             length = len(req.output_ids) + len(late)
-            running = self._running.get(req.rid)
-            if running is None or running.req is not req or running.sent > length:
-                running = self._open(bridge, req)
             added = [
                 *req.output_ids[running.sent :],
                 *late[max(0, running.sent - len(req.output_ids)) :],
@@ -162,8 +164,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             ids.append(running.id)
             counts.append(len(added))
             tokens += added
-            limit = req.sampling_params.max_new_tokens
-            left.append(1 << 30 if limit is None else min(max(0, limit - length), 1 << 30))
+            left.append(max(0, limit - length))
         self._sweep(bridge, spared=now)
         return bridge.step(ids, counts, tokens, tokens_left=left)
 
@@ -186,26 +187,62 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
 
     def _close(self, bridge: Bridge, rid: str) -> None:
         running = self._running.pop(rid)
-        bridge.close(running.id, running.req.output_ids_through_stop[running.sent :])
+        output = running.req.output_ids_through_stop
+        bridge.truncate(running.id, running.prompt_length + len(output))
+        bridge.close(running.id, output[running.sent :])
+
+    def _follow(self, bridge: Bridge, req: Any, length: int) -> _Running:
+        """Opens it if need be. Its output has that length, since a retraction takes tokens back."""
+        if req.rid in self._running and self._running[req.rid].req is not req:
+            self._close(bridge, req.rid)
+        if req.rid not in self._running:
+            self._running[req.rid] = self._open(bridge, req)
+        running = self._running[req.rid]
+        if running.sent > length:
+            running.sent = len(req.output_ids)
+            bridge.truncate(running.id, running.prompt_length + running.sent)
+        running.seen = time.monotonic()
+        return running
 
     def _open(self, bridge: Bridge, req: Any) -> _Running:
-        if req.rid in self._running:
-            bridge.close(self._running[req.rid].id)
-        output_length = len(req.output_ids)
-        running = self._running[req.rid] = _Running(
-            bridge.new_id(), req, output_length, time.monotonic()
+        id, prompt, output = bridge.new_id(), req.origin_input_ids_unpadded, req.output_ids
+        model = self.model_runner.model_config
+        # An image's tokens are padded with its hash.
+        padded = [] if req.origin_input_ids == prompt else req.origin_input_ids
+        media = np.asarray(padded, np.int64).tobytes() if req.input_embeds is None else None
+        bridge.open(
+            id,
+            np.concatenate([np.asarray(part, np.int64) for part in (prompt, output)]),
+            req.sampling_params.custom_params,
+            output_length=len(output),
+            bounds=Bounds(model.context_len, self._publish(req), media),
+            stop_tokens=_stop_tokens(req, model.vocab_size),
+            grammar=self._grammars and self._grammars.of(req),
         )
-        tokens = np.concatenate(
-            [np.asarray(part, np.int64) for part in (req.origin_input_ids_unpadded, req.output_ids)]
-        )
-        chosen = req.sampling_params.custom_params or {}
-        # Its user wants no other request to gain from this one's text.
-        if (
-            Feature.PUBLISHING in self._features
-            and req._plain_cache_salt()
-            and isinstance(chosen, dict)
-        ):
-            chosen = chosen | {"draftd_publish": "never"}
-        grammar = self._grammars and self._grammars.of(req)
-        bridge.open(running.id, tokens, chosen, output_length=output_length, grammar=grammar)
-        return running
+        return _Running(id, req, len(prompt), len(output), time.monotonic())
+
+    def _publish(self, req: Any) -> str:
+        """The most that is safe."""
+        asked = req.sampling_params
+        # A lone token is a probe's, such as a health check's.
+        if Feature.PUBLISHING not in self._features or _is_salted(req) or asked.max_new_tokens == 1:
+            return "never"
+        # With overlap, a step's tokens are sent before SGLang has looked for these in them.
+        return "close" if asked.stop_strs or asked.stop_regex_strs else "running"
+
+
+def _is_salted(req: Any) -> bool:
+    """Its user wants no other request to gain from its text. SGLang adds to a user's key."""
+    key = _ELASTIC_KEY.sub("", req.extra_key or "")
+    return bool(req._plain_cache_salt()) or key not in ("", req.lora_id)
+
+
+def _stop_tokens(req: Any, vocab_size: int) -> list[int]:
+    """The daemon publishes nothing after one."""
+    asked, tokenizer = req.sampling_params, req.tokenizer
+    if asked.ignore_eos:
+        return []
+    ends = {*(asked.stop_token_ids or ()), *(req.eos_token_ids or ())}
+    if tokenizer is not None:
+        ends |= {tokenizer.eos_token_id, *(tokenizer.additional_stop_token_ids or ())}
+    return [end for end in ends if end is not None and 0 <= end < vocab_size]

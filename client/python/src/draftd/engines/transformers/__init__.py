@@ -16,8 +16,8 @@ from transformers.utils.logging import get_logger
 from draftd.engines.common.boundary import Feature, Features, wrap
 from draftd.engines.common.bridge import tokenizer_id
 from draftd.engines.common.sequences import SequenceDrafts
-from draftd.engines.common.settings import Settings
-from draftd.engines.transformers.lookahead import LookAhead
+from draftd.engines.common.settings import Bounds, Settings
+from draftd.engines.transformers.lookahead import LookAhead, context_of
 from draftd.engines.transformers.names import TABLE
 from draftd.engines.transformers.safety import why_no_drafts, why_no_trees
 from draftd.engines.transformers.schema import GrammarMasks
@@ -37,7 +37,7 @@ class Speculator:
     def __init__(
         self, tokenizer: Tokenizer | None = None, max_draft: int | None = None, **settings: Any
     ) -> None:
-        chosen = Settings.load(settings)
+        chosen = Settings.of_program(settings)
         drafting, self._loop = Features([Feature.DRAFTS]), Features([Feature.SCHEMAS], quiet=True)
         drafting.check(TABLE)
         self._loop.check(TABLE)
@@ -160,6 +160,7 @@ def _look_ahead(
     id = drafts.open(
         prompt[0].tolist(),
         request,
+        bounds=Bounds(context_of(model)),
         tree=tree,
         grammar=grammar,
         vocab_size=size,

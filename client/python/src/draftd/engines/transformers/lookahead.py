@@ -17,6 +17,13 @@ from draftd.engines.transformers.safety import growing_layers
 _POSITION_LIMITS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 
 
+def context_of(model: Any) -> int:
+    """The longest text that it takes."""
+    text_config = model.config.get_text_config(decoder=True)
+    limits = [getattr(text_config, name, None) or 0 for name in _POSITION_LIMITS]
+    return min((limit for limit in limits if limit > 0), default=1 << 30)
+
+
 class LookAhead:
     """Stands in for the model in `_sample`, for one sequence, and is a context manager.
 
@@ -37,9 +44,7 @@ class LookAhead:
         self._outputs: Any = None
         self._pass_start: float | None = None
         self._began_recording: list[Any] = []
-        text_config = model.config.get_text_config(decoder=True)
-        limits = [getattr(text_config, name, None) or 0 for name in _POSITION_LIMITS]
-        self._positions: int = min((limit for limit in limits if limit > 0), default=1 << 30)
+        self._positions = context_of(model)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)

@@ -12,6 +12,7 @@ from draftd.engines.common.boundary import wrap
 from draftd.engines.vllm import names
 from draftd.engines.vllm.config import METHODS, create_config
 from draftd.engines.vllm.plan import with_even_lengths
+from draftd.engines.vllm.sharing import followed_scheduler
 
 
 def register() -> None:
@@ -24,6 +25,8 @@ def register() -> None:
     if not names.CONFIG.fault():
         config_class = pkgutil.resolve_name(names.CONFIG.owner)
         wrap(config_class, "get_decode_cudagraph_query_lens", with_even_lengths)
+    if not names.SCHEDULER.fault():
+        wrap(pkgutil.resolve_name(names.SCHEDULER.owner), "get_scheduler_cls", followed_scheduler)
     if not names.REGISTRY.fault():
         registry = pkgutil.resolve_name(names.REGISTRY.owner)
         for method, config in METHODS.items():

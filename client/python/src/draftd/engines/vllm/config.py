@@ -10,7 +10,7 @@ from typing import Any
 
 from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause
 from draftd.engines.common.settings import Settings
-from draftd.engines.vllm import requests
+from draftd.engines.vllm import front_end
 from draftd.engines.vllm.names import TABLE
 from draftd.engines.vllm.plan import Plan, set_uneven, settings_from
 
@@ -82,7 +82,7 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
         needs[Feature.TREES] = Feature.UNEVEN
     features = Features((each for each in Feature if asked.get(each, True)), needs)
     features.check(TABLE)
-    requests.watch(features)
+    front_end.watch(features)
     return features
 
 

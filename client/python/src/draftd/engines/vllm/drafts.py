@@ -15,12 +15,20 @@ from draftd._native import Lengths
 from draftd.engines.common.boundary import Feature, Features
 from draftd.engines.common.bridge import Bridge, tokenizer_id
 from draftd.engines.common.metrics import Reporter
+from draftd.engines.common.settings import Bounds
 from draftd.engines.gpu.relay import Relay, TokenTable
 from draftd.engines.gpu.tree_batch import TreeBatch
+from draftd.engines.vllm.front_end import SEEN
 from draftd.engines.vllm.grammars import VllmGrammars
 from draftd.engines.vllm.plan import own_plan, settings_from
+from draftd.engines.vllm.sharing import Sharing, is_salted
 from draftd.engines.vllm.tree_safety import why_chain_for_request
 from draftd.options import Options
+
+_OTHER_FRONT_END = (
+    "this front end drops them. Send draftd_hint, or use vLLM's Python front end. Meanwhile output"
+    " is published only when a request ends"
+)
 
 
 class Drafts:
@@ -35,6 +43,9 @@ class Drafts:
         self.width: int = spec.num_speculative_tokens
         self.lengths = Lengths(self.width, plan.head_tokens)
         self.ids: dict[str, int] = {}
+        self._sharing: dict[str, Sharing] = {}
+        self._model_config = vllm_config.model_config
+        self._tokenizer: Any = None
         self._id_of_slot = np.zeros(req_states.max_num_reqs, np.int64)
         shape = (req_states.max_num_reqs, self.width)
         self.tokens = torch.zeros(shape, dtype=torch.int64, device=device)
@@ -61,29 +72,28 @@ class Drafts:
         logger.info("draftd: drafts are verified as trees")
 
     def open(self, slot: int, request: Any) -> None:
-        """Also for a preempted request that resumes, perhaps with its last tokens taken back."""
-        name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params
-        tree = self._branching and self._may_branch(sampling)
+        """Also for a preempted request that resumes, perhaps with its last tokens taken back, and
+        for a session's next turn, whose prompt holds all the earlier ones."""
+        name = request.req_id
+        tree = self._branching and self._may_branch(request.sampling_params)
         if self._branching:
             self.trees.allow(slot, tree)
         if self.bridge is None or self.relay is None:
             return
-        if name in self.ids:
-            self.relay.close(self.ids[name])
-        id = self._id_of_slot[slot] = self.ids[name] = self.bridge.new_id()
-        warming_up = "_warmup_" in name
-        if not warming_up and self._warm_up_totals is None:
-            self._warm_up_totals = self.bridge.totals()
-        chosen = {"draftd_publish": "never"} if warming_up else sampling and sampling.extra_args
-        grammar = self._grammars and self._grammars.of(sampling, tokens, request.prompt_len)
-        output_length = len(tokens) - request.prompt_len
-        self.relay.open(id, tokens, chosen, output_length, grammar=grammar, tree=tree)
+        if name in self.ids and self._sharing[name].prompt_length == request.prompt_len:
+            self.relay.truncate(self.ids[name], len(request.prefill_token_ids))
+        else:
+            if name in self.ids:
+                self._close(self.relay, name, set())
+            self.ids[name] = self.bridge.new_id()
+            self._start(self.bridge, self.relay, request, tree)
+        self._id_of_slot[slot] = self.ids[name]
 
     def close(self, names: set[str]) -> None:
         if self.relay is None:
             return
         for name in names & self.ids.keys():
-            self.relay.close(self.ids.pop(name))
+            self._close(self.relay, name, names)
         if not self.ids:
             self.relay.flush()
 
@@ -120,9 +130,8 @@ class Drafts:
 
     def _connect(self, config: Any, mode: str) -> None:
         settings = settings_from(config.speculative_config.speculator_options)
-        publish = settings.publish if Feature.PUBLISHING in self.features else "never"
-        settings = dataclasses.replace(settings, mode=mode, publish=publish)
-        tokenizer = cached_tokenizer_from_config(config.model_config)
+        settings = dataclasses.replace(settings, mode=mode)
+        tokenizer = self._tokenizer = cached_tokenizer_from_config(config.model_config)
         if Feature.GRAMMARS in self.features:
             with self.features.guard(Feature.GRAMMARS):
                 self._grammars = VllmGrammars(config, tokenizer)
@@ -136,6 +145,40 @@ class Drafts:
         lengths = self.lengths if Feature.LENGTHS in self.features else None
         coherent = not current_platform.is_confidential_compute()
         self.relay = Relay(self.bridge, table, self.width, lengths, coherent)
+
+    def _start(self, bridge: Bridge, relay: Relay, request: Any, tree: bool) -> None:
+        name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params
+        sharing = self._sharing[name] = Sharing.of(request)
+        if is_salted(request) is not None or "_warmup_" not in name:
+            self._warm_up_totals = self._warm_up_totals or bridge.totals()
+            if is_salted(request) is None:
+                self.features.turn_off([Feature.PUBLISHING], "this scheduler hides cache_salt")
+            if sharing.stops is None:
+                self.features.turn_off([Feature.PREDICTIONS], _OTHER_FRONT_END)
+        media = " ".join(each.identifier for each in request.mm_features).encode(errors="replace")
+        ends = sampling.eos_token_id, *(sampling.stop_token_ids or ())
+        relay.open(
+            self.ids[name],
+            tokens,
+            {key: value for key, value in (sampling.extra_args or {}).items() if key != SEEN},
+            len(tokens) - request.prompt_len,
+            ends=[end for end in ends if end is not None and 0 <= end < 1 << 31],
+            unknown_stops=sharing.stops is None,
+            bounds=Bounds(
+                self._model_config.max_model_len,
+                sharing.publish,
+                media if request.prompt_embeds is None else None,
+            ),
+            grammar=self._grammars and self._grammars.of(sampling, tokens, request.prompt_len),
+            tree=tree,
+        )
+
+    def _close(self, relay: Relay, name: str, finished: set[str]) -> None:
+        id = self.ids.pop(name)
+        length = self._sharing.pop(name).final_length(name, finished, self._tokenizer)
+        if length is not None:
+            relay.truncate(id, length)
+        relay.close(id)
 
     def _may_branch(self, sampling: Any) -> bool:
         cause = why_chain_for_request(sampling)

@@ -5,6 +5,7 @@ from draftd.engines.common.boundary import Feature, Table, Use
 
 _DRAFTS, _HEAD, _TREES = {Feature.DRAFTS}, {Feature.HEAD}, {Feature.TREES}
 _LENGTHS, _UNEVEN = {Feature.LENGTHS}, {Feature.UNEVEN}
+_PUBLISHING = {Feature.PUBLISHING}
 _RUNNER = _UNEVEN | _TREES
 _WORKER = _LENGTHS | _RUNNER | {Feature.NODES}
 
@@ -32,16 +33,19 @@ CONFIG = Use(
     "vllm.config:VllmConfig", """get_decode_cudagraph_query_lens(decode_query_len)
     get_varlen_decode_cudagraph_token_sizes(decode_query_len)""")
 PROCESSOR = Use(
-    {Feature.PUBLISHING, Feature.PREDICTIONS}, "Replaced, to see a salt and tokenize a prediction.",
+    {Feature.PREDICTIONS}, "Replaced, to tokenize a prediction.",
     "vllm.v1.engine.input_processor:InputProcessor",
     "process_inputs(request_id prompt params supported_tasks) vllm_config tokenizer")
 CHAT = Use(
     {Feature.PREDICTIONS}, "Replaced, since it drops a request's prediction.",
     "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest",
     "to_sampling_params(max_tokens default_sampling_params)")
+SCHEDULER = Use(
+    _PUBLISHING, "Replaced, to find the scheduler.",
+    "vllm.config:SchedulerConfig", "get_scheduler_cls()")
 
 TABLE = Table("vllm", "0.36.0", [
-    ARGUMENTS, REGISTRY, CONFIG, PROCESSOR, CHAT,
+    ARGUMENTS, REGISTRY, CONFIG, PROCESSOR, CHAT, SCHEDULER,
 
     Use(_DRAFTS, "The base of the method's config.", f"{_SPEC}.speculator_config:SpeculatorConfig",
         """configure(spec) default_model(spec) speculator_class supported_options
@@ -52,7 +56,11 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_DRAFTS, "Gives a speculator the runner's tables.", _SPEC,
         "init_speculator(vllm_config device req_states)"),
     Use(_DRAFTS, "A request that starts or resumes.", f"{_STEP}:NewRequestData",
-        "req_id prefill_token_ids prompt_len sampling_params"),
+        "req_id prefill_token_ids prompt_len sampling_params mm_features prompt_embeds"),
+    Use(_DRAFTS, "What ends it.", "vllm.sampling_params:SamplingParams",
+        "eos_token_id stop_token_ids stop repetition_detection"),
+    Use(_DRAFTS, "One of its images.", "vllm.multimodal.inputs:MultiModalFeatureSpec",
+        "identifier"),
     Use(_DRAFTS, "The requests' tokens, by slot.", f"{_GPU}.states:RequestState",
         "all_token_ids total_len max_seq_len last_sampled_tokens max_num_reqs"),
     Use(_DRAFTS, "A table on the GPU.", f"{_GPU}.buffer_utils:StagedWriteTensor", "gpu"),
@@ -66,8 +74,16 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_DRAFTS, "Says what the device can do.", "vllm.platforms.interface:Platform",
         "is_confidential_compute() is_cuda() is_device_capability(capability)"),
 
-    Use({Feature.PUBLISHING, Feature.PREDICTIONS}, "A request as the front end leaves it.",
-        "vllm.v1.engine:EngineCoreRequest", "cache_salt sampling_params"),
+    Use(_PUBLISHING, "Both are replaced, to tell the worker each request's salt and true output.",
+        "vllm.v1.core.sched.scheduler:Scheduler", "__init__ schedule() requests"),
+    Use(_PUBLISHING, "A request in the scheduler.", "vllm.v1.request:Request",
+        "cache_salt output_token_ids status"),
+    Use(_PUBLISHING, "How a stop string ends it.", "vllm.v1.request:RequestStatus",
+        "FINISHED_ABORTED"),
+    Use(_PUBLISHING, "Takes those to the worker.", f"{_STEP}:SchedulerOutput",
+        "scheduled_new_reqs finished_req_ids"),
+    Use({Feature.PREDICTIONS}, "A request as the front end leaves it.",
+        "vllm.v1.engine:EngineCoreRequest", "sampling_params"),
     Use({Feature.GRAMMARS}, "A request's grammar.", "vllm.sampling_params:StructuredOutputsParams",
         "json json_object regex choice grammar structural_tag"),
     Use({Feature.NODES}, "All nodes' ranks.", _RANKS, "get_world_group()"),

@@ -1,4 +1,4 @@
-"""Turns what only vLLM's server knows of a request into settings that reach the speculator."""
+"""Turns what only vLLM's Python front end knows of a request into settings for the worker."""
 
 import pkgutil
 from collections.abc import Callable
@@ -8,22 +8,24 @@ from draftd.engines.common.boundary import Feature, Features, wrap
 from draftd.engines.vllm.names import CHAT, PROCESSOR
 from draftd.engines.vllm.plan import plan_of
 
+# Among a request's settings if it came this way, and so has its stop strings with it.
+SEEN = "draftd_seen_by_front_end"
 _PREDICTION = "draftd_prediction"
-# Tokenizing holds up the server's other requests, and no answer is longer than this.
-_MOST_CHARACTERS = 1 << 20
+# Tokenizing holds up the server's other requests, so a text is first cut to what might fit.
+_MOST_CHARACTERS, _MOST_CHARACTERS_A_TOKEN = 1 << 20, 16
 
 
 def watch(features: Features) -> None:
-    if Feature.PUBLISHING in features or Feature.PREDICTIONS in features:
-        wrap(pkgutil.resolve_name(PROCESSOR.owner), "process_inputs", _process)
     if Feature.PREDICTIONS in features:
+        wrap(pkgutil.resolve_name(PROCESSOR.owner), "process_inputs", _process)
         wrap(pkgutil.resolve_name(CHAT.owner), "to_sampling_params", _pass_on_prediction)
 
 
 def _process(process: Callable[..., Any], processor: Any, *args: Any, **kwargs: Any) -> Any:
-    request = process(processor, *args, **kwargs)
-    if plan_of(processor.vllm_config.speculative_config) and request.sampling_params is not None:
-        _add_settings(request, processor.tokenizer)
+    request, config = process(processor, *args, **kwargs), processor.vllm_config
+    if plan_of(config.speculative_config) and request.sampling_params is not None:
+        context = config.model_config.max_model_len
+        _add_settings(request.sampling_params, processor.tokenizer, context)
     return request
 
 
@@ -43,13 +45,12 @@ def predicted_text(prediction: Any) -> str:
     return "".join(text for text in texts if isinstance(text, str))
 
 
-def _add_settings(request: Any, tokenizer: Any) -> None:
-    settings = dict(request.sampling_params.extra_args or {})
+def _add_settings(sampling: Any, tokenizer: Any, context: int) -> None:
+    settings = {**(sampling.extra_args or {}), SEEN: True}
     text = settings.pop(_PREDICTION, None)
     if isinstance(text, str) and tokenizer is not None and "draftd_hint" not in settings:
+        text = text[: min(_MOST_CHARACTERS, context * _MOST_CHARACTERS_A_TOKEN)]
         # JSON can carry half of a surrogate pair, which a tokenizer refuses.
-        text = text[:_MOST_CHARACTERS].encode(errors="replace").decode()
-        settings["draftd_hint"] = tokenizer.encode(text, add_special_tokens=False)
-    if request.cache_salt:  # Its user wants no other request to gain from this one's text.
-        settings["draftd_publish"] = "never"
-    request.sampling_params.extra_args = settings or None
+        text = text.encode(errors="replace").decode()
+        settings["draftd_hint"] = tokenizer.encode(text, add_special_tokens=False)[:context]
+    sampling.extra_args = settings
