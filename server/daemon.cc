@@ -27,6 +27,12 @@ absl::StatusOr<std::unique_ptr<Snapshots>> Restore(const Flags& flags, Coordinat
     monitor.OnSnapshotError("a snapshot was not restored, and is", problem);
   }
   spdlog::info("corpora restored: {}", coordinator.corpora().size());
+  if (const size_t count = snapshots->CountOldFiles()) {
+    spdlog::warn(
+        "corpora that an earlier release saved: {}. They may hold the last 31 tokens of prompts. "
+        "To be rid of those, drop each one and load it again",
+        count);
+  }
   return snapshots;
 }
 
@@ -101,6 +107,7 @@ absl::Status RunDaemon(Flags flags, std::unique_ptr<Backend> backend, const Life
   DRAFTD_ASSIGN_OR_RETURN(const auto fleet,
                           JoinFleet(flags, coordinator->corpora(), snapshots.get(), monitor));
   flags.server.fleet = fleet.get();
+  flags.server.remove_queued_loads = std::bind_front(fleet::RemoveQueuedLoads, flags.state_dir);
   DRAFTD_ASSIGN_OR_RETURN(auto server,
                           transport::Server::Start(*coordinator, flags.server, snapshots.get()));
   const PeriodicThread reaper(std::chrono::seconds(1), [&] {

@@ -69,7 +69,7 @@ void AddLimits(CLI::App& group, Limits& limits, transport::ServerOptions& server
   group.add_option("--max-queued-rows", limits.queued_rows, "Waiting for a batch, of all clients");
   AddSeconds(group, "--lease-seconds", limits.lease, "How long a silent client keeps its requests");
   AddSize(group, "--max-corpus-bytes", limits.corpus_bytes,
-          "In one corpus; its oldest text goes first")
+          "In one corpus; its oldest published text goes first")
       ->default_str("3GiB");
   group.add_option("--max-corpora", limits.corpora, "At once");
   AddSeconds(group, "--corpus-idle-seconds", limits.corpus_idle,
@@ -77,7 +77,7 @@ void AddLimits(CLI::App& group, Limits& limits, transport::ServerOptions& server
   AddSeconds(group, "--grammar-seconds", limits.grammar_time,
              "Of CPU time, to compile one grammar");
   AddSize(group, "--grammar-memory", limits.grammar_memory_bytes,
-          "For each of the two processes that compile grammars")
+          "For compiling one grammar; up to three are compiled at once")
       ->default_str("1GiB");
 }
 
@@ -145,7 +145,7 @@ void AddBroker(CLI::App& group, fleet::Options& options) {
   key->needs(add_file("--broker-tls-cert", options.tls_certificate, "A PEM file")->needs(key));
   add_file("--broker-credentials", options.credentials, "A .creds file of NATS");
   add_file("--broker-token-file", options.token_file, "A file with the broker's token");
-  AddSize(group, "--broker-bytes", options.stream_bytes, "Of text that a new stream keeps")
+  AddSize(group, "--broker-bytes", options.stream_bytes, "Of loads, and again of published text")
       ->check(CLI::Range(size_t{1} << 20, size_t{1} << 50))
       ->default_str("1GiB");
   group.add_option("--broker-replicas", options.replicas, "Of a new stream; 0 for 3 in a cluster")

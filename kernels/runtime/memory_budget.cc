@@ -71,18 +71,24 @@ size_t MemoryBudget::LimitFor(Purpose purpose) const {
 }
 
 absl::Status MemoryBudget::Reserve(size_t bytes, Purpose purpose) {
-  constexpr const char* kNames[] = {"", " open to new requests", " open to corpora"};
   const size_t limit = LimitFor(purpose);
   size_t used = used_bytes();
   do {
-    if (bytes > limit || used > limit - bytes) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          whole_ == nullptr ? "the" : "the tenant's", " memory budget has no room for ", bytes,
-          " more bytes: ", used, " are in use, of ", limit, kNames[static_cast<int>(purpose)]));
-    }
+    if (bytes > limit || used > limit - bytes) return NoRoom(bytes, purpose);
   } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
   if (purpose == Purpose::kCorpus) corpus_bytes_.fetch_add(bytes, std::memory_order_relaxed);
   return absl::OkStatus();
+}
+
+// It does not say how much is in use, since that is other tenants' business too.
+absl::Status MemoryBudget::NoRoom(size_t bytes, Purpose purpose) const {
+  constexpr const char* kNames[] = {"", " open to new requests", " open to corpora"};
+  const bool whole = whole_ == nullptr;
+  return absl::ResourceExhaustedError(absl::StrCat(
+      whole ? "the" : "the tenant's", " memory budget has no room for ", bytes,
+      " more bytes, of the ", LimitFor(purpose), kNames[static_cast<int>(purpose)], ": raise ",
+      whole ? "--memory" : "--tenant-memory",
+      corpus_bytes() > 0 ? ", or drop a corpus, since loaded text is never evicted" : ""));
 }
 
 void MemoryBudget::Unreserve(size_t bytes, Purpose purpose) {

@@ -15,7 +15,7 @@ namespace draftd {
 class MemoryBudget {
  public:
   // New work is refused while an eighth of the budget is still free, so that live requests can
-  // grow. Corpora stop growing while a quarter is free, and give way to both.
+  // grow. Corpora stop growing while a quarter is free, and their published text gives way to both.
   enum class Purpose : uint8_t { kLiveWork, kNewWork, kCorpus };
 
   // Bytes counted against the budget until this is destroyed.
@@ -81,6 +81,7 @@ class MemoryBudget {
  private:
   size_t LimitFor(Purpose purpose) const;
   absl::Status Reserve(size_t bytes, Purpose purpose);
+  absl::Status NoRoom(size_t bytes, Purpose purpose) const;
   void Unreserve(size_t bytes, Purpose purpose);
 
   const size_t limit_bytes_;

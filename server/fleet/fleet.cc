@@ -8,6 +8,7 @@
 #include "server/fleet/backlog.h"
 #include "server/fleet/outbox.h"
 #include "server/fleet/receiver.h"
+#include "server/snapshot/snapshots.h"
 
 namespace draftd::fleet {
 namespace {
@@ -193,10 +194,6 @@ absl::StatusOr<bool> RemoveQueuedLoads(const std::string& state_folder, const Co
     any = true;
   }
   return any;
-}
-
-absl::Status NotYetOnDisk(const absl::Status& cause) {
-  return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", cause.message()));
 }
 
 }  // namespace draftd::fleet

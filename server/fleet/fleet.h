@@ -56,7 +56,4 @@ class Fleet {
 // still wait in the state folder. Returns whether there were any.
 absl::StatusOr<bool> RemoveQueuedLoads(const std::string& state_folder, const CorpusName& name);
 
-// The DATA_LOSS of a load or a drop that has taken effect, but could not be saved.
-absl::Status NotYetOnDisk(const absl::Status& cause);
-
 }  // namespace draftd::fleet

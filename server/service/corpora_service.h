@@ -11,9 +11,16 @@ namespace draftd::service {
 // Thread-safe.
 class CorporaService {
  public:
-  // The last two may be null. All must outlive this.
-  CorporaService(CorpusStore& store, Snapshots* snapshots, fleet::Fleet* fleet)
-      : store_(store), snapshots_(snapshots), fleet_(fleet) {}
+  // Does what fleet::RemoveQueuedLoads does.
+  using RemoveQueuedLoads = std::function<absl::StatusOr<bool>(const CorpusName&)>;
+
+  // The two pointers may be null. All three must outlive this.
+  CorporaService(CorpusStore& store, Snapshots* snapshots, fleet::Fleet* fleet,
+                 RemoveQueuedLoads remove_queued_loads)
+      : store_(store),
+        snapshots_(snapshots),
+        fleet_(fleet),
+        remove_queued_loads_(std::move(remove_queued_loads)) {}
 
   absl::Status Load(Call& call);
   absl::Status Export(Call& call);
@@ -29,6 +36,7 @@ class CorporaService {
   CorpusStore& store_;
   Snapshots* const snapshots_;
   fleet::Fleet* const fleet_;
+  const RemoveQueuedLoads remove_queued_loads_;
 };
 
 }  // namespace draftd::service

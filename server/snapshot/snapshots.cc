@@ -111,6 +111,12 @@ std::vector<std::string> Snapshots::SetAsideHashes() const {
   return hashes;
 }
 
+size_t Snapshots::CountOldFiles() {
+  const MutexLock lock(mutex_);
+  return std::ranges::count_if(
+      files_, [](const auto& entry) { return entry.second.saved && !entry.second.saved->end; });
+}
+
 std::string Snapshots::PathOf(const CorpusName& name) const {
   return folder_ / (HashOf(name) + ".corpus");
 }
@@ -220,6 +226,10 @@ absl::Status Snapshots::Commit(Turn& turn, bool sync) const {
 
 absl::Status Snapshots::SyncAll() const {
   return syncfs(lock_.get()) == 0 ? absl::OkStatus() : FileError("sync", folder_);
+}
+
+absl::Status NotYetOnDisk(const absl::Status& cause) {
+  return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", cause.message()));
 }
 
 }  // namespace draftd

@@ -39,7 +39,8 @@ class Snapshots {
   absl::StatusOr<bool> RemoveSetAside(const std::string& hash, int64_t time) const;
   std::vector<std::string> SetAsideHashes() const;
 
-  const std::filesystem::path& folder() const { return folder_; }
+  // How many corpora have a file of an earlier version.
+  size_t CountOldFiles();
 
  private:
   // One corpus's part in a save.
@@ -84,5 +85,8 @@ class Snapshots {
   CondVar released_;
   std::map<CorpusName, File> files_ ABSL_GUARDED_BY(mutex_);
 };
+
+// The DATA_LOSS of a load or a drop that has taken effect, but could not be saved.
+absl::Status NotYetOnDisk(const absl::Status& cause);
 
 }  // namespace draftd

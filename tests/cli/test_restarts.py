@@ -221,6 +221,13 @@ def test_a_state_folder_of_version_1_opens(state):
         assert first_tokens(daemon, "5,6", "--tenant", "a", "--tokenizer-id", "t")[0] == 2**31 - 1
 
 
+@pytest.mark.parametrize("name", ["state-v1", "state-v2", "state-v3"])
+def test_the_log_says_when_a_state_folder_may_hold_prompts(state, name):
+    shutil.copytree(ROOT / "tests/data" / name, state)
+    with started("--state-dir", state) as daemon:
+        assert ("drop each one and load it again" in daemon.log) == (name != "state-v3")
+
+
 @pytest.mark.parametrize("name", ["state-v1", "state-3146e36", "state-v2", "state-v3"])
 def test_a_state_folder_of_any_version_is_imported_and_added_to_whole(state, tmp_path, name):
     shutil.copytree(ROOT / "tests/data" / name, state)

@@ -61,7 +61,9 @@ class Model:
     def add(self, daemon, corpus, count):
         numbers = list(itertools.islice(self.numbers, count))
         documents = [document(number, 900) for number in numbers]
-        return numbers, self.outcome("load", lambda: daemon.calls.load_corpus(corpus, documents).broker)
+        return numbers, self.outcome(
+            "load", lambda: daemon.calls.load_corpus(corpus, documents).broker
+        )
 
     def reach_of(self, daemon):
         return set(self.daemons) if daemon.broker else {daemon}
@@ -155,7 +157,9 @@ class Model:
                 assert has[text.corpus] >= set(text.numbers), "loaded text is lost"
             if daemon in text.rid:
                 assert not has[text.corpus] & set(text.numbers), "dropped text is back"
-        assert daemon.files_with(*(text.numbers[0] for text in self.texts if daemon in text.rid)) == []
+        assert (
+            daemon.files_with(*(text.numbers[0] for text in self.texts if daemon in text.rid)) == []
+        )
         if daemon is self.daemons[0]:
             assert self.contents(daemon, ROLLING) == set(self.rolling[-BOUND:])
 

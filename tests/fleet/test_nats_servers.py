@@ -12,7 +12,9 @@ from fleets import Fleet, all_hold, document, once, publish, use
 
 
 @pytest.mark.parametrize("start", ["1234", "12e4", "9e", "0abc", "7b", "f0"])
-def test_the_documented_token_admits_a_daemon_whatever_digits_are_drawn(tmp_path, monkeypatch, start):
+def test_the_documented_token_admits_a_daemon_whatever_digits_are_drawn(
+    tmp_path, monkeypatch, start
+):
     """NATS reads a variable's value as a part of its configuration, where digits begin a number."""
     (recipe,) = re.findall(r'token=(".*openssl.*")', (ROOT / "docs/fleet.md").read_text())
     script = f"openssl() {{ echo {start:1<64}; }}; printf %s {recipe}"
@@ -37,7 +39,9 @@ def relay(source, target, rewrite=lambda line: line):
 @contextlib.contextmanager
 def rewriting_acks(broker, before, after):
     """Yields the URL of a proxy that adds those parts to the subjects for acknowledgements."""
-    subject = re.compile(rb"^(H?MSG \S+ \d+ \$JS\.ACK\.)(?:\w+\.\w+\.)?(DRAFTD_\w+(?:\.[^. ]+){6})\S*")
+    subject = re.compile(
+        rb"^(H?MSG \S+ \d+ \$JS\.ACK\.)(?:\w+\.\w+\.)?(DRAFTD_\w+(?:\.[^. ]+){6})\S*"
+    )
     rewritten = []
 
     def rewrite(line):

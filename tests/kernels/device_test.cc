@@ -11,7 +11,7 @@ TEST(MemoryBudgetTest, KeepsAnEighthForLiveWork) {
   const auto first = budget.Take(700, MemoryBudget::Purpose::kNewWork);
   ASSERT_OK(first.status());
   EXPECT_THAT(budget.Take(1, MemoryBudget::Purpose::kNewWork).status(),
-              StatusIs(StatusCode::kResourceExhausted, "700 are in use"));
+              StatusIs(StatusCode::kResourceExhausted, "of the 700 open to new requests: raise"));
   EXPECT_OK(budget.Take(100).status());
   EXPECT_FALSE(budget.Take(101).ok());
   EXPECT_FALSE(budget.Take(SIZE_MAX).ok());

@@ -21,8 +21,9 @@ class CorpusLoad {
              std::chrono::seconds timeout);
   ~CorpusLoad();
 
-  // `context` is what came before the document, such as its prompt, and may be empty. An error can
-  // be about an earlier document: it gives that one's number, from 1.
+  // `context` is the text before `tokens`, if they are part of a longer one. Its end is stored and
+  // can be read, so it must not be a prompt. An error can be about an earlier document: it gives
+  // that one's number, from 1.
   absl::Status Add(std::span<const int32_t> context, std::span<const int32_t> tokens);
   absl::StatusOr<v1::CorpusInfo> Commit();
 

@@ -37,7 +37,7 @@ Routes::Routes(Coordinator& coordinator, Snapshots* snapshots, Lanes& lanes,
       credentials_(std::move(credentials)),
       drafter_(coordinator, {options.defaults, options.device_reason, options.max_message_bytes,
                              options.max_calls, options.fleet}),
-      corpora_(coordinator.corpora(), snapshots, options.fleet) {
+      corpora_(coordinator.corpora(), snapshots, options.fleet, options.remove_queued_loads) {
   using std::bind_front;
   routes_ = {
       {"/draftd.v1.Drafter/StepStream", {bind_front(&Routes::StepStream, this), &polling_steps_}},

@@ -5,8 +5,10 @@
 #include <functional>
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "base/cores.h"
 #include "base/private_socket.h"
+#include "server/core/corpus_key.h"
 #include "server/core/draft_options.h"
 
 namespace draftd::fleet {
@@ -34,6 +36,10 @@ struct ServerOptions {
   std::function<void(const absl::Status&)> on_failed_call;
   // Null without a broker. It must outlive the server.
   fleet::Fleet* fleet = nullptr;
+  // For a drop without one. It is fleet::RemoveQueuedLoads, which only the daemon links.
+  std::function<absl::StatusOr<bool>(const CorpusName&)> remove_queued_loads = [](const auto&) {
+    return false;
+  };
 
   uint32_t socket_mode = 0600;
   // Paths, each of which may be empty. docs/security.md gives their meaning.
