@@ -136,8 +136,8 @@ void Requests::WriteChanges(std::span<const uint64_t> wanted, StepLimits limits,
   CatchUpAll(room, step);
   WriteRemnants(limits, room, step);
   for (; old_ids_sent_ < std::min(old_ids_.size(), most_old); ++old_ids_sent_) {
-    if (std::max(step.close_rows(), step.truncate_rows()) == limits.rows) break;
     const auto [wire_id, publishes] = old_ids_[old_ids_sent_];
+    if (std::max(step.close_rows(), publishes ? step.truncate_rows() : 0) == limits.rows) break;
     if (publishes) step.Truncate(wire_id, 0);
     step.Close(wire_id);
   }

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/catching.h"
 #include "proto/corpus_file/lines.h"
-#include "server/snapshot/snapshots.h"
 
 namespace draftd::fleet {
 namespace {

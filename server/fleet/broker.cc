@@ -65,6 +65,15 @@ absl::StatusOr<T> Field(const json& reply, const char* pointer, T otherwise = {}
       [&]() -> absl::StatusOr<T> { return reply.value(json::json_pointer(pointer), otherwise); });
 }
 
+absl::StatusOr<Stored> GetMessage(const Nats& nats, Stream stream, const json& which) {
+  DRAFTD_ASSIGN_OR_RETURN(const json reply, Call(nats, "STREAM.MSG.GET", stream, which));
+  Stored stored;
+  DRAFTD_ASSIGN_OR_RETURN(stored.sequence, Field<uint64_t>(reply, "/message/seq"));
+  DRAFTD_ASSIGN_OR_RETURN(const std::string data, Field<std::string>(reply, "/message/data"));
+  absl::Base64Unescape(data, &stored.bytes);
+  return stored;
+}
+
 absl::StatusOr<json> MakeStream(const Nats& nats, const Options& options, Stream stream) {
   const std::string subjects = Subject(stream, ">");
   json config = {{"name", NameOf(stream)},
@@ -175,12 +184,16 @@ absl::StatusOr<Broker::Room> Broker::RoomForLoads() const {
 }
 
 absl::StatusOr<Stored> Broker::Last(Stream stream, const std::string& topic) const {
-  const json body = {{"last_by_subj", Subject(stream, topic)}};
-  DRAFTD_ASSIGN_OR_RETURN(const json reply, Call(*nats_, "STREAM.MSG.GET", stream, body));
-  Stored last;
-  DRAFTD_ASSIGN_OR_RETURN(last.sequence, Field<uint64_t>(reply, "/message/seq"));
-  DRAFTD_ASSIGN_OR_RETURN(const std::string data, Field<std::string>(reply, "/message/data"));
-  absl::Base64Unescape(data, &last.bytes);
+  const std::string subject = Subject(stream, topic);
+  DRAFTD_ASSIGN_OR_RETURN(Stored last, GetMessage(*nats_, stream, {{"last_by_subj", subject}}));
+  if (last.sequence != 0 || stream == Stream::kDrops) return last;
+  // NATS 2.9 finds none once a topic's last message has been removed, though others are left.
+  for (uint64_t stride = 1; stride > 0;) {
+    const json body = {{"seq", last.sequence + stride}, {"next_by_subj", subject}};
+    DRAFTD_ASSIGN_OR_RETURN(Stored next, GetMessage(*nats_, stream, body));
+    stride = next.sequence == 0 ? stride / 2 : stride * 2;
+    if (next.sequence != 0) last = std::move(next);
+  }
   return last;
 }
 

@@ -8,7 +8,6 @@
 #include "server/fleet/backlog.h"
 #include "server/fleet/outbox.h"
 #include "server/fleet/receiver.h"
-#include "server/snapshot/snapshots.h"
 
 namespace draftd::fleet {
 namespace {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "server/corpus/store.h"
 #include "server/fleet/options.h"
 
@@ -55,5 +56,10 @@ class Fleet {
 // For a drop on a daemon that has no broker, but may have had one: removes the corpus's loads that
 // still wait in the state folder. Returns whether there were any.
 absl::StatusOr<bool> RemoveQueuedLoads(const std::string& state_folder, const CorpusName& name);
+
+// The DATA_LOSS of a load or a drop that has taken effect, but could not be saved.
+inline absl::Status NotYetOnDisk(const absl::Status& cause) {
+  return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", cause.message()));
+}
 
 }  // namespace draftd::fleet

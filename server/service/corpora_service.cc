@@ -66,14 +66,14 @@ absl::Status CorporaService::DropHere(const CorpusName& name) {
   if (snapshots_ == nullptr) return dropped;
   const absl::StatusOr<bool> queued = remove_queued_loads_(name);
   const absl::StatusOr<bool> set_aside = snapshots_->SaveDrop(name);
-  if (!queued.ok()) return NotYetOnDisk(queued.status());
-  if (!set_aside.ok()) return NotYetOnDisk(set_aside.status());
+  if (!queued.ok()) return fleet::NotYetOnDisk(queued.status());
+  if (!set_aside.ok()) return fleet::NotYetOnDisk(set_aside.status());
   return *queued || *set_aside ? absl::OkStatus() : dropped;
 }
 
 absl::Status CorporaService::Save(const CorpusName& name) const {
   const absl::Status status = snapshots_ == nullptr ? absl::OkStatus() : snapshots_->Save(name);
-  return status.ok() ? absl::OkStatus() : NotYetOnDisk(status);
+  return status.ok() ? absl::OkStatus() : fleet::NotYetOnDisk(status);
 }
 
 }  // namespace draftd::service

@@ -228,8 +228,4 @@ absl::Status Snapshots::SyncAll() const {
   return syncfs(lock_.get()) == 0 ? absl::OkStatus() : FileError("sync", folder_);
 }
 
-absl::Status NotYetOnDisk(const absl::Status& cause) {
-  return absl::DataLossError(absl::StrCat("done, but not yet on disk: ", cause.message()));
-}
-
 }  // namespace draftd

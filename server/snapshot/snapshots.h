@@ -86,7 +86,4 @@ class Snapshots {
   std::map<CorpusName, File> files_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The DATA_LOSS of a load or a drop that has taken effect, but could not be saved.
-absl::Status NotYetOnDisk(const absl::Status& cause);
-
 }  // namespace draftd

@@ -24,8 +24,9 @@ def test_corpus_is_added_listed_drafted_from_and_dropped(daemon, tmp_path):
     documents = [{"tokens": [91, 92, 93]}, {"prompt": [1, 2], "response": [3, 4]}]
     added = daemon.json("corpus", "add", name, write_lines(tmp_path / "c.jsonl", *documents))
     assert daemon.json("draft", "--tokens", "91,92", "--corpus", name)["tokens"] == [93]
-    assert daemon.json("draft", "--tokens", "1,2", "--corpus", name)["tokens"] == [3, 4]
-    assert daemon.json("draft", "--tokens", "1,2", "--corpus", "other")["tokens"] == []
+    assert daemon.json("draft", "--tokens", "3", "--corpus", name)["tokens"] == [4]
+    assert daemon.json("draft", "--tokens", "1,2", "--corpus", name)["tokens"] == []
+    assert daemon.json("draft", "--tokens", "3", "--corpus", "other")["tokens"] == []
     assert daemon.json("corpus", "list")["corpora"] == [added]
     assert r"../a b\x1b" in daemon.ctl("corpus", "list").stdout
     mismatch = daemon.error("draft", "--tokens", 1, "--corpus", name, "--tokenizer-id", "x")

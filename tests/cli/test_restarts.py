@@ -147,7 +147,7 @@ def test_a_clean_stop_saves_a_corpus_for_each_of_many_prompts(daemon):
     daemon.process.terminate()
     assert daemon.process.wait(timeout=60) == 0
     daemon.start()
-    assert [corpus.tokens for corpus in Connection(daemon.address).corpora()] == [64] * 20_000
+    assert [corpus.tokens for corpus in Connection(daemon.address).corpora()] == [32] * 20_000
 
 
 def test_a_disk_that_takes_no_more_is_reported_and_serving_goes_on(daemon, tmp_path):

@@ -112,7 +112,7 @@ class Member(Daemon):
         self.start()
 
     def has_logged(self, words):
-        return any(words in line for line in self._lines)
+        return any(words in line for line in self.lines)
 
     def limit_files(self, size=resource.RLIM_INFINITY):
         """With 0, it can write as little as on a full disk."""

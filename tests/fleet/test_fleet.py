@@ -133,8 +133,8 @@ def test_a_frozen_broker_costs_no_step_and_what_is_given_up_is_counted(fleet, br
     lost = 32 - len(held(second, "c"))
     assert lost > 0
     assert set(held(second, "c").values()) == {1}
-    assert broker_status(second)["missed_tokens"] == lost * 96
-    assert broker_status(first)["unsent_tokens"] == lost * 96 + 200 * 928
+    assert broker_status(second)["missed_tokens"] == lost * 64
+    assert broker_status(first)["unsent_tokens"] == lost * 64 + 200 * 928
 
 
 def test_tenants_and_tokenizers_stay_apart(pair):

@@ -327,7 +327,7 @@ def test_a_corpus_at_its_bound_takes_loads_for_ever_and_leaves_room_for_others(f
 
 
 def test_a_daemon_with_no_room_for_a_load_gets_it_when_it_has(fleet):
-    first, second = fleet.start_daemon(), fleet.start_daemon("--memory=64MiB")
+    first, second = fleet.start_daemon(), fleet.start_daemon("--memory=48MiB")
     assert load(second, range(1200), "d") == load(first, range(1200)) == "stored"
     use(second, "c")
     eventually(lambda: broker_status(second)["missed_tokens"] > 0)

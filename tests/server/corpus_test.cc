@@ -114,12 +114,12 @@ TEST_P(CorpusTest, PublishesAsItRunsOrAtCloseOrNever) {
     const std::string name = std::to_string(static_cast<int>(publish));
     Apply(StepBuilder().Open({.id = 1, .tokens = prompt, .corpus = {name}, .publish = publish}));
     Append(1, Counting(100, 100));
-    EXPECT_EQ(DraftFrom(name, {8, 9}, 1), publish == Publish::kRunning ? Tokens{100} : Tokens{});
+    EXPECT_EQ(DraftFrom(name, {100}, 1), publish == Publish::kRunning ? Tokens{101} : Tokens{});
     EXPECT_EQ(DraftFrom(name, {170, 171}), Tokens{});
     Apply(StepBuilder().Close(1));
     EXPECT_EQ(DraftFrom(name, {161, 162}),
               publish == Publish::kNever ? Tokens{} : (Tokens{163, 164, 165}));
-    EXPECT_EQ(DraftFrom(name, {7}), Tokens{}) << "a prompt is context, and not to be drafted from";
+    EXPECT_EQ(DraftFrom(name, {8, 9}), Tokens{}) << "no token of a prompt is stored";
   }
   EXPECT_EQ(store().List().size(), 2);
 }
@@ -164,7 +164,7 @@ TEST_P(CorpusTest, TenThousandSmallCorporaFitInAQuarterOfAGigabyte) {
               .Append(0, 2, Counting(group + 10, 200))
               .Close(0));
   }
-  EXPECT_EQ(DraftFrom("4321", {1, 2}, 1), Tokens{4331});
+  EXPECT_EQ(DraftFrom("4321", {4331}, 1), Tokens{4332});
   EXPECT_LE(coordinator().GetTotals().used_bytes, 256 << 20);
 }
 

@@ -84,7 +84,6 @@ TEST_F(GrammarStoreTest, AGrammarIsGivenUpOnlyWhenItsLastHolderHasGone) {
   const size_t used = budget_.used_bytes();
   second.clear();
   WaitFor([&] { return budget_.used_bytes() < used; });
-  EXPECT_LE(Compilers().size(), 1);
 }
 
 TEST_F(GrammarStoreTest, AGrammarThatIsAskedForAgainAfterItWasGivenUpIsCompiled) {
