@@ -1,4 +1,5 @@
-"""Drafts are those of release cf0c461, whose programs recorded tests/data/digests.json.
+"""Drafts are those of release cf0c461, which recorded tests/data/digests.json. For that it was
+changed in one way: it published no token of a prompt.
 
 A digest is a hash of all the drafts of a replay, with their parents and probabilities. Change one
 only together with a deliberate change to a policy or to the built-in weights.

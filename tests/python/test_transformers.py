@@ -16,7 +16,7 @@ class Engine:
         self.model.register_forward_pre_hook(self.count_pass)
         self.passes = 0
         self.before_pass = {}
-        self.plain = [self.edit(task) for task in range(3)]
+        self.plain = [self.edit(task) for task in range(4)]
 
     def count_pass(self, *_):
         self.passes += 1
@@ -48,8 +48,8 @@ def speculator(engine, daemon, **settings):
 
 def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, daemon):
     ours = speculator(engine, daemon, corpus="edits")
-    drafted = [engine.edit(task, custom_generate=ours) for task in range(3)]
-    lookup = [engine.edit(task, prompt_lookup_num_tokens=8) for task in range(3)]
+    drafted = [engine.edit(task, custom_generate=ours) for task in range(4)]
+    lookup = [engine.edit(task, prompt_lookup_num_tokens=8) for task in range(4)]
     assert [tokens for tokens, _ in drafted] == [tokens for tokens, _ in engine.plain]
     passes = [sum(count for _, count in runs) for runs in (drafted, lookup, engine.plain)]
     assert passes[0] < passes[1] < passes[2]
