@@ -248,8 +248,9 @@ void Requests::Repair(const RowError& row) {
   request->publication.Settle(/*applied=*/false);
   // The close after a refused append has published what the daemon had.
   const bool cut_short = request->closing && row.section == kAppends;
-  if (!missing && (request->is_remnant || cut_short))
+  if (!missing && (request->is_remnant || cut_short)) {
     request->publication.GiveUp(request->length());
+  }
   if (lacks_vocabulary) request->vocabulary->sent = false;
   Lose(request);
   if (lacks_vocabulary) {

@@ -130,11 +130,11 @@ class Requests {
   void Queue(const Shared& request);
   // These take what they write from `room`. CatchUp returns whether all of it fitted.
   void CatchUpAll(Room& room, StepMessage& step);
-  bool CatchUp(const Shared& request, int64_t& room, StepMessage& step);
+  bool CatchUp(const Shared& shared, int64_t& room, StepMessage& step);
   void WriteOpens(std::span<const uint64_t> wanted, StepLimits limits, Room& room,
                   StepMessage& step);
   void WriteRemnants(StepLimits limits, Room& room, StepMessage& step);
-  void WriteOpen(const Shared& request, Room& room, StepMessage& step);
+  void WriteOpen(const Shared& shared, Room& room, StepMessage& step);
   void Blame(Request& request, Error error, Topic topic = Topic::kRequest);
   // The caller must hold a pointer of its own to the request.
   void Lose(const Shared& request);

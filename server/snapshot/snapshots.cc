@@ -44,7 +44,7 @@ absl::Status Snapshots::RestoreAll(std::vector<absl::Status>& problems) {
   }
   if (error) return FileError("list", folder_);
   // If not all fit the limits, those that were loaded into have the first claim.
-  std::ranges::partition(paths, std::not_fn(MayExpire));
+  std::partition(paths.begin(), paths.end(), std::not_fn(MayExpire));
   for (const std::string& path : paths) {
     const absl::Status status = Catching([&] { return Restore(path); });
     if (status.ok()) continue;

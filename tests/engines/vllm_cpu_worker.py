@@ -76,6 +76,8 @@ def hasten_interpreter():
 class Worker(cpu_worker.CPUWorker):
     def __init__(self, vllm_config, *args, **kwargs):
         torch.ops._C.init_cpu_memory_env = lambda nodes: None
+        # Otherwise each data-parallel engine would need a NUMA node of its own.
+        cpu_worker.get_worker_memory_nodes = lambda assigned: [0]
         _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
         _cpu_ops.cpu_attn_reshape_and_cache = store
         _cpu_ops.cpu_attention_with_kv_cache = attend

@@ -51,7 +51,7 @@ TEST(CorpusTextTest, IsAListOfLinesAndItsCopiesNeverChange) {
       text.KeepNewest(model.size());
     } else if (kind < 15) {
       ASSERT_OK(text.PutPublishedFirst(SIZE_MAX));
-      std::ranges::stable_partition(model, published);
+      std::stable_partition(model.begin(), model.end(), published);
       ASSERT_TRUE(model == before ? text.begin() == copy.begin() : text.begin() > copy.end());
     } else {
       const int64_t since = std::max<int64_t>(1, time - 30);
