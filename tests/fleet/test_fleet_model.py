@@ -37,6 +37,11 @@ class Text:
     reach: set = field(default_factory=set)
     shared: bool = False  # Whether every daemon must have it in the end.
     loaded: bool = True
+    # Those that have dropped it only while they had no broker, which may therefore still have it.
+    dropped_alone: set = field(default_factory=set)
+
+    def __post_init__(self):
+        self.in_fleet = len(self.reach) > 1
 
 
 class Model:
@@ -96,8 +101,8 @@ class Model:
             self.rolling += numbers
 
     def publish(self, daemon):
-        text = Text(self.random.choice(CORPORA), [next(self.numbers)], loaded=False)
-        text.reach = self.reach_of(daemon)
+        corpus, reach = self.random.choice(CORPORA), self.reach_of(daemon)
+        text = Text(corpus, [next(self.numbers)], reach=reach, loaded=False)
         publish(daemon, text.corpus, document(text.numbers[0]))
         self.texts.append(text)
 
@@ -111,8 +116,11 @@ class Model:
         assert outcome in ("NOT_FOUND", *(("stored", "queued") if daemon.broker else ("none",)))
         for text in (text for text in self.texts if text.corpus == corpus):
             assert outcome != "NOT_FOUND" or daemon not in text.holders
+            if not daemon.broker and daemon not in text.rid:
+                text.dropped_alone.add(daemon)
             text.rid.add(daemon)
             if daemon.broker:
+                text.dropped_alone.discard(daemon)
                 text.holders, text.reach, text.shared = set(), set(), False
             elif daemon in text.holders:
                 # If it was still waiting in the daemon's backlog, nobody gets it.
@@ -127,7 +135,7 @@ class Model:
         for text in self.texts:
             if text.corpus in rewritten:
                 text.holders.discard(daemon)
-            if daemon.broker and len(text.reach) > 1:  # Its own drop had reached no broker.
+            if daemon.broker and text.in_fleet and daemon in text.dropped_alone:
                 text.rid.discard(daemon)
         self.random.choice([daemon.start, daemon.restart])()
         self.full.discard(daemon)
