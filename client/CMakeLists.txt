@@ -23,6 +23,7 @@ endif()
 
 add_library(draftd_trace STATIC
   trace/replay.cc
+  trace/suffix_rule.cc
   trace/text.cc
   trace/text_file.cc
   trace/token_files.cc)

@@ -76,6 +76,7 @@ struct ReplayCommand {
   std::optional<int32_t> token_budget;
   std::string corpus_file;
   std::vector<uint64_t> corpus_sizes;
+  bool vllm_suffix = false;
 };
 
 struct TopCommand {

@@ -115,6 +115,15 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
       ->allow_extra_args(false)
       ->check(CLI::Range(0, kMaxInt))
       ->needs(file);
+  const std::vector<CLI::Option*> others = app.get_options();
+  CLI::Option* suffix = app.add_flag("--vllm-suffix", command.vllm_suffix,
+                                     "Draft as vLLM's suffix method does, with no daemon");
+  for (CLI::Option* other : others) {
+    const std::string name = other->get_name();
+    if (name != "trace" && name != "--concurrency" && name != "--max-draft" && name != "--help") {
+      suffix->excludes(other);
+    }
+  }
 }
 
 void AddFlags(CLI::App& app, TopCommand& command) {

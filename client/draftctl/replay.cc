@@ -13,12 +13,15 @@
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/grammar.h"
 #include "client/trace/draft_log.h"
+#include "client/trace/suffix_rule.h"
 #include "draftd/session.h"
 
 namespace draftd::ctl {
 namespace {
 
 using Trace = std::vector<trace::Recording>;
+
+constexpr int kLongestSuffixDraft = 1024;
 
 // The schemas of a trace's lines, if it is replayed with a vocabulary.
 struct Schemas {
@@ -113,6 +116,25 @@ absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const Replay
   return replay.counts();
 }
 
+absl::StatusOr<trace::ReplayCounts> PlaySuffixRule(const ReplayCommand& command, const Trace& trace,
+                                                   trace::DraftLog& log) {
+  const int max_draft = command.draft.max_draft.value_or(trace::SuffixRule::kDefaultMaxDraft);
+  if (max_draft < 1 || max_draft > kLongestSuffixDraft) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-draft is %d, but --vllm-suffix takes 1 to %d", max_draft, kLongestSuffixDraft));
+  }
+  trace::SuffixRule rule(max_draft);
+  trace::Replay replay(trace, command.concurrency);
+  while (const trace::ReplayStep* next = replay.Next()) {
+    for (const size_t id : next->drafts) {
+      const trace::Tokens draft = rule.Draft(replay.History(id));
+      log.Add(draft, {}, {}, replay.Verify(id, draft, {}));
+    }
+    for (const size_t id : next->closes) rule.Finish(replay.History(id), trace[id].prompt.size());
+  }
+  return replay.counts();
+}
+
 Report CalibrationReport(const trace::DraftLog& log) {
   Report bins = Report::array();
   for (size_t i = 0; i < log.calibration().size(); ++i) {
@@ -138,7 +160,9 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
   trace::DraftLog log;
   const Stopwatch watch;
   DRAFTD_ASSIGN_OR_RETURN(const trace::ReplayCounts counts,
-                          Play(global, command, settings, trace, schemas, log));
+                          command.vllm_suffix
+                              ? PlaySuffixRule(command, trace, log)
+                              : Play(global, command, settings, trace, schemas, log));
   const std::chrono::duration<double> elapsed = watch.elapsed();
   Report report = {{"requests", counts.requests},
                    {"tokens", counts.tokens},
@@ -150,6 +174,7 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
   if (!schemas.texts.empty()) report["grammar_errors"] = schemas.errors;
   if (command.draft.draft_cost) report["speed_up"] = counts.SpeedUp(*command.draft.draft_cost);
   if (global.json) {
+    report["prefill_tokens"] = trace::PrefillTokens(trace);
     report["digest"] = absl::StrFormat("%016x", log.digest());
     report["calibration"] = CalibrationReport(log);
     report["positions"] = Report::array();

@@ -1,12 +1,25 @@
 #include "client/trace/replay.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
+#include <unordered_set>
 
 namespace draftd::trace {
 namespace {
 
 // Prompt tokens after which a step opens no more requests, to stay well inside a message.
 constexpr size_t kOpenTokensPerStep = 1 << 20;
+
+constexpr size_t kCacheBlockTokens = 16;
+
+Tokens PromptAndResponse(const Recording& recording, size_t generated) {
+  Tokens tokens = recording.prompt;
+  const auto response = std::span(recording.response).first(generated);
+  tokens.insert(tokens.end(), response.begin(), response.end());
+  return tokens;
+}
 
 bool IsEarlierTurn(const Recording& earlier, const Recording& later) {
   const std::span<const int32_t> prompt = later.prompt;
@@ -23,6 +36,25 @@ double ReplayCounts::SpeedUp(double draft_cost) const {
   if (steps == 0) return 0;
   return static_cast<double>(tokens) /
          (static_cast<double>(steps) + draft_cost * static_cast<double>(drafted));
+}
+
+int64_t PrefillTokens(std::span<const Recording> trace) {
+  std::unordered_set<uint64_t> cached;  // A hash of each block and all that came before it.
+  int64_t computed = 0;
+  for (const Recording& recording : trace) {
+    // The last token is never fed back, so the cache lacks it.
+    const Tokens tokens = PromptAndResponse(recording, recording.response.size() - 1);
+    computed += std::ssize(recording.prompt);
+    uint64_t hash = 0;
+    for (size_t end = kCacheBlockTokens; end <= tokens.size(); end += kCacheBlockTokens) {
+      hash = XXH64(&tokens[end - kCacheBlockTokens], kCacheBlockTokens * sizeof(int32_t), hash);
+      // The prompt's last token is always computed, for its logits.
+      if (!cached.insert(hash).second && end < recording.prompt.size()) {
+        computed -= kCacheBlockTokens;
+      }
+    }
+  }
+  return computed;
 }
 
 Replay::Replay(std::span<const Recording> trace, int concurrency)
@@ -103,6 +135,10 @@ std::span<const int32_t> Replay::Verify(size_t id, std::span<const int32_t> toke
   counts_.drafted += std::ssize(tokens);
   ++counts_.steps;
   return accepted_;
+}
+
+Tokens Replay::History(size_t id) const {
+  return PromptAndResponse(trace_[id], progress_[id].generated);
 }
 
 std::span<const int32_t> Replay::Remaining(size_t id) const {

@@ -22,6 +22,10 @@ struct ReplayCounts {
   int64_t drafted = 0;
 };
 
+// The prompt tokens that an engine computes if its prefix cache forgets nothing. The cache holds
+// whole blocks of 16 tokens, of earlier prompts and responses.
+int64_t PrefillTokens(std::span<const Recording> trace);
+
 // What to send to the drafter next. A request's id is its index in the trace.
 struct ReplayStep {
   struct Append {
@@ -54,6 +58,8 @@ class Replay {
   std::span<const int32_t> Verify(size_t id, std::span<const int32_t> tokens,
                                   std::span<const int32_t> parents);
 
+  // The request's prompt, and what it has generated.
+  Tokens History(size_t id) const;
   // The recorded tokens that the request has yet to generate.
   std::span<const int32_t> Remaining(size_t id) const;
   const ReplayCounts& counts() const { return counts_; }

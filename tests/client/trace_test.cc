@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "client/trace/replay.h"
+#include "client/trace/suffix_rule.h"
 #include "tests/support/backend_test.h"
 
 namespace draftd::trace {
@@ -14,6 +15,27 @@ std::string FileWith(const std::string& contents) {
                      ::testing::UnitTest::GetInstance()->current_test_info()->name();
   std::ofstream(path, std::ios::binary) << contents;
   return path;
+}
+
+TEST(SuffixRuleTest, FullPoolLosesItsOldestResponse) {
+  SuffixRule rule(/*max_draft=*/3, /*pool_tokens=*/1000);
+  rule.Finish(Tokens{1, 2, 3, 4, 5}, 0);
+  rule.Finish(Tokens{6, 7, 8, 9}, 0);
+  rule.Finish(Tokens(987, 0), 0);
+  EXPECT_THAT(rule.Draft(Tokens{1, 2}), ElementsAre(3, 4, 5));
+  rule.Finish(Tokens{10, 11, 12}, 0);
+  EXPECT_THAT(rule.Draft(Tokens{1, 2}), ElementsAre(2, 2, 2));
+  EXPECT_THAT(rule.Draft(Tokens{6, 7}), ElementsAre(8, 9, 7));
+  EXPECT_THAT(rule.Draft(Tokens{10, 11}), ElementsAre(12, 11, 11));
+}
+
+TEST(SuffixRuleTest, ResponseLongerThanThePoolKeepsItsEnd) {
+  SuffixRule rule(/*max_draft=*/2, /*pool_tokens=*/1000);
+  Tokens history = {1, 2, 3, 4, 5, 6, 7, 8};
+  history.resize(1003);
+  rule.Finish(history, 1);
+  EXPECT_THAT(rule.Draft(Tokens{3, 4}), ElementsAre(4, 4));
+  EXPECT_THAT(rule.Draft(Tokens{5, 6}), ElementsAre(7, 8));
 }
 
 TEST(TokenFilesTest, TraceReadsAsPeopleSaveIt) {
