@@ -1,7 +1,9 @@
 """Each record gives the tokens that an engine saw, or is refused for a cause that is named."""
 
+import base64
 import contextlib
 import copy
+import itertools
 import json
 import random
 
@@ -329,6 +331,355 @@ def test_what_cannot_be_known_is_refused(read, record, cause):
         read(record, PLAIN)
 
 
+def events(chunks, field="data: ", end="\n\n"):
+    return "".join(field + json.dumps(item, ensure_ascii=False) + end for item in chunks)
+
+
+WHOLE = choice(answer("A", reasoning="R", tool_calls=[WEATHER]))
+COMPLETED = {"type": "response.completed", "response": {"output": ITEMS}}
+SAVED = {
+    "a comment first": ": keep-alive\n\n" + events(CHUNKS) + "data: [DONE]\n\n",
+    "no space": events(CHUNKS, "data:") + "data:[DONE]\n\n",
+    "comments between": events(CHUNKS, end="\n\n:\n\n: PROCESSING\n\n"),
+    "ids": events(CHUNKS, "id: 7\ndata: "),
+    "a retry first": "retry: 3000\n\n" + events(CHUNKS),
+    "event names": events([{"type": "ping"}, *EVENTS], "event:name\ndata:"),
+    "a BOM and blank lines": "\ufeff\n\n" + events(CHUNKS),
+    "CR": events(CHUNKS, end="\r\r"),
+    "no blank lines": events(CHUNKS, end="\n") + "data: [DONE]",
+    "an empty event": "data:\n\n" + events(CHUNKS),
+    "several lines to an event": "".join(
+        "data: " + json.dumps(item, indent=1).replace("\n", "\ndata: ") + "\n\n" for item in CHUNKS
+    ),
+    "the Responses API": events([{"type": "response.created"}, COMPLETED]) + "data: [DONE]\n\n",
+    "items before an empty end": [
+        *({"type": "response.output_item.done", "item": item} for item in ITEMS),
+        {"type": "response.completed", "response": {"output": []}},
+    ],
+    "usage first": [{"usage": {"prompt_tokens": 3}}, *CHUNKS],
+    "a null finish reason last": [*CHUNKS, chunk({}, finish_reason=None)],
+    "JSON Lines": events(CHUNKS, "", "\n"),
+    "a list as text": json.dumps(CHUNKS),
+    "a list of texts": list(map(json.dumps, CHUNKS)),
+    "a stream as JSON": json.dumps(events(CHUNKS)),
+    "twice JSON": json.dumps(json.dumps(WHOLE)),
+    "in a body": {"status_code": 200, "body": ": hi\n\n" + events(CHUNKS)},
+    "items as text": json.dumps(ITEMS),
+    "blocks": [THINKING, {"type": "text", "text": "A"}, TOOL_USE],
+}
+
+
+def in_each_place(response):
+    return call(response), {"messages": [user("Q")], "response": response}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_however_a_response_was_saved_it_gives_the_same_answer(read, name):
+    for record in in_each_place(SAVED[name]):
+        assert read(record) == [(asked(), f"<think>R</think>A{CALLED}{END}")]
+
+
+@pytest.mark.parametrize(
+    ("response", "cause"),
+    [
+        (": keep-alive\n\n", "stops before"),
+        ("data: [DONE]\n\n", "stops before"),
+        (events(CHUNKS)[:-10], "not JSON"),
+        (events(EVENTS[:-1]), "stops before"),
+        (events([{"type": "response.output_text.delta", "delta": "A"}]), "stops before"),
+        (events([CHUNKS[1], {"error": {"code": 500}}, CHUNKS[4]]), "is an error"),
+        (events(CHUNKS + CHUNKS), "more than one response"),
+        (events([CHUNKS[1] | {"id": "a"}, *(c | {"id": "b"} for c in CHUNKS)]), "more than one"),
+        (events(EVENTS[:5] + EVENTS), "more than one response"),
+        (events([{"candidates": [{"content": {"parts": [{"text": "A"}]}}]}]), "no known form"),
+        ("data: Hello\n\ndata: there\n\n", "not JSON"),
+        ([*(chunk({"content": "ABC"[:n]}) for n in (1, 2, 3)), CHUNKS[4]], "repeats the text"),
+        ([chunk({"audio": {"transcript": "A"}}), *CHUNKS], "field 'audio'"),
+        ([*EVENTS[:5], delta(type="new_delta"), EVENTS[-1]], "delta 'new_delta'"),
+        ([*EVENTS[:5], {"type": "new_event"}, EVENTS[-1]], "event 'new_event'"),
+        ("HTTP/1.1 200 OK\r\n\r\n" + events(CHUNKS), "not whole JSON"),
+        (repr(events(CHUNKS).encode()), "not whole JSON"),
+        (json.dumps(WHOLE)[:-9], "not whole JSON"),
+        (repr(WHOLE), "not whole JSON"),
+        ("ChatCompletion(id='a', choices=[Choice(finish_reason='stop')])", "not whole JSON"),
+        ("<openai.Stream object at 0x7f00>", "not whole JSON"),
+        (base64.b64encode(json.dumps(WHOLE).encode()).decode(), "base64"),
+        (json.dumps({"candidates": [{"content": {"role": "model"}}]}), "no known form"),
+        (choice(answer(events(CHUNKS))), "saved its stream as the answer"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_response_that_cannot_be_read_is_never_taken_for_its_answer(read, response, cause):
+    for record in in_each_place(response):
+        with pytest.raises(ValueError, match=cause):
+            read(record)
+
+
+@pytest.mark.parametrize("body", ["Bad Gateway", "<html>502</html>", '{"detail": "No such model"}'])
+def test_what_a_proxy_sends_in_the_place_of_a_response_is_refused(read, body):
+    with pytest.raises(ValueError, match=r"is an error|no known form"):
+        read(call(body))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ": Paris",
+        "id: 7\nname: a",
+        "data: the plural of datum",
+        '{"subject": "Hi", "body": "Hello"}',
+        '{"question": "Which?", "choices": ["a", "b"]}',
+        '[{"name": "a"}, {"name": "b"}]',
+        '"Quoted"',
+        'Send {"role": "assistant"} to it.',
+        "LiteLLM writes redacted-by-litellm there.",
+        "Call me on [REDACTED] today.",
+    ],
+)
+def test_text_that_only_looks_saved_is_an_answer(read, text):
+    assert read({"messages": [user("Q")], "response": text}) == [(asked(), text + END)]
+    assert read({"input": text, "output": "A"}) == [(asked(("user", text)), "A" + END)]
+
+
+def test_a_streams_text_may_hold_any_line_separator(read):
+    text = "a\u2028b\x85c\ndata: d"
+    assert read(call(events([chunk({"content": text}, finish_reason="stop")])))[0][1] == text + END
+
+
+def streamed_calls(calls, chance):
+    """In one of the ways that servers have of marking a call's parts."""
+    indexes = chance.choice([range(9), range(1, 9), [0] * 9, [None] * 9])
+    ids = chance.choice([None, "abcdefghi"])
+    repeats = chance.choice([(), ("id",), ("id", "name")]) if ids else ()
+    queues = []
+    for number, (name, arguments) in enumerate(calls):
+        text = json.dumps(arguments)
+        cuts = sorted(chance.sample(range(0 if ids else 1, len(text)), chance.randrange(3)))
+        parts = []
+        for start, end in itertools.pairwise([0, *cuts, len(text)]):
+            part = {"index": indexes[number], "function": {"arguments": text[start:end]}}
+            if ids and (not parts or "id" in repeats):
+                part["id"] = ids[number]
+            if not parts or "name" in repeats:
+                part["function"]["name"] = name
+            parts.append(part)
+        queues.append(parts)
+    parts = list(itertools.chain(*queues))
+    if (repeats or indexes[0] != indexes[1]) and chance.random() < 0.5:
+        parts = list(filter(None, itertools.chain(*itertools.zip_longest(*queues))))
+    return [*(chunk({"tool_calls": [part]}) for part in parts), CHUNKS[4]]
+
+
+def test_streamed_tool_calls_stay_apart_however_they_are_marked(read):
+    chance = random.Random(0)
+    for _ in range(500):
+        calls = [
+            (chance.choice(["find", "open"]), {"page": chance.randrange(3)})
+            for _ in range(chance.randint(1, 4))
+        ]
+        expected = "".join(f"<call>{name} {json.dumps(given)}</call>" for name, given in calls)
+        chunks = streamed_calls(calls, chance)
+        assert read(call(chunks)) == [(asked(), expected + END)], chunks
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        [chunk({"function_call": WEATHER["function"]}), *CHUNKS[:2], CHUNKS[4]],
+        [*EVENTS[:5], {"type": "content_block_start", "content_block": TOOL_USE}, EVENTS[-1]],
+        answer("A", thinking_blocks=[THINKING], reasoning_content="R", tool_calls=[WEATHER]),
+        answer(
+            "A", reasoning_details=[{"type": "reasoning.text", "text": "R"}], tool_calls=[WEATHER]
+        ),
+        answer("A", provider_specific_fields={"reasoning": "R"}, tool_calls=[WEATHER]),
+        answer("A", reasoning="R", additional_kwargs={"tool_calls": [WEATHER]}),
+        answer("A", reasoning="R", tool_calls=[{"name": "weather", "args": TOOL_USE["input"]}]),
+    ],
+)
+def test_a_part_is_kept_under_each_name_that_gateways_have_for_it(read, response):
+    assert read(call(response)) == [(asked(), f"<think>R</think>A{CALLED}{END}")]
+
+
+TOOL = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+ASKS = {"messages": [user("Q")]}
+ANSWERED = {"response": choice(answer("A"))}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        ASKS | ANSWERED | {"model_parameters": {"tools": [TOOL]}},
+        ASKS | ANSWERED | {"model_parameters": {"extra_body": {"tools": [TOOL]}}, "tools": None},
+        ASKS | ANSWERED | {"optional_params": json.dumps({"functions": [TOOL["function"]]})},
+        ANSWERED | {"request": ASKS, "tools": [TOOL]},
+        ANSWERED | {"messages": {}, "proxy_server_request": ASKS | {"tools": [TOOL]}},
+        {"input": [user("Q")], "output": "A", "modelParameters": {"tools": json.dumps([TOOL])}},
+        {"input": json.dumps(ASKS | {"tools": [TOOL]}), "output": json.dumps(answer("A"))},
+        {"input": "Q", "response": {"output": [ITEMS[1]], "tools": [TOOL]}},
+    ],
+)
+def test_tools_are_found_where_gateways_keep_them(read, record):
+    assert read(record) == [(json.dumps([TOOL]) + asked(), "A" + END)]
+
+
+CUSTOM = {"type": "custom_tool_call", "call_id": "1", "name": "shell", "input": "ls"}
+
+
+@pytest.mark.parametrize(
+    ("record", "cause"),
+    [
+        (call({"output": [ITEMS[1], CUSTOM]}), "item 'custom_tool_call'"),
+        (call({"output": [{"type": "web_search_call"}, ITEMS[1]]}), "item 'web_search_call'"),
+        ({"input": [user("Q"), CUSTOM], "output": "A"}, "item 'custom_tool_call'"),
+        ({"input": [user("Q")], "output": [ITEMS[1], CUSTOM]}, "item 'custom_tool_call'"),
+        (call(answer("A", tool_calls=[{"type": "custom", "custom": CUSTOM}])), "call 'custom'"),
+        (call([chunk({"tool_calls": [{"type": "custom"}]}), *CHUNKS]), "call 'custom'"),
+        (call(answer([{"text": "A"}, {"type": "server_tool_use"}])), "block 'server_tool_use'"),
+        (call(answer([{"text": "A", "toolUse": {"name": "a"}}])), "field 'toolUse'"),
+        (call(choice(answer("A", executed=[{"code": "ls"}]))), "field 'executed'"),
+        (call(choice(answer("A", scratchpad="Let me see"))), "field 'scratchpad'"),
+        (call(choice(answer("A", thought="Hm"))), "field 'thought'"),
+        (call(choice(answer("A"), tool_calls=[WEATHER])), "field 'tool_calls'"),
+        (call(choice(answer("A"), finish_reason="timeout")), "reason 'timeout'"),
+        (call(answer([THINKING], reasoning="Other")), "two reasonings"),
+        (call(answer("A", function_call={"name": "a", "arguments": "{}{}"})), "merged"),
+        (call(answer("A"), messages=[user("Q") | {"images": ["aGk="]}]), "field 'images'"),
+        (call(answer("A"), tools=[{"type": "web_search"}]), "tool 'web_search'"),
+        (ASKS | ANSWERED | {"metadata": {"llm": {"tools": [TOOL]}}}, "tools 'metadata'"),
+        (ASKS | ANSWERED | {"tool_definitions": {"a": json.dumps(TOOL)}}, "'tool_definitions'"),
+        (ASKS | {"response": "A", "tool_calls": [WEATHER]}, "tool_calls beside"),
+        (ASKS | {"response": "A", "reasoning": "R"}, "reasoning beside"),
+        ({"prompt": "Q", "system": "S", "response": "A"}, "have no place"),
+        ({"prompt": "Q", "suffix": "S", "choices": [{"text": "A"}]}, "has a suffix"),
+        ({"input": "Q", "prompt": {"id": "p"}, "output": "A"}, "stored with the provider"),
+        ({"input": [user("Q")], "output": [answer("A"), answer("B")]}, "several choices"),
+        ({"input": [user("Q"), {"role": "tool", "content": TOOL}], "output": "A"}, "as if"),
+        ({"messages": [user("Q"), answer("A")], "response": "B"}, "is another"),
+        (OLD | {"model_reply": "A"}, "answer 'model_reply'"),
+        (OLD | {"result": "good"}, "no response"),
+        ({"prompt": "P", "input": "Q", "output": "A"}, "how its input joins"),
+        (call({"output": ITEMS}, messages=None, input="Q", conversation="c"), "conversation's id"),
+        ({"traceId": "t", "input": '{"question": "Q"}', "output": "A"}, "no messages"),
+        (ASKS | ANSWERED | {"cache_hit": True}, "cache"),
+        (ASKS | {"output": "Timed out", "level": "ERROR"}, "is an error"),
+        (ASKS | {"response_body": "Slow down", "response_status": 429}, "status 429"),
+        (call({"output": ITEMS, "status": "in_progress"}), "not finished"),
+    ],
+)
+def test_a_record_with_a_part_that_is_not_known_is_refused(read, record, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(record)
+
+
+def test_a_cause_never_shows_a_users_text(read):
+    secret = "My password is swordfish"
+    for message in answer("A", **{secret: secret}), answer([{"type": secret}]), {"role": secret}:
+        with pytest.raises(ValueError, match="unknown") as refusal:
+            read({"messages": [user("Q"), message]})
+        assert "swordfish" not in str(refusal.value)
+
+
+def test_notes_on_a_record_and_its_messages_change_nothing(read):
+    notes = {"id": "m 1", "created_at": "1 May", "weight": 1, "shard": "eu-1", "audio": None}
+    notes |= {"metadata": {"by": "a b"}, "annotations": [{"url": "a b"}], "scores": {"toxic": 0.1}}
+    record = {"messages": [user("Q") | notes, answer("A") | notes], "review": {"by": "a b"}}
+    assert read(record | {"meta": {"tools": ["search"]}}) == [(asked(), "A" + END)]
+
+
+def test_instructions_and_a_system_message_are_both_kept(read):
+    record = {"instructions": "S", "input": [{"role": "system", "content": "T"}, user("Q")]}
+    prompt = asked(("system", "S"), ("system", "T"), ("user", "Q"))
+    assert read(record | {"output": "A"}) == [(prompt, "A" + END)]
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        "redacted-by-litellm",
+        "Once... (litellm_truncated skipped 900 chars) ...the end.",
+        "Once...truncated by litellm, this logger does not support large content",
+        "<truncated due to size exceeding limit>",
+        "<fully masked due to failed mask function>",
+        "__REDACTED__",
+        "[REDACTED]",
+        "[object Object]",
+    ],
+)
+def test_what_a_logger_put_in_the_place_of_text_is_refused(read, placeholder):
+    calling = answer(None, function_call={"name": "a", "arguments": placeholder})
+    for record in [
+        *in_each_place(placeholder),
+        call({"text": placeholder}),
+        call(choice(answer(placeholder))),
+        call(choice(calling)),
+        call(choice(answer("A", reasoning=placeholder))),
+        call(answer("A"), messages=[user(placeholder)]),
+        call(answer("A"), messages=placeholder),
+        call(answer("A"), system=placeholder),
+        {"input": placeholder, "output": "A"},
+        {"prompt": placeholder, "completion": "A"},
+        {"prompt": "Q", "choices": [{"text": placeholder}]},
+    ]:
+        with pytest.raises(ValueError, match="a logger has"):
+            read(record)
+
+
+@pytest.mark.parametrize("text", ["[content omitted]", "Once upon... [truncated 90 chars]"])
+def test_a_caller_may_shorten_a_prompt_but_a_shortened_answer_is_refused(read, text):
+    assert read({"messages": [user(text), answer("A")]}) == [(asked(("user", text)), "A" + END)]
+    with pytest.raises(ValueError, match="left out"):
+        read({"messages": [user("Q"), answer(text)]})
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"input": json.dumps([user("Q")]), "output": "A"},
+        {"input": json.dumps(json.dumps([user("Q")])), "output": json.dumps("A")},
+        {"input": json.dumps(ASKS), "output": json.dumps({"content": "A", "role": "assistant"})},
+        {"input": json.dumps([user("Q")], indent=2), "output": json.dumps([ITEMS[1]])},
+        {"prompt": json.dumps([user("Q")]), "completion": json.dumps([answer("A")])},
+        {"request": {"input": json.dumps([user("Q")])}, "response": {"output": [ITEMS[1]]}},
+        {"traceId": "t", "input": '"Q"', "output": '"A"'},
+        ASKS | {"result": "success", "output": "A"},
+        # The logger kept the caller's list, to which the caller then added the answer.
+        call(choice(answer("A")), messages=[user("Q"), answer("A")]),
+        {"messages": [user("Q"), answer("A")], "response": answer("A")},
+        {"messages": [user("Q"), answer("A")], "response": "A"},
+    ],
+)
+def test_a_gateways_record_gives_the_exchange_that_the_engine_saw(read, record):
+    assert read(record) == [(asked(), "A" + END)]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        repr([user("Q")]),
+        json.dumps([user("Q")])[:-4],
+        "[HumanMessage(content='Q')]",
+        repr(ASKS),
+        "[('human', 'Q')]",
+    ],
+)
+def test_messages_saved_as_other_text_are_not_taken_for_a_question(read, saved):
+    for name in "input", "prompt", "messages":
+        with pytest.raises(ValueError, match="not whole JSON"):
+            read({name: saved, "response": "A"})
+
+
+def test_a_last_answer_beside_its_conversation_leaves_the_earlier_ones(read):
+    whole = {"messages": [user("a"), answer("A"), user("b"), answer("B")]}
+    assert len(read(whole)) == 2
+    assert read(whole | {"output": "B"}) == read(whole)
+
+
+def test_a_span_that_repeats_its_generation_holds_no_answer(read):
+    observation = {"input": [user("Q")], "output": answer("A")}
+    assert read(observation | {"type": "SPAN"}) == []
+    assert read(observation | {"type": "GENERATION"}) == [(asked(), "A" + END)]
+
+
 def places(value):
     keys = value.keys() if isinstance(value, dict) else range(len(value))
     for key in keys:
@@ -344,6 +695,9 @@ def test_a_damaged_record_is_read_or_refused_and_raises_nothing_else(tokenizer):
         *(call(response) for response in (CHUNKS, EVENTS, {"output": ITEMS}, answer([TOOL_USE]))),
         call(choice(answer("A"), token_ids=[1]), tools=[{"name": "a"}], system="S", **OFF),
         {"messages": turns, "response": {"body": choice(answer("A"))}},
+        {"input": json.dumps([user("Q")]), "output": ITEMS, "modelParameters": {"tools": [TOOL]}},
+        call(answer("A", thinking_blocks=[THINKING], provider_specific_fields={"a": 1}, id="a")),
+        call([{"type": "response.output_item.done", "item": ITEMS[1]}, COMPLETED]),
         {"instruction": "Q", "history": [["a", "b"]], "output": "A"},
         {"prompt": [[1, 2]], "choices": [{"text": "A"}]},
         {"conversations": [user("Q"), {"from": "function_call", "value": WEATHER["function"]}]},

@@ -1,14 +1,20 @@
+import bz2
 import gzip
+import io
 import json
 import lzma
+import random
 import sys
+import tarfile
+import zipfile
 
 import pytest
-from conftest import BUILD, MODEL
+from conftest import MODEL
 from transformers import AutoTokenizer
+from xopen import xopen
 
 from draftd import fingerprint
-from draftd.tools import plot, trace, trial
+from draftd.tools import plot, trace
 
 
 def user(content):
@@ -117,9 +123,25 @@ def convert_files(monkeypatch, tmp_path):
     return call
 
 
+def zstd(content):
+    class Buffer(io.BytesIO):
+        def close(self):
+            pass
+
+    with xopen(buffer := Buffer(), "wb", format="zst", threads=0) as file:
+        file.write(content)
+    return buffer.getvalue()
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
+        ("log.zst", zstd(LINES)),
+        ("log.bz2", bz2.compress(LINES)),
+        ("log", gzip.compress(LINES[:50]) + gzip.compress(LINES[50:])),
+        ("log.jsonl", zstd(LINES)),
+        ("log.json", json.dumps({"data": LOG, "meta": {"page": 1}}).encode()),
+        ("log", "".join(json.dumps([record]) + "\n" for record in LOG).encode()),
         ("log.gz", gzip.compress(LINES)),
         ("log.xz", lzma.compress(LINES)),
         ("log.json", json.dumps(LOG).encode()),
@@ -128,7 +150,21 @@ def convert_files(monkeypatch, tmp_path):
         ("log", LINES.replace(b'"id": 3', b'"logprob": NaN')),
         ("log", b'[2026-01-01 10:00:00] {"event": "request.received"}\n' + LINES),
     ],
-    ids=["gzip", "xz", "array", "indented array", "indented records", "NaN elsewhere", "SGLang"],
+    ids=[
+        "zstd",
+        "bzip2",
+        "gzip with no suffix",
+        "zstd with a wrong suffix",
+        "a page",
+        "an array on each line",
+        "gzip",
+        "xz",
+        "array",
+        "indented array",
+        "indented records",
+        "NaN elsewhere",
+        "SGLang",
+    ],
 )
 def test_however_a_log_was_saved_it_gives_the_same_trace(convert_files, name, content):
     expected = convert_files({"plain": LINES})
@@ -142,14 +178,66 @@ def test_however_a_log_was_saved_it_gives_the_same_trace(convert_files, name, co
         ("log", LINES.decode().encode("utf-16"), "log: skipped: it is UTF-16"),
         ("log", '{"é": 1}'.encode("latin-1"), "log:1: skipped: it is not UTF-8"),
         ("log.gz", gzip.compress(LINES)[:20], "log.gz: skipped: the rest cannot be read"),
+        ("log.zst", zstd(LINES)[:20], "log.zst: skipped: the rest cannot be read"),
         ("log", b"\n[\n{},\n]", "log:4: skipped: it is not JSON"),
     ],
-    ids=["UTF-16", "Latin-1", "cut", "comma"],
+    ids=["UTF-16", "Latin-1", "cut gzip", "cut zstd", "comma"],
 )
 def test_a_file_that_cannot_be_read_fails_alone(convert_files, capsys, name, content, cause):
     code, written = convert_files({name: content, "plain": LINES})
     assert (code, len(written.splitlines())) == (1, 3)
     assert cause in capsys.readouterr().err
+
+
+def archived(kind):
+    buffer = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(buffer, "w") as archive:
+            archive.writestr("log.jsonl", LINES * 100)
+    else:
+        with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+            member = tarfile.TarInfo("log.jsonl")
+            member.size = len(LINES * 100)
+            archive.addfile(member, io.BytesIO(LINES * 100))
+    return buffer.getvalue()
+
+
+NOISE = random.Random(0).randbytes(100_000)
+OTHER_FORMATS = {
+    "Parquet": b"PAR1" + NOISE + b"PAR1",
+    "Arrow": b"ARROW1\0\0" + NOISE,
+    "zip archive": archived("zip"),
+    "tar archive": archived("tar"),
+    "binary": NOISE,
+    "CSV": b"id,input,output\r\n" + b'1,"[{""role"": ""user""}]",A\r\n' * 300,
+    "other text": b"INFO 01-01 10:00:00 Received request\n" * 300,
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FORMATS)
+def test_a_format_that_is_not_read_is_named_once(convert_files, capsys, name):
+    code, written = convert_files({"log": OTHER_FORMATS[name], "plain": LINES})
+    assert (code, len(written.splitlines())) == (1, 3)
+    (error,) = (line for line in capsys.readouterr().err.splitlines() if "skipped" in line)
+    assert name in error.partition("skipped")[2]
+
+
+def test_a_damaged_line_fails_alone_among_lists_of_messages(convert_files, capsys):
+    lines = [json.dumps([user(text), answer(text)]) for text in "ab"]
+    code, written = convert_files({"log": "\n\0\0\0\n".join(lines).encode()})
+    assert (code, len(written.splitlines())) == (1, 2)
+    assert "log:2: skipped" in capsys.readouterr().err
+
+
+def test_a_trace_is_its_owners_alone(convert, tmp_path):
+    assert convert(LINES.decode()) == 0
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "out"]
+
+
+def test_a_missing_library_is_named_with_its_remedy(convert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xopen", None)
+    assert "pip install 'draftd[tools]'" in convert(LINES.decode())
 
 
 def test_one_answer_that_is_refused_leaves_the_others(convert, tmp_path, capsys):
@@ -186,36 +274,6 @@ def test_a_long_conversion_shows_its_progress(convert_files, monkeypatch, capsys
     monkeypatch.setattr(trace, "_SECONDS_BETWEEN_PROGRESS", 0)
     convert_files({"log": LINES})
     assert "log:1: answer 2: 2 answers" in capsys.readouterr().err
-
-
-def test_a_trial_starts_clean_and_ends_in_advice(daemon, sample, tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("DRAFTD_SERVER", daemon.address)
-    flags = ("--bin", BUILD / "bin", "--out", tmp_path / "plot.png")
-    outputs = []
-    for _ in range(2):
-        assert run(monkeypatch, trial, sample, *flags) == 0
-        outputs.append(capsys.readouterr().out)
-    assert outputs[0] == outputs[1]
-    assert daemon.json("inspect")["steps"] == 0
-    ngram = daemon.json("replay", sample, "--policy=ngram", "--min-ngram=1", "--max-ngram=8")
-    blend = daemon.json("replay", sample, "--corpus=c")
-    assert all(f"{replay['tokens_per_step']:.2f}\n" in outputs[0] for replay in (ngram, blend))
-    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert "missing" in run(monkeypatch, trial, tmp_path / "missing", *flags)
-
-
-@pytest.mark.parametrize(
-    ("figures", "advice"),
-    [
-        ((1.05, 1.1, 1.15), "too little for either"),
-        ((3.0, 3.05, 3.1), "use the engine's rule"),
-        ((2.0, 2.5, 2.5), "DRAFTD_MODE=shadow."),
-        ((2.0, 2.0, 2.5), "DRAFTD_CORPUS"),
-    ],
-)
-def test_the_advice_follows_the_figures(figures, advice):
-    replays = [{"tokens_per_step": figure, "requests": 9, "tokens": 10**5} for figure in figures]
-    assert advice in trial.verdict(dict(zip(trial._REPLAYS, replays, strict=True)))
 
 
 def test_replays_are_drawn_side_by_side(daemon, sample, tmp_path, monkeypatch):

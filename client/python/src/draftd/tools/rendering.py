@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from draftd.tools.messages import Message
@@ -24,6 +25,12 @@ class Chat:
 Prompt = Chat | str | list[int]
 
 
+class Origin(Enum):
+    CALL = auto()  # The response to the record's request.
+    LAST_TURN = auto()  # What a conversation ends with.
+    HISTORY = auto()  # An earlier turn of one, which other records may hold too.
+
+
 @dataclass(frozen=True)
 class Exchange:
     """One prompt and one answer, each as the log has it. Lists are token ids."""
@@ -31,6 +38,8 @@ class Exchange:
     prompt: Prompt
     answer: Message | str | list[int]
     is_cut: bool = False  # A limit or a stop string ended the answer, and not the model.
+    origin: Origin = Origin.CALL
+    response_id: str = ""
 
 
 class Renderer:

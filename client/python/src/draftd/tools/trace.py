@@ -2,18 +2,22 @@
 
 import argparse
 import hashlib
+import itertools
 import json
+import pickle
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 from draftd import __version__
 from draftd.options import fingerprint
 from draftd.tools.log_files import Entry, read_log
 from draftd.tools.log_formats import batch_half, exchanges
 from draftd.tools.rendering import Chat, Exchange, Renderer
+from draftd.tools.repeats import Repeats
 
 _SECONDS_BETWEEN_PROGRESS = 3.0
 
@@ -54,29 +58,44 @@ def _with_batches_joined(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 class _Conversion:
     def __init__(self, tokenizer: Any, out: TextIO, only_answers: bool) -> None:
-        self.written = self.skipped = 0
+        self.written = self.skipped = self.repeated = 0
         self._renderer, self._out, self._only_answers = Renderer(tokenizer), out, only_answers
+        self._repeats, self._last_shown = Repeats(), time.monotonic()
 
-    def run(self, paths: list[Path]) -> None:
-        entries = _with_batches_joined(entry for path in paths for entry in read_log(path))
-        last_shown = time.monotonic()
-        for place, exchange in self._exchanges(entries):
-            self._write(place, exchange)
-            if time.monotonic() - last_shown >= _SECONDS_BETWEEN_PROGRESS:
-                last_shown = time.monotonic()
-                print(f"{place}: {self.written} answers so far", file=sys.stderr)
+    def run(self, entries: Iterable[Entry], spool: IO[bytes]) -> None:
+        """Which answers are repeats is known only after the last record. Until then they wait in
+        `spool`, since the logs may be larger than memory, or be pipes."""
+        count = 0
+        for place, record in _with_batches_joined(entries):
+            count += self._read(place, record, spool)
+            self._show(f"{place}: {count} records read so far")
+        spool.seek(0)
+        for _ in range(count):
+            place, found = pickle.load(spool)
+            kept = self._repeats.kept(found)
+            self.repeated += kept.count(False)
+            for number, exchange in itertools.compress(enumerate(found, 1), kept):
+                own_place = f"{place}: answer {number}" if len(found) > 1 else place
+                self._write(own_place, exchange)
+                self._show(f"{own_place}: {self.written} answers so far")
 
-    def _exchanges(self, entries: Iterable[Entry]) -> Iterator[tuple[str, Exchange]]:
-        for place, record in entries:
-            try:
-                if isinstance(record, ValueError):
-                    raise record
-                found = exchanges(record)
-            except (ValueError, RecursionError) as error:
-                self._skip(place, error)
-                continue
-            for number, exchange in enumerate(found, 1):
-                yield f"{place}: answer {number}" if len(found) > 1 else place, exchange
+    def _read(self, place: str, record: Any, spool: IO[bytes]) -> bool:
+        try:
+            if isinstance(record, ValueError):
+                raise record
+            found = exchanges(record)
+            saved = pickle.dumps((place, found))
+            if found and self._repeats.note(record, found):
+                return bool(spool.write(saved))
+            self.repeated += len(found)
+        except (ValueError, RecursionError) as error:
+            self._skip(place, error)
+        return False
+
+    def _show(self, progress: str) -> None:
+        if time.monotonic() - self._last_shown >= _SECONDS_BETWEEN_PROGRESS:
+            self._last_shown = time.monotonic()
+            print(progress, file=sys.stderr)
 
     def _write(self, place: str, exchange: Exchange) -> None:
         try:
@@ -100,7 +119,7 @@ def main() -> None:
         "logs",
         type=Path,
         nargs="+",
-        help="JSON Lines or JSON, perhaps .gz or .xz: conversations, or requests and responses",
+        help="JSON Lines or JSON, perhaps compressed: conversations, or requests and responses",
     )
     parser.add_argument(
         "--tokenizer", required=True, help="a name on the Hugging Face hub, or a folder"
@@ -126,15 +145,21 @@ def main() -> None:
         tokenizer = AutoTokenizer.from_pretrained(flags.tokenizer)
         if flags.chat_template:
             tokenizer.chat_template = flags.chat_template.read_text("utf-8-sig")
-        with partial.open("w") as out:
+        partial.unlink(missing_ok=True)
+        partial.touch(0o600)  # It holds users' text.
+        logs = {log.resolve(): log for log in flags.logs}.values()  # Two patterns may name one.
+        with partial.open("w") as out, tempfile.TemporaryFile(dir=partial.parent) as spool:
             conversion = _Conversion(tokenizer, out, flags.corpus)
-            conversion.run(flags.logs)
+            conversion.run((entry for log in logs for entry in read_log(log)), spool)
         if conversion.written == 0:
             raise ValueError("the logs hold no answers that can be used")
         partial.replace(flags.out)
     except (ImportError, OSError, ValueError) as error:
         partial.unlink(missing_ok=True)
-        sys.exit(f"draftd-trace: {error}")
+        remedy = "; run pip install 'draftd[tools]'" if isinstance(error, ImportError) else ""
+        sys.exit(f"draftd-trace: {error}{remedy}")
+    if conversion.repeated:
+        print(f"{conversion.repeated} copies of answers were left out", file=sys.stderr)
     counts = f"{conversion.written} answers; {conversion.skipped} skipped"
     print(f"{counts}; --tokenizer-id {fingerprint(tokenizer)}")
     sys.exit(1 if conversion.skipped else 0)
