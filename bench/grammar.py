@@ -94,10 +94,10 @@ class Judge:
         return [self._by_byte[byte] for byte in text]
 
     def inspect(self, line: Line, length: int, drafts: Drafts, row: int) -> None:
-        grammar = llguidance.LLMatcher.grammar_from_json_schema(
-            line["schema"], {"json_allow_general_unicode_escapes": True}
-        )
+        grammar = llguidance.LLMatcher.grammar_from_json_schema(line["schema"])
         matcher = llguidance.LLMatcher(self._tokenizer, grammar, log_level=0)
+        if matcher.is_error():
+            raise ValueError(matcher.get_error())
         text = line["response"][:length] + drafts[row].tolist()
         self.drafted += len(drafts[row])
         self.illegal += len(text) - matcher.try_consume_tokens(text)

@@ -16,16 +16,22 @@ add_library(draftd_coordinator STATIC
   corpus/store.cc
   corpus/text.cc
   grammar/byte_table.cc
+  grammar/compiler.cc
   grammar/compiler_main.cc
   grammar/compiler_pipe.cc
   grammar/compiler_process.cc
+  grammar/json_lexer.cc
   grammar/mask_table.cc
   grammar/masks.cc
   grammar/matcher.cc
   grammar/parser.cc
   grammar/parser_recognizer.cc
+  grammar/schema_masks.cc
+  grammar/schema_parser.cc
+  grammar/schema_recognizer.cc
   grammar/store.cc
   grammar/table_recognizer.cc
+  grammar/token_lists.cc
   grammar/vocabulary.cc
   mask/masking.cc
   policy/policies.cc
@@ -38,6 +44,26 @@ add_library(draftd_coordinator STATIC
   request/resources.cc
   schedule/batcher.cc
   schedule/indexer.cc
+  schema/array_builder.cc
+  schema/array_keywords.cc
+  schema/builder.cc
+  schema/compile.cc
+  schema/dfa.cc
+  schema/document.cc
+  schema/ebnf.cc
+  schema/formats.cc
+  schema/graph.cc
+  schema/keywords.cc
+  schema/logic_keywords.cc
+  schema/numbers.cc
+  schema/object_builder.cc
+  schema/object_keywords.cc
+  schema/pattern.cc
+  schema/pattern_syntax.cc
+  schema/reader.cc
+  schema/shape.cc
+  schema/structural_tag.cc
+  schema/value_keywords.cc
   step/client.cc
   step/client_table.cc
   step/draft_reader.cc
@@ -45,7 +71,8 @@ add_library(draftd_coordinator STATIC
   step/grammar_rows.cc
   step/step_plan.cc
   step/step_rows.cc)
-target_link_libraries(draftd_coordinator PUBLIC draftd_kernels PRIVATE deps::xgrammar ${DRAFTD_XGRAMMAR_LIBRARY})
+target_link_libraries(draftd_coordinator PUBLIC draftd_kernels
+  PRIVATE deps::re2 deps::xgrammar nlohmann_json::nlohmann_json ${DRAFTD_XGRAMMAR_LIBRARY})
 
 add_library(draftd_snapshot STATIC snapshot/file.cc snapshot/messages.cc snapshot/snapshots.cc)
 target_link_libraries(draftd_snapshot PUBLIC draftd_coordinator draftd_corpus_file)

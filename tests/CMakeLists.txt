@@ -25,8 +25,9 @@ add_test_program(server_test
           server/corpus_test.cc server/corpus_text_test.cc
           server/draft_masks_test.cc server/grammar_store_test.cc server/grammar_test.cc
           server/last_draft_test.cc server/lifecycle_test.cc server/limits_test.cc server/main.cc
-          server/random_test.cc server/rules_test.cc server/snapshots_test.cc
-  LIBRARIES draftd_snapshot deps::xgrammar)
+          server/random_test.cc server/rules_test.cc server/schema_test.cc
+          server/snapshots_test.cc
+  LIBRARIES draftd_snapshot deps::xgrammar nlohmann_json::nlohmann_json)
 add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/stored_formats_test.cc
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)
 target_compile_definitions(ops_test PRIVATE DRAFTD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -41,7 +41,8 @@ MAY_INCLUDE = {
     "server/schedule": SCHEDULE,
     "server/policy": [*CORE, *ALGORITHMS, "kernels/backend"],
     "server/mask": [*CORE, *MASKS, "kernels/backend"],
-    "server/grammar": CORE,
+    "server/schema": CORE,
+    "server/grammar": [*CORE, "server/schema"],
     "server/corpus": [*CORPUS, "kernels/blend/corpus_ring.h", "kernels/blend/count_table.h"],
     "server/request": [
         *REQUEST,

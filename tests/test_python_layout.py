@@ -19,6 +19,7 @@ COMMON, GPU = "draftd.engines.common", "draftd.engines.gpu"
 # By folder: the others that it may import, beside the client itself.
 MAY_IMPORT = {
     "draftd": [],
+    "draftd.grammar": [],
     "draftd.tools": ["transformers"],
     COMMON: [],
     GPU: [COMMON],
@@ -29,7 +30,13 @@ MAY_IMPORT = {
 PUBLIC = {
     "llama_cpp": {"LlamaDraftModel"},
     "sglang": set(),
-    "transformers": {"GenerationMixin", "get_logger"},
+    "transformers": {
+        "GenerationMixin",
+        "LogitsProcessorList",
+        "StopStringCriteria",
+        "StoppingCriteriaList",
+        "get_logger",
+    },
     "vllm": {"CUDAGraphMode", "SamplingParams", "current_platform", "envs", "init_logger"},
 }
 
@@ -61,7 +68,7 @@ def test_no_import_leads_back_to_itself():
 @pytest.mark.parametrize("module", MODULES)
 def test_a_module_imports_only_folders_below_it_and_its_own_engine(module):
     own, used = folder_of(module), set(map(folder_of, imports(module)))
-    assert used & {*MAY_IMPORT, *ENGINES} <= {"draftd", own, *MAY_IMPORT[own]}
+    assert used & {*MAY_IMPORT, *ENGINES} <= {"draftd", "draftd.grammar", own, *MAY_IMPORT[own]}
 
 
 def test_every_folder_is_small_and_has_a_rule():

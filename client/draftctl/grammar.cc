@@ -36,6 +36,7 @@ struct TokenTexts {
   }
 
   std::vector<std::string> texts;
+  std::vector<int32_t> control_tokens;
   v1::Vocabulary::Encoding encoding = v1::Vocabulary::ENCODING_RAW;
 };
 
@@ -63,6 +64,7 @@ absl::Status ReadTokenizerJson(const std::string& text, TokenTexts& tokens) try 
   if (file.contains("added_tokens")) {
     for (const json& added : file["added_tokens"]) {
       DRAFTD_RETURN_IF_ERROR(tokens.Set(added.at("id"), added.at("content")));
+      if (added.value("special", false)) tokens.control_tokens.push_back(added.at("id"));
     }
   }
   const auto note = [&](const json& decoder) {
@@ -112,6 +114,8 @@ absl::StatusOr<v1::Open> GrammarSettings(const GrammarFlags& flags) {
     if (token >= std::ssize(tokens.texts)) DRAFTD_RETURN_IF_ERROR(tokens.Set(token, ""));
     vocabulary.add_end_tokens(token);
   }
+  vocabulary.mutable_control_tokens()->Add(tokens.control_tokens.begin(),
+                                           tokens.control_tokens.end());
   vocabulary.set_encoding(tokens.encoding);
   vocabulary.set_size(static_cast<int32_t>(tokens.texts.size()));
   for (const std::string& text : tokens.texts) {

@@ -39,6 +39,9 @@ absl::Status CheckVocabulary(const VocabularySpec& vocabulary) {
   DRAFTD_RETURN_IF_ERROR(
       CheckRange("the number of end_tokens", std::ssize(vocabulary.end_tokens), 1, kMaxEndTokens));
   DRAFTD_RETURN_IF_ERROR(CheckTokens(vocabulary.end_tokens, vocabulary.size, "end_tokens"));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckLength("control_tokens", vocabulary.control_tokens.size(), vocabulary.size));
+  DRAFTD_RETURN_IF_ERROR(CheckTokens(vocabulary.control_tokens, vocabulary.size, "control_tokens"));
   return CheckTokenLengths(vocabulary);
 }
 

@@ -32,6 +32,7 @@ struct VocabularySpec {
   std::span<const int32_t> lengths;
   absl::string_view text;
   std::span<const Token> end_tokens;
+  std::span<const Token> control_tokens;
 };
 
 struct GrammarSpec {
@@ -40,6 +41,7 @@ struct GrammarSpec {
   Whitespace whitespace = Whitespace::kAny;
   absl::string_view vocabulary_id;
   std::span<const Token> start_after;
+  bool engine_decides = false;
 };
 
 // INVALID_ARGUMENT, or RESOURCE_EXHAUSTED past a limit. Neither reads the text.

@@ -10,6 +10,14 @@ absl::Status Gone() { return absl::UnavailableError("the other process has ended
 
 }  // namespace
 
+absl::Status CompilerPipe::ReadPart(absl::Status& part) {
+  absl::StatusCode code = {};
+  std::string message;
+  DRAFTD_RETURN_IF_ERROR(Read(code, message));
+  part = absl::Status(code, message);
+  return absl::OkStatus();
+}
+
 absl::Status CompilerPipe::Send(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     DRAFTD_RETURN_IF_ERROR(Await(POLLOUT));

@@ -6,7 +6,8 @@
 // And then, for each grammar:
 //
 //   daemon    a Job, and then the grammar's source
-//   compiler  an absl::StatusCode and its message, and then what it has Compiled
+//   compiler  why the grammar may give no masks, as a status
+//   compiler  a status, and then what it has Compiled
 #pragma once
 
 #include <chrono>
@@ -19,6 +20,7 @@
 #include "absl/status/status.h"
 #include "base/status_macros.h"
 #include "server/grammar/byte_table.h"
+#include "server/grammar/schema_masks.h"
 #include "server/grammar/vocabulary.h"
 
 namespace draftd::grammar {
@@ -31,13 +33,18 @@ inline constexpr size_t kMaxCompiledBytes = 32 << 20;
 struct Job {
   GrammarKind kind;
   Whitespace whitespace;
+  bool engine_decides;
   std::chrono::milliseconds cpu_time;
   size_t memory_bytes;
 };
 
+// It has one of the first three. The others are as in Grammar.
 struct Compiled {
+  CompiledSchema schema;
   ByteTable table;
-  std::string json;  // If the table is empty: as xgrammar writes a compiled grammar.
+  std::string json;  // As xgrammar writes a compiled grammar.
+  std::vector<Token> banned;
+  absl::Status refusal;
 };
 
 // One end of the socket. Both ends are one program, so plain values travel as their bytes.
@@ -48,8 +55,8 @@ class CompilerPipe {
   CompilerPipe(int socket, absl::FunctionRef<absl::Status()> check)
       : socket_(socket), check_(check) {}
 
-  // Each takes plain values, strings, vectors and the types above. UNAVAILABLE if the other end has
-  // gone.
+  // Each takes plain values, strings, vectors, statuses and the types above. UNAVAILABLE if the
+  // other end has gone.
   template <typename... Parts>
   absl::Status Write(const Parts&... parts) {
     absl::Status status;
@@ -66,13 +73,25 @@ class CompilerPipe {
  private:
   // The fields of a type that is not plain.
   static auto Fields(auto& part) requires requires { part.end_tokens; }
-  { return std::tie(part.encoding, part.size, part.lengths, part.text, part.end_tokens); }
-  static auto Fields(auto& part) requires requires { part.json; }
   {
-    auto& table = part.table;
-    return std::tie(part.json, table.classes, table.class_count, table.next, table.forced_bytes,
-                    table.masks.wholes, table.masks.changes, table.masks.entries);
+    return std::tie(part.encoding, part.size, part.lengths, part.text, part.end_tokens,
+                    part.control_tokens);
   }
+  static auto Fields(auto& part) requires requires { part.json; }
+  { return std::tie(part.schema, part.table, part.json, part.banned); }
+  static auto Fields(auto& part) requires requires { part.automaton; }
+  {
+    auto& automaton = part.automaton;
+    return std::tie(automaton.states, automaton.edges, automaton.jumps, part.wide_states,
+                    part.staying);
+  }
+  static auto Fields(auto& part) requires requires { part.classes; }
+  { return std::tie(part.classes, part.class_count, part.next, part.forced_bytes, part.masks); }
+  static auto Fields(auto& part) requires requires { part.wholes; }
+  { return std::tie(part.wholes, part.changes, part.entries); }
+
+  absl::Status WritePart(const absl::Status& part) { return Write(part.code(), part.message()); }
+  absl::Status ReadPart(absl::Status& part);
 
   template <typename Part>
   absl::Status WritePart(const Part& part) {

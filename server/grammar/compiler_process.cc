@@ -47,8 +47,7 @@ absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_v
     return go_on ? absl::OkStatus() : absl::DeadlineExceededError("");
   };
   CompilerPipe pipe(socket_.get(), check);
-  absl::StatusCode code = absl::StatusCode::kCancelled;
-  std::string message;
+  absl::Status status = absl::CancelledError();
   Compiled compiled;
   const auto exchange = [&] {
     if (!ready) {
@@ -57,20 +56,23 @@ absl::StatusOr<Compiled> CompilerProcess::Compile(const Job& job, absl::string_v
     }
     if (!wanted()) return absl::OkStatus();
     DRAFTD_RETURN_IF_ERROR(pipe.Write(job, source));
-    return pipe.Read(code, message, compiled);
+    return pipe.Read(compiled.refusal, status, compiled);
   };
   const absl::Status exchanged = exchange();
-  if (exchanged.ok() && code == absl::StatusCode::kOk) return compiled;
+  if (exchanged.ok() && status.ok()) return compiled;
   if (exchanged.ok()) {
     // What it could not free would count against the next grammar.
-    if (code == absl::StatusCode::kResourceExhausted) End();
-    return absl::Status(code, message);
+    if (absl::IsResourceExhausted(status)) End();
+    compiled.refusal.Update(status);
+    return compiled.refusal;
   }
   const int signal = End();
   if (absl::IsCancelled(exchanged)) return exchanged;
   // A process cannot be given back a higher priority, so another is started.
   starved_ = absl::IsAborted(exchanged);
   if (starved_) return Compile(job, source, wanted);
+  // It says more than whatever then became of xgrammar.
+  if (!compiled.refusal.ok()) return compiled.refusal;
   if (signal == SIGPROF) {
     return absl::DeadlineExceededError(
         absl::StrCat("the grammar takes more than ", job.cpu_time.count(), " ms to compile"));

@@ -3,16 +3,24 @@
 #include <algorithm>
 
 namespace draftd::grammar {
+namespace {
+
+std::unique_ptr<Recognizer> NewRecognizer(const Grammar& grammar) {
+  if (grammar.compiled) return NewParserRecognizer(*grammar.compiled);
+  if (!grammar.table.empty()) return NewTableRecognizer(grammar.table, grammar.vocabulary);
+  return NewSchemaRecognizer(grammar.schema, grammar.vocabulary);
+}
+
+}  // namespace
 
 Matcher::Matcher(const Grammar& grammar, std::vector<Token> start_after)
-    : vocabulary_(grammar.vocabulary),
+    : grammar_(grammar),
       start_after_(std::move(start_after)),
-      recognizer_(grammar.compiled ? NewParserRecognizer(*grammar.compiled)
-                                   : NewTableRecognizer(grammar.table, vocabulary_)),
+      recognizer_(NewRecognizer(grammar)),
       start_(start_after_.empty() ? 0 : kNever) {}
 
 Matcher::Matcher(const Matcher& other)
-    : vocabulary_(other.vocabulary_),
+    : grammar_(other.grammar_),
       start_after_(other.start_after_),
       recognizer_(other.recognizer_->Clone()),
       tokens_(other.tokens_),
@@ -21,9 +29,11 @@ Matcher::Matcher(const Matcher& other)
 
 bool Matcher::Push(Token token) {
   if (length() >= start_) {
-    if (ended() || !recognizer_->Accept(token)) return false;
+    if (ended() || std::ranges::binary_search(grammar_.banned, token) ||
+        !recognizer_->Accept(token))
+      return false;
     tokens_.push_back(token);
-    if (vocabulary_.IsEnd(token)) end_ = length();
+    if (vocabulary().IsEnd(token)) end_ = length();
     return true;
   }
   tokens_.push_back(token);
@@ -49,17 +59,18 @@ const std::string& Matcher::ForcedText(size_t limit) {
 
 void Matcher::ForcedTokens(std::vector<Token>& tokens) {
   constexpr size_t kMaxForcedBytes = 96;
-  vocabulary_.Tokenize(ForcedText(kMaxForcedBytes), tokens);
+  vocabulary().Tokenize(ForcedText(kMaxForcedBytes), tokens);
   if (!tokens.empty()) tokens.pop_back();
 }
 
 void Matcher::FillMask(std::span<uint32_t> mask) {
   if (judging()) {
     recognizer_->FillMask(mask);
+    for (const Token token : grammar_.banned) mask[token / 32] &= ~(1U << token % 32);
   } else {
     std::ranges::fill(mask, length() < start_ ? ~0U : 0);
   }
-  mask.back() &= ~0U >> (-vocabulary_.size() & 31);
+  mask.back() &= ~0U >> (-vocabulary().size() & 31);
 }
 
 }  // namespace draftd::grammar

@@ -38,7 +38,9 @@ class Matcher {
   bool MaskIsQuick() { return judging() && recognizer_->MaskIsQuick(); }
   absl::Status status() const { return recognizer_->status(); }
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
+  const Vocabulary& vocabulary() const { return grammar_.vocabulary; }
+  // As in Grammar.
+  const absl::Status& refusal() const { return grammar_.refusal; }
   size_t bytes() const {
     return sizeof(*this) + tokens_.capacity() * sizeof(Token) + recognizer_->bytes();
   }
@@ -49,7 +51,7 @@ class Matcher {
   bool judging() const { return length() >= start_ && length() < end_; }
   const std::string& ForcedText(size_t limit);
 
-  const Vocabulary& vocabulary_;
+  const Grammar& grammar_;
   const std::vector<Token> start_after_;
   const std::unique_ptr<Recognizer> recognizer_;  // It has the tokens from start_ on.
   std::vector<Token> tokens_;

@@ -72,10 +72,7 @@ void Parser::RollbackBytes(int32_t count) {
 }
 
 std::optional<uint8_t> Parser::ForcedByte() const {
-  // A grammar that names single tokens has ways on that are not bytes.
-  if (Chart::Grammar(Inside(matcher_))->has_token_edges || matcher_.IsCompleted()) {
-    return std::nullopt;
-  }
+  if (NamesTokens() || matcher_.IsCompleted()) return std::nullopt;
   const ByteSet bytes = NextBytes();
   if (bytes.count() != 1) return std::nullopt;
   uint8_t byte = 0;
@@ -98,6 +95,8 @@ ByteSet Parser::NextBytes(ByteSet* run_starts) const {
   }
   return bytes;
 }
+
+bool Parser::NamesTokens() const { return Chart::Grammar(Inside(matcher_))->has_token_edges; }
 
 int32_t Parser::mask_words() const {
   return xgrammar::GetBitmaskSize(grammar_->tokenizer_info.GetVocabSize());
@@ -140,7 +139,7 @@ size_t Parser::bytes() const {
 
 std::optional<std::vector<int32_t>> Parser::Signature() const {
   const EarleyParser& parser = Inside(matcher_);
-  if (Chart::Grammar(parser)->has_token_edges) return std::nullopt;
+  if (NamesTokens()) return std::nullopt;
   SignatureWriter writer(parser);
   writer.numbers.push_back(matcher_.IsCompleted() ? 1 : 0);
   for (const ParserState& state : Chart::Latest(parser)) {

@@ -37,6 +37,8 @@ class Parser {
   // Returns the bytes that may come next. Marks in `run_starts` each byte that the grammar may
   // treat differently here from the byte below it.
   ByteSet NextBytes(ByteSet* run_starts = nullptr) const;
+  // Whether the grammar has ways on that are single tokens, and not bytes.
+  bool NamesTokens() const;
   int32_t mask_words() const;
   void FillMask(std::span<uint32_t> mask);
 

@@ -42,7 +42,7 @@ class ParserRecognizer final : public Recognizer {
       if (timed) {
         spare_time_ = std::min(kSpareTime, spare_time_ + kTokenTime - (ThreadTime() - start));
       }
-      if (spare_time_.count() < 0) FailAsTooSlow();
+      if (spare_time_.count() < 0) status_ = TooAmbiguous();
       if (legal) parsed_.push_back(token);
       length_ = parsed_.size();
       return legal;
@@ -68,7 +68,7 @@ class ParserRecognizer final : public Recognizer {
     WithParser([&] {
       const nanoseconds start = ThreadTime();
       parser_.FillMask(mask);
-      if (ThreadTime() - start > kMaskTime) FailAsTooSlow();
+      if (ThreadTime() - start > kMaskTime) status_ = TooAmbiguous();
       return true;
     });
   }
@@ -101,10 +101,6 @@ class ParserRecognizer final : public Recognizer {
     // xgrammar's message could hold tokens.
     if (!caught.ok()) status_ = {caught.code(), "the grammar's parser failed"};
     return result;
-  }
-
-  void FailAsTooSlow() {
-    status_ = absl::ResourceExhaustedError("the grammar is too ambiguous to follow in time");
   }
 
   Parser parser_;

@@ -1,5 +1,5 @@
-// Judges a text against a grammar, a token at a time. A byte table does that if the grammar has
-// one, and xgrammar's parser if not.
+// Judges a text against a grammar, a token at a time. A schema's own automaton does that. For any
+// other grammar a byte table does if there is one, and xgrammar's parser if not.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +38,13 @@ class Recognizer {
   virtual size_t bytes() const = 0;
 };
 
+inline absl::Status TooAmbiguous() {
+  return absl::ResourceExhaustedError("the grammar is too ambiguous to follow in time");
+}
+
 // The arguments must outlive the result.
+std::unique_ptr<Recognizer> NewSchemaRecognizer(const CompiledSchema& schema,
+                                                const Vocabulary& vocabulary);
 std::unique_ptr<Recognizer> NewTableRecognizer(const ByteTable& table,
                                                const Vocabulary& vocabulary);
 std::unique_ptr<Recognizer> NewParserRecognizer(const xgrammar::CompiledGrammar& grammar);

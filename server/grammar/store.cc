@@ -23,7 +23,8 @@ constexpr auto kNewWork = MemoryBudget::Purpose::kNewWork;
 std::string KeyOf(const std::string& tenant, const GrammarSpec& grammar) {
   return absl::StrCat(tenant.size(), " ", tenant, grammar.vocabulary_id.size(), " ",
                       grammar.vocabulary_id, static_cast<int>(grammar.kind),
-                      static_cast<int>(grammar.whitespace), grammar.source);
+                      static_cast<int>(grammar.whitespace),
+                      static_cast<int>(grammar.engine_decides), grammar.source);
 }
 
 }  // namespace
@@ -113,6 +114,7 @@ absl::StatusOr<std::shared_ptr<Compilation>> Store::FindOrStart(const std::strin
   compilation->vocabulary_ = vocabulary->second.value;
   compilation->kind_ = grammar.kind;
   compilation->whitespace_ = grammar.whitespace;
+  compilation->engine_decides_ = grammar.engine_decides;
   compilation->key_ = key;
   compilation->source_bytes_ = grammar.source.size();
   compilation->budget_ = &budget;
@@ -183,7 +185,8 @@ absl::StatusOr<Compiled> Store::RunCompiler(const Compilation& compilation,
     }
   }
   if (!compiler) compiler = std::make_unique<Compiler>(compilation.vocabulary_, stopping_);
-  const Job job = {compilation.kind_, compilation.whitespace_, time, limits_.grammar_memory_bytes};
+  const Job job = {compilation.kind_, compilation.whitespace_, compilation.engine_decides_, time,
+                   limits_.grammar_memory_bytes};
   const absl::string_view key = compilation.key_;
   auto compiled = compiler->process.Compile(job, key.substr(key.size() - compilation.source_bytes_),
                                             [&] { return compilation.holders_ > 0; });
@@ -220,8 +223,12 @@ void Store::TakeResult(Compilation& compilation, absl::StatusOr<Compiled> compil
   MemoryBudget::Charge charge;
   absl::StatusOr<Grammar> grammar = Catching([&]() -> absl::StatusOr<Grammar> {
     std::call_once(vocabulary.building, [&] { vocabulary.built.emplace(vocabulary.text); });
-    Grammar loaded = {*vocabulary.built, std::move(compiled->table)};
-    if (loaded.table.empty()) {
+    Grammar loaded = {.vocabulary = *vocabulary.built,
+                      .schema = std::move(compiled->schema),
+                      .table = std::move(compiled->table),
+                      .banned = std::move(compiled->banned),
+                      .refusal = compiled->refusal};
+    if (!compiled->json.empty()) {
       loaded.compiled = std::get<xgrammar::CompiledGrammar>(
           xgrammar::CompiledGrammar::DeserializeJSON(compiled->json, vocabulary.built->xgrammar()));
     }

@@ -44,6 +44,7 @@ class Compilation {
   std::shared_ptr<Registration> vocabulary_;
   GrammarKind kind_ = GrammarKind::kUnknown;
   Whitespace whitespace_ = Whitespace::kAny;
+  bool engine_decides_ = false;
   std::string key_;  // In the store, until it is done. It ends with the source.
   size_t source_bytes_ = 0;
   std::atomic<int> holders_ = 0;  // Changed only under the store's lock.
@@ -134,7 +135,7 @@ class Store {
   std::atomic<bool> stopping_ = false;
   Mutex mutex_;
   CondVar changed_;
-  // By tenant and id; and by tenant, vocabulary, kind, white space and source.
+  // By tenant and id; and by tenant, vocabulary, kind, settings and source.
   std::map<std::pair<std::string, std::string>, Cached<Registration>> vocabularies_
       ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Cached<Compilation>> grammars_ ABSL_GUARDED_BY(mutex_);

@@ -11,31 +11,40 @@ static_assert(static_cast<int>(TokenEncoding::kByteFallback) ==
               static_cast<int>(TokenEncoding::kByteLevel) ==
                   static_cast<int>(xgrammar::VocabType::BYTE_LEVEL));
 
+namespace {
+
+xgrammar::TokenizerInfo ToXgrammar(const VocabularyText& from) {
+  // xgrammar takes no notice of an end token past the last that it is given.
+  std::vector<std::string> tokens(
+      std::max<size_t>(from.lengths.size(), std::ranges::max(from.end_tokens) + 1));
+  for (size_t token = 0, at = 0; token < from.lengths.size(); at += from.lengths[token++]) {
+    tokens[token] = from.text.substr(at, from.lengths[token]);
+  }
+  return {tokens, static_cast<xgrammar::VocabType>(from.encoding), from.size, from.end_tokens};
+}
+
+}  // namespace
+
 VocabularyText VocabularyText::From(const VocabularySpec& spec) {
   return {spec.encoding,
           spec.size,
           {spec.lengths.begin(), spec.lengths.end()},
           std::string(spec.text),
-          {spec.end_tokens.begin(), spec.end_tokens.end()}};
-}
-
-xgrammar::TokenizerInfo VocabularyText::ToXgrammar() const {
-  // xgrammar takes no notice of an end token past the last that it is given.
-  std::vector<std::string> tokens(
-      std::max<size_t>(lengths.size(), std::ranges::max(end_tokens) + 1));
-  for (size_t token = 0, at = 0; token < lengths.size(); at += lengths[token++]) {
-    tokens[token] = text.substr(at, lengths[token]);
-  }
-  return {tokens, static_cast<xgrammar::VocabType>(encoding), size, end_tokens};
+          {spec.end_tokens.begin(), spec.end_tokens.end()},
+          {spec.control_tokens.begin(), spec.control_tokens.end()}};
 }
 
 size_t VocabularyText::EstimateBytes() const {
-  constexpr size_t kBytesPerToken = 176;
+  constexpr size_t kBytesPerToken = 204;
   return kBytesPerToken * size + 3 * text.size();
 }
 
 Vocabulary::Vocabulary(const VocabularyText& text)
-    : xgrammar_(text.ToXgrammar()), size_(text.size), end_tokens_(text.end_tokens), texts_(size_) {
+    : xgrammar_(ToXgrammar(text)),
+      size_(text.size),
+      end_tokens_(text.end_tokens),
+      lists_(xgrammar_.GetSortedDecodedVocab(), mask_words()),
+      texts_(size_) {
   by_text_.reserve(text.lengths.size());
   for (const auto& [token, bytes] : xgrammar_.GetSortedDecodedVocab()) {
     texts_[token] = bytes;

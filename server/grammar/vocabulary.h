@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/core/grammar_spec.h"
+#include "server/grammar/token_lists.h"
 
 namespace draftd::grammar {
 
@@ -17,8 +18,6 @@ struct VocabularyText {
   static VocabularyText From(const VocabularySpec& spec);
   bool operator==(const VocabularyText&) const = default;
 
-  // Takes some 0.2 s for 200,000 tokens.
-  xgrammar::TokenizerInfo ToXgrammar() const;
   // Of this and of a Vocabulary that is made from it, at most.
   size_t EstimateBytes() const;
 
@@ -27,14 +26,17 @@ struct VocabularyText {
   std::vector<int32_t> lengths;
   std::string text;
   std::vector<Token> end_tokens;
+  std::vector<Token> control_tokens;
 };
 
-// Constant once it is made, which is as slow as ToXgrammar.
+// Constant once it is made, which takes some 0.3 s for 200,000 tokens.
 class Vocabulary {
  public:
   explicit Vocabulary(const VocabularyText& text);
 
   const xgrammar::TokenizerInfo& xgrammar() const { return xgrammar_; }
+  const TokenLists& lists() const { return lists_; }
+  std::span<const Token> end_tokens() const { return end_tokens_; }
   int32_t size() const { return size_; }
   int32_t mask_words() const { return (size_ + 31) / 32; }
   bool IsEnd(Token token) const { return std::ranges::count(end_tokens_, token) > 0; }
@@ -54,7 +56,8 @@ class Vocabulary {
   const xgrammar::TokenizerInfo xgrammar_;
   const int32_t size_;
   const std::vector<Token> end_tokens_;
-  std::vector<absl::string_view> texts_;  // These two point into xgrammar_.
+  const TokenLists lists_;  // These three point into xgrammar_.
+  std::vector<absl::string_view> texts_;
   absl::flat_hash_map<absl::string_view, Token> by_text_;
 };
 

@@ -90,6 +90,7 @@ absl::Status GrammarTracker::AddMask(std::span<const Token> output, std::span<co
   grammar::Matcher* const matcher = Follow(output, deadline);
   DRAFTD_RETURN_IF_ERROR(status_);
   if (matcher == nullptr) return absl::UnavailableError("its grammar is not ready");
+  DRAFTD_RETURN_IF_ERROR(matcher->refusal());
   const int32_t width = matcher->vocabulary().mask_words();
   if (std::exchange(masks.width, width) != width && !masks.words.empty()) {
     return absl::InvalidArgumentError("its vocabulary is not the size of the others'");

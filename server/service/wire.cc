@@ -63,7 +63,8 @@ VocabularySpec FromWire(const v1::Vocabulary& wire) {
           .size = wire.size(),
           .lengths = Column(wire.lengths()),
           .text = wire.text(),
-          .end_tokens = Column(wire.end_tokens())};
+          .end_tokens = Column(wire.end_tokens()),
+          .control_tokens = Column(wire.control_tokens())};
 }
 
 std::pair<GrammarKind, absl::string_view> SourceIn(const v1::Grammar& wire) {
@@ -76,8 +77,12 @@ std::pair<GrammarKind, absl::string_view> SourceIn(const v1::Grammar& wire) {
 
 GrammarSpec FromWire(const v1::Grammar& wire) {
   const auto [kind, source] = SourceIn(wire);
-  return {kind, source, static_cast<Whitespace>(wire.whitespace()), wire.vocabulary_id(),
-          Column(wire.start_after())};
+  return {kind,
+          source,
+          static_cast<Whitespace>(wire.whitespace()),
+          wire.vocabulary_id(),
+          Column(wire.start_after()),
+          wire.engine_decides()};
 }
 
 Open FromWire(const v1::Open& wire, const DraftOptions& defaults) {

@@ -119,6 +119,7 @@ void GrammarRows::WriteTo(const StepRows& all, const StepInput::Drafts& drafts,
 
 absl::Status GrammarRows::WriteMasks(const GrammarRow& row, const StepRows& all,
                                      StepOutput& output) {
+  DRAFTD_RETURN_IF_ERROR(row.matcher->refusal());
   // The provisional tokens and the draft, as one tree.
   const std::span<const Token> provisional = all.planned[row.index].params.provisional;
   const auto first = static_cast<int32_t>(provisional.size());

@@ -120,14 +120,15 @@ def random_token(rng, mask, tokenizer, liked=()):
 
 
 @pytest.mark.parametrize("number", range(len(SOURCES)))
-def test_masks_equal_xgrammars_under_appends_and_truncations(
+def test_where_an_engine_decides_masks_equal_xgrammars_under_appends_and_truncations(
     daemon, tokenizer, vocabulary, compiler, number
 ):
     rng, source = random.Random(number), SOURCES[number]
     compiled = compile_in_python(compiler, source)
     prompt = tokenizer.encode(json.dumps(source))
     drafter, output, drafted = connect(daemon), [], 0
-    drafter.open(0, prompt, Options(tree=number % 2 == 1, grammar=Grammar(vocabulary, **source)))
+    grammar = Grammar(vocabulary, engine_decides=True, **source)
+    drafter.open(0, prompt, Options(tree=number % 2 == 1, grammar=grammar))
     for _ in range(60):
         drafts = draft(drafter, [0])
         paths = drafter.positions([0], drafts).paths
@@ -156,7 +157,8 @@ def test_a_forks_masks_equal_xgrammars(daemon, tokenizer, vocabulary, compiler):
     for schema, text in (TREE, '{"value": 1, "children": [{'), (tasks.SCHEMAS[0], '{"'):
         compiled, rng = compile_in_python(compiler, {"json_schema": schema}), random.Random(0)
         outputs = [tokenizer.encode(text)]
-        opening = Options(max_draft=0, grammar=Grammar(vocabulary, json_schema=schema)).to_wire()
+        grammar = Grammar(vocabulary, json_schema=schema, engine_decides=True)
+        opening = Options(max_draft=0, grammar=grammar).to_wire()
         opening.MergeFromString(vocabulary._in_open)
         opening.tokens, opening.output_length = _wire.column(outputs[0]), len(outputs[0])
         changes = {"opens": [opening]}

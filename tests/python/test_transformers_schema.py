@@ -116,9 +116,76 @@ def test_it_fails_closed(model, tokenizer, daemon, monkeypatch):
     ours = {"custom_generate": speculator(tokenizer, daemon)}
     with pytest.raises(DraftdError, match="not valid"):
         generate(model, tokenizer, draftd_schema={"type": "nothing"}, **ours)
+    with pytest.raises(DraftdError, match='"uniqueItems" at # cannot be enforced'):
+        generate(
+            model, tokenizer, draftd_schema={"uniqueItems": True}, before_pass=pytest.fail, **ours
+        )
     with pytest.raises(ValueError, match="beam search"):
         generate(model, tokenizer, draftd_schema={}, num_beams=2, **ours)
     monkeypatch.setattr("draftd.engines.transformers.schema._PATIENCE_SECONDS", 0.5)
     daemon.kill()
     with pytest.raises(DraftdError, match="UNAVAILABLE"):
         generate(model, tokenizer, draftd_schema={}, **ours)
+
+
+LAUGH = {"const": "ha ha ha ha ha"}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"no_repeat_ngram_size": 2},
+        {"no_repeat_ngram_size": 1, "remove_invalid_values": True, "do_sample": True},
+        {"min_new_tokens": 50},
+        {"exponential_decay_length_penalty": (1, 2.0)},
+        {"sequence_bias": [[[1], float("inf")]]},
+        {"suppress_tokens": list(range(49152))},
+        {"stop_strings": ["ha ha"]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_the_schema_overrules_an_argument_that_would_break_it(model, tokenizer, daemon, options):
+    ours = {"custom_generate": speculator(tokenizer, daemon), "tokenizer": tokenizer}
+    texts, _ = generate(model, tokenizer, draftd_schema=LAUGH, **ours, **options)
+    assert json.loads(texts[0]) == LAUGH["const"]
+
+
+def test_an_argument_that_leaves_a_choice_still_counts(model, tokenizer, daemon):
+    ours = {"custom_generate": speculator(tokenizer, daemon), "draftd_schema": {"type": "boolean"}}
+    for banned, left in ("t", "false"), ("f", "true"):
+        tokens = [id for name, id in tokenizer.get_vocab().items() if name[0] == banned]
+        assert generate(model, tokenizer, suppress_tokens=tokens, **ours)[0] == [left]
+
+
+@pytest.mark.parametrize("keeps_its_own", [True, False])
+def test_generates_end_tokens_end_a_grammars_output_only_where_it_is_complete(
+    model, tokenizer, daemon, keeps_its_own
+):
+    other = tokenizer.encode(" ha")[0]
+    texts, _ = generate(
+        model,
+        tokenizer,
+        custom_generate=speculator(tokenizer, daemon),
+        draftd_schema=Grammar(Vocabulary.from_tokenizer(tokenizer), json_schema=LAUGH),
+        eos_token_id=[tokenizer.eos_token_id] * keeps_its_own + [other],
+    )
+    assert json.loads(texts[0].removesuffix(" ha")) == LAUGH["const"]
+
+
+def test_a_row_that_is_cut_off_is_logged_and_costs_the_others_nothing(
+    model, tokenizer, daemon, caplog, monkeypatch
+):
+    monkeypatch.setattr("draftd._log._quiet_until", {})
+    ours = {"custom_generate": speculator(tokenizer, daemon), "draftd_schema": LAUGH}
+    first_only = [lambda *_: torch.tensor([True, False])]
+    texts, _ = generate(model, tokenizer, [QUESTION] * 2, stopping_criteria=first_only, **ours)
+    assert json.loads(texts[1]) == LAUGH["const"] != texts[0]
+    assert "cut off before its schema was met" in caplog.text
+
+
+def test_a_schema_that_the_vocabulary_cannot_write_raises(model, tokenizer, daemon):
+    grammar = Grammar(Vocabulary([b"", b"", b"", b"a"], [2]), json_schema=LAUGH)
+    with pytest.raises(DraftdError, match="no token of this model's vocabulary"):
+        generate(
+            model, tokenizer, custom_generate=speculator(tokenizer, daemon), draftd_schema=grammar
+        )

@@ -44,7 +44,11 @@ class EngineGrammars:
         if name == "structural_tag":
             source = _in_current_form(source)
         return Grammar(
-            self._vocabulary, start_after=start_after, whitespace=self._whitespace, **{name: source}
+            self._vocabulary,
+            start_after=start_after,
+            whitespace=self._whitespace,
+            engine_decides=True,
+            **{name: source},
         )
 
 

@@ -17,6 +17,7 @@ from draftd.engines.common.boundary import Feature, Features, wrap
 from draftd.engines.common.bridge import tokenizer_id
 from draftd.engines.common.sequences import SequenceDrafts
 from draftd.engines.common.settings import Bounds, Settings
+from draftd.engines.transformers.constraint import constrained
 from draftd.engines.transformers.lookahead import LookAhead, context_of
 from draftd.engines.transformers.names import TABLE
 from draftd.engines.transformers.safety import why_no_drafts, why_no_trees
@@ -98,12 +99,9 @@ class Speculator:
                     raise ValueError(f"draftd_schema does not work with {cause}")
                 grammar = self._grammar_of(draftd_schema, model, generation_config)
                 tenant = self._settings.options_for(Options(), request).tenant
-                masks = stack.enter_context(
-                    GrammarMasks(self._settings, tenant, grammar, input_ids)
-                )
-                # First, so that top-k and its like choose among the legal tokens.
-                others = kwargs["logits_processor"]
-                kwargs["logits_processor"] = type(others)([masks, *others])
+                ends = _end_tokens(generation_config)
+                masks = GrammarMasks(self._settings, tenant, grammar, input_ids, ends)
+                kwargs |= constrained(stack.enter_context(masks), kwargs)
             if self._drafts is not None and cause is None:
                 guide = grammar if self._settings.grammar == "on" else None
                 ahead = stack.enter_context(
@@ -123,10 +121,12 @@ class Speculator:
     def _grammar_of(
         self, schema: str | Mapping[str, Any] | Grammar, model: Any, config: Any
     ) -> Grammar:
+        if not (ends := _end_tokens(config)):
+            raise ValueError("draftd_schema needs an eos_token_id")
         if isinstance(schema, Grammar):
             return schema
-        if self._tokenizer is None or not (ends := _end_tokens(config)):
-            raise ValueError("draftd_schema needs the Speculator's tokenizer, and an eos_token_id")
+        if self._tokenizer is None:
+            raise ValueError("draftd_schema needs the Speculator's tokenizer")
         size = model.config.get_text_config(decoder=True).vocab_size
         if (key := (size, *ends)) not in self._vocabularies:
             self._vocabularies[key] = Vocabulary.from_tokenizer(self._tokenizer, ends, size=size)

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from draftd import _wire
+from draftd.grammar._tokenizers import read_tokens
 
 _SOURCES = ("json_schema", "regex", "ebnf", "structural_tag")
 Whitespace = Literal["any", "spaces", "none"]
@@ -24,8 +25,10 @@ class Vocabulary:
         *,
         size: int = 0,
         encoding: TokenEncoding = "raw",
+        control_tokens: Iterable[int] = (),
     ) -> None:
-        """`size` is the width of the model's logits, if they have columns past the last token."""
+        """`size` is the width of the model's logits, if they have columns past the last token.
+        `control_tokens`, such as <|im_start|>, are legal only in a grammar that spells them out."""
         ends = sorted(set(end_tokens))
         if not ends:
             raise ValueError("a vocabulary needs an end token")
@@ -37,6 +40,7 @@ class Vocabulary:
             lengths=_wire.column([len(token) for token in kept]),
             text=b"".join(kept),
             end_tokens=_wire.column(ends),
+            control_tokens=_wire.column(sorted({id for id in control_tokens if id < self.size})),
         )
         self.id: str = hashlib.sha256(wire.SerializeToString()).hexdigest()
         wire.id = self.id
@@ -48,31 +52,19 @@ class Vocabulary:
         cls, tokenizer: Any, end_tokens: Iterable[int] = (), *, size: int = 0
     ) -> "Vocabulary":
         """From a tokenizer of transformers or of tokenizers, or from tiktoken's Encoding. By
-        default the end token is the tokenizer's own."""
+        default the end token is the tokenizer's own. It raises ValueError for a tokenizer, such as
+        WordPiece, whose output is not the texts of its tokens end to end."""
         own = getattr(tokenizer, "eos_token_id", None)
         ends = list(end_tokens) or ([] if own is None else [own])
-        if not hasattr(tokenizer, "get_vocab"):
-            tokens = [b""] * tokenizer.n_vocab
-            for id in range(tokenizer.n_vocab):
-                with contextlib.suppress(KeyError):  # Some ids are not in use.
-                    tokens[id] = tokenizer.decode_single_token_bytes(id)
-            return cls(tokens, ends or [tokenizer.eot_token], size=size)
-        ids = tokenizer.get_vocab()
-        tokens = [b""] * (max(ids.values()) + 1)
-        for text, id in ids.items():
-            tokens[id] = text.encode() if isinstance(text, str) else text
-        return cls(tokens, ends, size=size, encoding=_encoding_of(ids))
-
-
-def _encoding_of(ids: Mapping[Any, int]) -> TokenEncoding:
-    """By how most of the tokens that begin with a space write it."""
-    spaces: dict[str, TokenEncoding] = {
-        " ": "raw",
-        "\u0120": "byte_level",
-        "\u2581": "byte_fallback",
-    }
-    firsts = [text[:1] for text in ids if isinstance(text, str)]
-    return spaces[max(spaces, key=firsts.count)]
+        if hasattr(tokenizer, "get_vocab"):
+            tokens, control = read_tokens(tokenizer)
+            return cls(tokens, ends, size=size, control_tokens=control)
+        tokens = [b""] * tokenizer.n_vocab
+        for id in range(tokenizer.n_vocab):
+            with contextlib.suppress(KeyError):  # Some ids are not in use.
+                tokens[id] = tokenizer.decode_single_token_bytes(id)
+        control = set(map(tokenizer.encode_single_token, tokenizer.special_tokens_set))
+        return cls(tokens, ends or [tokenizer.eot_token], size=size, control_tokens=control)
 
 
 @dataclass(frozen=True)
@@ -91,6 +83,8 @@ class Grammar:
     start_after: Sequence[int] = ()
     # Between the parts of JSON: any, one space after each comma and colon, or none.
     whitespace: Whitespace = "any"
+    # Your own xgrammar decides what is generated, so the grammar means what it does to xgrammar.
+    engine_decides: bool = False
 
     def __post_init__(self) -> None:
         if sum(getattr(self, name) is not None for name in _SOURCES) != 1:
@@ -104,5 +98,6 @@ class Grammar:
             vocabulary_id=self.vocabulary.id,
             start_after=_wire.column(self.start_after),
             whitespace=f"WHITESPACE_{self.whitespace}".upper(),
+            engine_decides=self.engine_decides,
             **{name: text.encode(errors="replace")},
         )
