@@ -2,7 +2,8 @@
 # from its source package, which pip fetches from whichever index it is set to use. To build offline,
 # name that file in -DDRAFTD_XGRAMMAR_ARCHIVE.
 #
-# server/grammar/parser.cc reads xgrammar's private headers. Check it when the version changes.
+# server/grammar/parser.cc and server/schema/dfa.cc read xgrammar's private headers. Check them when
+# the version changes.
 set(xgrammar_version 0.2.9)
 set(xgrammar_sha256 87b466bca2475e29bb0323abc62c6c33cbcbcff47e5fb800a3e2099ac9620b90)
 

@@ -80,6 +80,17 @@ def test_a_draft_names_what_is_wrong_with_its_grammar(daemon, tmp_path, flags):
         assert cause in daemon.error("draft", "--tokens=1", *flags, "--regex=a")
 
 
+@pytest.mark.parametrize("special", [False, True])
+def test_a_special_token_of_a_tokenizer_is_not_text(daemon, tmp_path, flags, special):
+    tokenizer = json.loads(VOCABULARIES["raw"])
+    tokenizer["added_tokens"].append({"id": END + 1, "content": "<pad>", "special": special})
+    (tmp_path / "vocabulary").write_text(json.dumps(tokenizer))
+    (tmp_path / "schema").write_text('{"type": "string"}')
+    text = ",".join(map(str, [*ids('"a'), END + 1, *ids('"a')]))
+    output = f"--tokens={text}", "--output-length=2", "--schema", tmp_path / "schema"
+    assert (END + 1 in daemon.json("draft", *output, *flags)["tokens"]) != special
+
+
 def test_a_replay_gains_from_each_lines_schema_and_a_bad_one_fails_alone(daemon, tmp_path, flags):
     line = {"prompt": [1], "response": [*ids(RESPONSE), END]}
     schemas = [SCHEMA, json.dumps(SCHEMA), {"type": "nothing"}, None]
@@ -87,7 +98,7 @@ def test_a_replay_gains_from_each_lines_schema_and_a_bad_one_fails_alone(daemon,
     (tmp_path / "trace").write_text("\n".join(lines))
     result = daemon.ctl("replay", tmp_path / "trace", *flags, "--json")
     assert result.stderr.count("\n") == 1
-    assert "line 3: the grammar is not valid" in result.stderr
+    assert """line 3: the schema's "type" at # is not valid""" in result.stderr
     guided, plain = json.loads(result.stdout), daemon.json("replay", tmp_path / "trace")
     assert guided["grammar_errors"] == 1
     assert guided["tokens"] == plain["tokens"]

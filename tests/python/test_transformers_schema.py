@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -41,7 +43,7 @@ def plain(tokenizer):
     return arguments
 
 
-def generate(model, tokenizer, questions=(QUESTION,), before_pass=int, **options):
+def generate(model, tokenizer, /, questions=(QUESTION,), before_pass=int, **options):
     """Returns the texts, and the forward passes that they took."""
     inputs = tokenizer.apply_chat_template(
         list(questions), add_generation_prompt=True, return_tensors="pt", padding=True
@@ -110,6 +112,32 @@ def test_a_batch_obeys_any_grammar(model, tokenizer, daemon):
     assert texts[0] == "Yes"
     assert len(texts[1]) == 4
     assert texts[1].isdigit()
+
+
+WITH_NO_SETTINGS = """
+import sys
+import draftd._native
+draftd._native.default_address = lambda: sys.argv[2]
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from draftd.engines.transformers import Speculator
+
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+output = AutoModelForCausalLM.from_pretrained(sys.argv[1]).generate(
+    **tokenizer("Hello", return_tensors="pt"),
+    custom_generate=Speculator(tokenizer),
+    draftd_schema={"enum": ["north", "south"]},
+)
+print(tokenizer.decode(output[0, 1:], skip_special_tokens=True))
+"""
+
+
+def test_a_private_daemon_gives_the_masks(installed, tmp_path):
+    nobody = f"unix:{tmp_path}/draftd-{os.geteuid()}/socket"
+    command = [sys.executable, "-c", WITH_NO_SETTINGS, MODEL, nobody]
+    environment = os.environ | {"PYTHONPATH": str(installed)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.stderr.count("private daemon; watch it") == 1, result.stderr
+    assert json.loads(result.stdout) in ("north", "south")
 
 
 def test_it_fails_closed(model, tokenizer, daemon, monkeypatch):

@@ -22,13 +22,8 @@ def sentencepiece():
     vocabulary = {name: id for id, name in enumerate(names)}
     tokenizer = tokenizers.Tokenizer(models.BPE(vocabulary, [("c", "a")], byte_fallback=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="never")
-    steps = (
-        decoders.Replace("▁", " "),
-        decoders.ByteFallback(),
-        decoders.Fuse(),
-        decoders.Strip(left=1),
-    )
-    tokenizer.decoder = decoders.Sequence(steps)
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(left=1)])
     tokenizer.add_special_tokens(names[:3])
     return tokenizer
 
@@ -44,7 +39,7 @@ def from_transformers(tokenizer):
     return (
         Vocabulary.from_tokenizer(tokenizer),
         lambda text: tokenizer.encode(text, add_special_tokens=False),
-        special,
+        [*special, *tokenizer.all_special_ids],
     )
 
 
