@@ -14,7 +14,7 @@ namespace draftd::grammar {
 
 struct CompiledSchema {
   CompiledSchema() = default;
-  CompiledSchema(schema::Automaton automaton, const Vocabulary& vocabulary);
+  CompiledSchema(schema::Automaton compiled, const Vocabulary& vocabulary);
 
   size_t bytes() const {
     return automaton.bytes() + wide_states.size() * sizeof(int32_t) + staying.bytes();

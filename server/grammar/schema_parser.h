@@ -20,7 +20,7 @@ class SchemaParser {
  public:
   // One way of reading the text so far.
   struct Item {
-    auto operator<=>(const Item&) const = default;
+    auto operator<=>(const Item&) const = default;  // NOLINT(modernize-use-nullptr)
 
     int32_t state;
     int32_t counter;

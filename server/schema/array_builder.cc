@@ -8,7 +8,7 @@ namespace {
 
 // How far an array has come. Each number stops where a greater one would make no difference.
 struct ArrayProgress {
-  auto operator<=>(const ArrayProgress&) const = default;
+  auto operator<=>(const ArrayProgress&) const = default;  // NOLINT(modernize-use-nullptr)
 
   int32_t index = 0;
   std::vector<int32_t> tallies;

@@ -18,7 +18,7 @@ inline constexpr char32_t kLastSurrogate = 0xDFFF;
 
 // Both ends belong to it.
 struct Range {
-  auto operator<=>(const Range&) const = default;
+  auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr)
 
   char32_t first;
   char32_t last;

@@ -184,7 +184,7 @@ std::optional<int32_t> CountIn(const Json& value) {
   if (!value.is_number() || value < 0 || std::fmod(value.get<double>(), 1) != 0)
     return std::nullopt;
   // No output is long enough to tell larger counts apart.
-  return static_cast<int32_t>(std::min<double>(value.get<double>(), kUnlimited / 2));
+  return static_cast<int32_t>(std::min<double>(value.get<double>(), kUnlimited / 2.0));
 }
 
 Shapes KeptIf(bool keep, Shape shape) {

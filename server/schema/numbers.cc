@@ -35,7 +35,7 @@ std::string DecimalText(double number) {
 
 // What has been read of a decimal.
 struct Digits {
-  auto operator<=>(const Digits&) const = default;
+  auto operator<=>(const Digits&) const = default;  // NOLINT(modernize-use-nullptr)
 
   bool negative = false;
   bool in_fraction = false;
@@ -114,13 +114,13 @@ Dfa NumbersPast(const nlohmann::ordered_json& bound, bool above, bool inclusive)
   if (!inclusive || std::abs(number) >= kExactIntegers) {
     number = std::nextafter(number, above ? DBL_MAX : -DBL_MAX);
   }
-  const Dfa rounded = DecimalsInOrder(DecimalText(number), above ? 0 : -1, above ? 1 : 0);
+  Dfa rounded = DecimalsInOrder(DecimalText(number), above ? 0 : -1, above ? 1 : 0);
   if (!exact || std::abs(number) < kExactIntegers) return rounded;
   return rounded | (Integers() & DecimalsInOrder(bound.dump(), above ? 0 : -1, above ? 1 : 0));
 }
 
 Dfa NumbersEqualTo(const nlohmann::ordered_json& number) {
-  const Dfa equal =
+  Dfa equal =
       DecimalsInOrder(number.is_number_integer() ? number.dump() : DecimalText(number), 0, 0);
   if (std::abs(number.get<double>()) <= kExactIntegers) return equal;
   // An integer and the double that is nearest to it differ.

@@ -70,7 +70,7 @@ class ObjectBuilder {
 
  private:
   struct Progress {
-    auto operator<=>(const Progress&) const = default;
+    auto operator<=>(const Progress&) const = default;  // NOLINT(modernize-use-nullptr)
 
     size_t next = 0;    // Of the properties that come in order.
     uint32_t seen = 0;  // A bit for each of the others.

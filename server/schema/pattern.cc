@@ -46,7 +46,7 @@ class PatternCompiler {
     int32_t condition = -1;
   };
   struct Thread {
-    auto operator<=>(const Thread&) const = default;
+    auto operator<=>(const Thread&) const = default;  // NOLINT(modernize-use-nullptr)
 
     int32_t node;
     std::set<std::pair<int32_t, int32_t>> open;  // Conditions, each with the state that it is in.

@@ -27,7 +27,7 @@ struct Term {
   static Term Impossible();
   // Not for kEqual.
   Term Negated() const { return {json, test == kValid ? kInvalid : kValid}; }
-  auto operator<=>(const Term&) const = default;
+  auto operator<=>(const Term&) const = default;  // NOLINT(modernize-use-nullptr)
 
   const Json* json;
   Test test = kValid;

@@ -41,7 +41,7 @@ class _Processors:
         return scores
 
 
-class _Criteria(StoppingCriteriaList):
+class _Criteria(StoppingCriteriaList):  # type: ignore[misc]
     """The loop looks at what the list holds, so it stays a list of the caller's criteria."""
 
     def __init__(self, masks: GrammarMasks, criteria: StoppingCriteriaList) -> None:
