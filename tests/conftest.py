@@ -47,6 +47,12 @@ class Daemon(DaemonProcess):
         self.wait()
         return "".join(self.lines).removeprefix(self.log)
 
+    def close(self):
+        # pytest shows this only if the test has failed.
+        if status := self.process.poll():
+            print(f"the daemon had ended with status {status}:\n{''.join(self.lines)}")
+        super().close()
+
     stop = DaemonProcess.freeze
 
     def requests(self):

@@ -1,9 +1,12 @@
 """The default address, and what another user of the host can get."""
 
+import fcntl
 import json
 import re
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,6 +204,20 @@ def test_a_client_on_loopback_gets_a_lane_from_another_users_daemon(host, sample
     daemon = host.daemon("--listen=127.0.0.1:0", "--allow-insecure", user=NOBODY)
     command = "draftctl", f"--server={daemon.address}", "replay", sample
     assert host.run(*command, DRAFTD_TRANSPORT="lane").returncode == 0
+
+
+def test_a_daemon_starts_again_while_another_removes_its_dead_folder(daemon):
+    daemon.kill()
+    socket = Path(daemon.address.removeprefix("unix:"))
+    socket.parent.mkdir(mode=0o700, exist_ok=True)  # Another test's daemon may have been quicker.
+    with socket.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        daemon.launch()
+        with pytest.raises(subprocess.TimeoutExpired):
+            daemon.process.wait(0.1)
+        shutil.rmtree(socket.parent)
+    assert daemon.await_listening(), daemon.log
+    eventually(lambda: Drafter(daemon.address).wait_ready(1))
 
 
 @pytest.mark.parametrize("name", ["a b", "%41?x=1#y", "é:1"])

@@ -1,6 +1,8 @@
 #include "server/transport/grpc/socket_file.h"
 
+#include <chrono>
 #include <filesystem>
+#include <thread>
 
 #include "base/escape.h"
 #include "base/files.h"
@@ -49,6 +51,17 @@ absl::Status SocketFile::MakeFolder() const {
 }
 
 absl::StatusOr<FileDescriptor> SocketFile::Listen() {
+  // Another daemon may be in the middle of removing the folder that a killed one left here.
+  constexpr std::chrono::milliseconds kPause(10);
+  absl::StatusOr<FileDescriptor> socket = TryToListen();
+  for (int tries = 0; !socket.ok() && kind_ == AddressKind::kTemporary && tries < 100; ++tries) {
+    std::this_thread::sleep_for(kPause);
+    socket = TryToListen();
+  }
+  return socket;
+}
+
+absl::StatusOr<FileDescriptor> SocketFile::TryToListen() {
   if (kind_ != AddressKind::kNamed) DRAFTD_RETURN_IF_ERROR(MakeFolder());
   lock_ = FileDescriptor();
   DRAFTD_ASSIGN_OR_RETURN(lock_, LockFile(path_ + ".lock", address_));

@@ -30,6 +30,7 @@ class SocketFile {
 
  private:
   absl::Status MakeFolder() const;
+  absl::StatusOr<FileDescriptor> TryToListen();
 
   const std::string address_;
   const std::string path_;
