@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/grammar/mask_bits.h"
+
 namespace draftd::grammar {
 namespace {
 
@@ -66,7 +68,7 @@ void Matcher::ForcedTokens(std::vector<Token>& tokens) {
 void Matcher::FillMask(std::span<uint32_t> mask) {
   if (judging()) {
     recognizer_->FillMask(mask);
-    for (const Token token : grammar_.banned) mask[token / 32] &= ~(1U << token % 32);
+    for (const Token token : grammar_.banned) Ban(mask, token);
   } else {
     std::ranges::fill(mask, length() < start_ ? ~0U : 0);
   }

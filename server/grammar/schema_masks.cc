@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/grammar/mask_bits.h"
+
 namespace draftd::grammar {
 namespace {
 
@@ -27,7 +29,7 @@ void Walk(const TokenTrie& trie, SchemaParser& parser, int64_t work_limit,
     const auto& [token, text] = *entries[i++].token;
     while (taken < std::ssize(text) && parser.Push(static_cast<uint8_t>(text[taken]))) ++taken;
     if (taken == std::ssize(text)) {
-      mask[token / 32] |= 1U << token % 32;
+      Allow(mask, token);
     } else {
       while (i < entries.size() && entries[i].shared > taken) i = entries[i].sibling;
     }
@@ -65,10 +67,9 @@ std::vector<uint32_t> StayingTokens(const CompiledSchema& schema, const Vocabula
   const int32_t rows = parser.rows();
   for (const auto& [characters, token] : vocabulary.lists().lengths) {
     if (characters <= state.least_limit - item.counter) break;
-    const uint32_t bit = 1U << token % 32;
     if (characters > state.greatest_limit - item.counter ||
-        ((mask[token / 32] & bit) != 0 && !parser.Push(vocabulary.TextOf(token)))) {
-      mask[token / 32] &= ~bit;
+        (Allows(mask, token) && !parser.Push(vocabulary.TextOf(token)))) {
+      Ban(mask, token);
     }
     parser.Rewind(rows);
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "server/grammar/mask_bits.h"
 #include "server/grammar/recognizer.h"
 #include "server/grammar/schema_masks.h"
 
@@ -56,7 +57,7 @@ class SchemaRecognizer final : public Recognizer {
     FillSchemaMask(schema_, vocabulary_, parser_, limit, mask);
     if (parser_.work() > limit) status_ = TooAmbiguous();
     if (!parser_.complete()) return;
-    for (const Token end : vocabulary_.end_tokens()) mask[end / 32] |= 1U << end % 32;
+    for (const Token end : vocabulary_.end_tokens()) Allow(mask, end);
   }
 
   bool AcceptIsQuick() override { return parser_.items().size() <= kQuickItemCount; }

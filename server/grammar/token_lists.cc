@@ -4,6 +4,7 @@
 
 #include "absl/strings/string_view.h"
 #include "server/grammar/json_lexer.h"
+#include "server/grammar/mask_bits.h"
 
 namespace draftd::grammar {
 
@@ -43,7 +44,7 @@ TokenLists::TokenLists(std::span<const std::pair<Token, std::string>> sorted, in
       return result != JsonLexer::kIllegal && (lexer.unfinished() || lexer.between_characters());
     };
     if (std::ranges::all_of(text, stays)) {
-      staying[token / 32] |= 1U << token % 32;
+      Allow(staying, token);
       lengths.push_back({characters, token});
     } else if (result != JsonLexer::kIllegal) {
       closers.push_back(&entry);

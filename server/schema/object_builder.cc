@@ -42,8 +42,7 @@ class ObjectBuilder {
         name_shapes_(builder.reader.Narrow(Shape(Kind::kString), shape.names)),
         ordered_(shape.properties.size() -
                  std::min(shape.properties.size() - shape.listed, kMaxUnordered)) {
-    const auto required = std::ranges::count(shape.properties, true, &Shape::Property::required);
-    least_ = shape.min > required ? shape.min : 0;
+    least_ = shape.min > shape.RequiredCount() ? shape.min : 0;
     for (size_t i = 0; i < shape.properties.size(); ++i) {
       if (!shape.properties[i].required) continue;
       if (i < ordered_) past_required_ = i + 1;

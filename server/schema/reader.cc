@@ -113,8 +113,7 @@ bool Reader::IsImpossible(const Terms& terms, int depth) {
 }
 
 bool Reader::HasNoValue(const Shape& shape, int depth) {
-  const auto required = std::ranges::count(shape.properties, true, &Shape::Property::required);
-  if (std::max<int64_t>(shape.min, required) > shape.max) return true;
+  if (std::max(shape.min, shape.RequiredCount()) > shape.max) return true;
   if (depth == kMaxProofDepth) return false;
   if (shape.kind == Kind::kArray) {
     for (int32_t i = 0; i < shape.min && i <= std::ssize(shape.items); ++i) {

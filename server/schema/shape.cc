@@ -47,6 +47,10 @@ Terms Shape::PropertyTerms(const Property& property) const {
   return terms;
 }
 
+int32_t Shape::RequiredCount() const {
+  return static_cast<int32_t>(std::ranges::count(properties, true, &Property::required));
+}
+
 void Append(Shapes& shapes, Shapes more) { std::ranges::move(more, std::back_inserter(shapes)); }
 
 }  // namespace draftd::schema

@@ -69,6 +69,7 @@ struct Shape {
   Property& Listed(const std::string& name);
   // With those of the clauses that cover it.
   Terms PropertyTerms(const Property& property) const;
+  int32_t RequiredCount() const;
 
   Kind kind;
   // A keyword that is not enforced. It is of no matter if the shape turns out to have no values.

@@ -52,8 +52,9 @@ def read_tokens(tokenizer: Any) -> tuple[list[bytes], set[int]]:
         return [*ids] if len(ids) == 1 else [id for id in texts if misread([id], read)]
 
     sample = ordinary[:: 1 + len(ordinary) // _SAMPLE]
-    reading = min(_READINGS, key=lambda read: len(misread(sample, read)))
-    if len(misread(sample, reading)) > len(sample) / 10:
+    mistakes = {read: len(misread(sample, read)) for read in _READINGS}
+    reading = min(mistakes, key=mistakes.__getitem__)
+    if mistakes[reading] > len(sample) / 10:
         raise ValueError(
             f"{type(tokenizer).__name__} cannot be used with a grammar: its output is not the "
             "texts of its tokens end to end"

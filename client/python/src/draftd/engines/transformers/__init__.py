@@ -97,9 +97,10 @@ class Speculator:
             if draftd_schema is not None:
                 if name != "_sample":
                     raise ValueError(f"draftd_schema does not work with {cause}")
-                grammar = self._grammar_of(draftd_schema, model, generation_config)
+                if not (ends := _end_tokens(generation_config)):
+                    raise ValueError("draftd_schema needs an eos_token_id")
+                grammar = self._grammar_of(draftd_schema, model, ends)
                 tenant = self._settings.options_for(Options(), request).tenant
-                ends = _end_tokens(generation_config)
                 masks = GrammarMasks(self._settings, tenant, grammar, input_ids, ends)
                 kwargs |= constrained(stack.enter_context(masks), kwargs)
             if self._drafts is not None and cause is None:
@@ -119,10 +120,8 @@ class Speculator:
             return method(model, input_ids, **kwargs)
 
     def _grammar_of(
-        self, schema: str | Mapping[str, Any] | Grammar, model: Any, config: Any
+        self, schema: str | Mapping[str, Any] | Grammar, model: Any, ends: list[int]
     ) -> Grammar:
-        if not (ends := _end_tokens(config)):
-            raise ValueError("draftd_schema needs an eos_token_id")
         if isinstance(schema, Grammar):
             return schema
         if self._tokenizer is None:
