@@ -89,6 +89,7 @@ absl::StatusOr<Outcome> Backlog::Submit(Change change, absl::FunctionRef<absl::S
                                     no_room ? sent.message() : "too much is waiting for it"));
     return Outcome::kRefused;
   }
+  if (broker != nullptr) LogFailure(sent);
   const absl::Status saved = Save(*item);
   Enqueue(*item);
   if (saved.ok()) return Outcome::kQueued;
@@ -193,6 +194,10 @@ absl::Status Backlog::Send(Item& item, const Broker& broker, Clock::time_point d
   return absl::OkStatus();
 }
 
+void Backlog::LogFailure(const absl::Status& cause) const {
+  options_.log(true, absl::StrCat("the broker was not given a load or a drop: ", cause.message()));
+}
+
 std::shared_ptr<Backlog::Item> Backlog::TakeTurn() {
   const Clock::time_point now = Clock::now();
   const MutexLock lock(mutex_);
@@ -211,8 +216,7 @@ void Backlog::SendSome() {
     const Clock::time_point start = Clock::now();
     const absl::Status status = Send(*item, *broker, Clock::time_point::max());
     if (status.ok() || stopping_ || item->removed) continue;
-    options_.log(true,
-                 absl::StrCat("the broker was not given a load or a drop: ", status.message()));
+    LogFailure(status);
     if (absl::IsDataLoss(status)) {
       totals_.unsent_tokens += item->change.tokens();
       Remove(*item).IgnoreError();

@@ -52,6 +52,7 @@ class Backlog {
   static absl::Status Save(Item& item);
   absl::Status Remove(Item& item);
   absl::Status Send(Item& item, const Broker& broker, Clock::time_point deadline);
+  void LogFailure(const absl::Status& cause) const;
   // Null if none is due.
   std::shared_ptr<Item> TakeTurn();
   // Tries each change that is due, until the broker fails.

@@ -234,7 +234,11 @@ absl::StatusOr<Broker::Reader> Broker::StartReading(Stream stream, const std::st
 absl::StatusOr<std::vector<Stored>> Broker::Read(Reader& reader) const {
   constexpr size_t kMessages = 1024;
   constexpr size_t kBytes = 8 << 20;
-  const json body = {{"batch", kMessages}, {"max_bytes", kBytes}, {"no_wait", true}};
+  // A consumer goes on counting purged messages as pending. Even with no_wait, the server would
+  // hold the request back for those until the client's own time ran out.
+  constexpr std::chrono::nanoseconds kExpiry = std::chrono::milliseconds(500);
+  const json body = {
+      {"batch", kMessages}, {"max_bytes", kBytes}, {"no_wait", true}, {"expires", kExpiry.count()}};
   std::vector<Stored> read;
   const char* fault = nullptr;
   const auto take = [&](NatsMessage message) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/catching.h"
+#include "server/fleet/topic.h"
 
 namespace draftd::fleet {
 namespace {
@@ -236,9 +237,10 @@ absl::StatusOr<bool> Receiver::CatchUp(const std::string& topic, Entry& entry) {
   }
   if (!entry.reader || !entry.reader->at_end) return false;
   entry.reader.reset();
-  // The reader's server may have been behind the others.
-  if (read.empty()) return absl::UnavailableError("a consumer ended early");
-  if (read.back().sequence < entry.goal[stream]) return false;
+  if (read.empty()) {
+    DRAFTD_RETURN_IF_ERROR(CheckEarlyEnd(*broker_, stream, topic, entry.goal[stream]));
+  }
+  if (read.empty() || read.back().sequence < entry.goal[stream]) return false;
   return StartReader(topic, entry);
 }
 

@@ -22,10 +22,7 @@ absl::Status ReadThrough(const Broker& broker, Stream stream, const std::string&
     for (const Stored& stored : read) take(stored, ParseOnTopic(stored.bytes, topic));
     if (!read.empty() && read.back().sequence >= last.sequence) return absl::OkStatus();
   }
-  // Either the last message has been removed, or the reader's server is behind the others.
-  DRAFTD_ASSIGN_OR_RETURN(const Stored now, broker.Last(stream, topic));
-  return now.sequence == last.sequence ? absl::UnavailableError("a consumer ended early")
-                                       : absl::OkStatus();
+  return CheckEarlyEnd(broker, stream, topic, last.sequence);
 }
 
 absl::Status RemoveIf(const Broker& broker, Stream stream, const std::string& topic, GoOn go_on,
@@ -58,6 +55,12 @@ absl::StatusOr<LastDrop> LastDropOf(const Broker& broker, const std::string& top
   DRAFTD_ASSIGN_OR_RETURN(const Stored last, broker.Last(Stream::kDrops, topic));
   const Parsed message = ParseOnTopic(last.bytes, topic);
   return LastDrop{last.sequence, message.ok() && message->drop() ? message->time() : 0};
+}
+
+absl::Status CheckEarlyEnd(const Broker& broker, Stream stream, const std::string& topic,
+                           uint64_t last) {
+  DRAFTD_ASSIGN_OR_RETURN(const Stored now, broker.Last(stream, topic));
+  return now.sequence == last ? absl::UnavailableError("a consumer ended early") : absl::OkStatus();
 }
 
 absl::Status RemoveOlder(const Broker& broker, const std::string& topic, int64_t time, GoOn go_on) {

@@ -20,6 +20,12 @@ struct LastDrop {
 };
 absl::StatusOr<LastDrop> LastDropOf(const Broker& broker, const std::string& topic);
 
+// For a reader that has ended before `last`, the topic's last message when it began. That is right
+// if the message has been removed. If it is still the last, the reader's server is behind the
+// others, and this fails.
+absl::Status CheckEarlyEnd(const Broker& broker, Stream stream, const std::string& topic,
+                           uint64_t last);
+
 // Removes the text that was made before `time`, wherever it lies in the streams.
 absl::Status RemoveOlder(const Broker& broker, const std::string& topic, int64_t time, GoOn go_on);
 // Removes every part of those writers' loads.

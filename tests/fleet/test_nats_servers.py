@@ -1,6 +1,7 @@
 """What differs among NATS servers, and how the docs set one up."""
 
 import contextlib
+import json
 import re
 import socket
 import subprocess
@@ -8,7 +9,7 @@ import threading
 
 import pytest
 from conftest import ROOT
-from fleets import Fleet, all_hold, document, once, publish, use
+from fleets import Fleet, all_hold, caught_up, document, once, publish, use
 
 
 @pytest.mark.parametrize("start", ["1234", "12e4", "9e", "0abc", "7b", "f0"])
@@ -29,11 +30,31 @@ def test_the_documented_token_admits_a_daemon_whatever_digits_are_drawn(
         assert daemon.calls.load_corpus("c", [document(1)]).broker == "stored"
 
 
-def relay(source, target, rewrite=lambda line: line):
+def relay(source, target, rewrite):
     """A message's length counts only its body, so the line before that can change freely."""
     with contextlib.suppress(OSError), source.makefile("rb") as lines:
         for line in lines:
             target.sendall(rewrite(line))
+
+
+@contextlib.contextmanager
+def proxy(broker, to_broker=lambda line: line, to_daemon=lambda line: line):
+    """Yields its URL. Each line goes through the function for its direction."""
+
+    def serve():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as sockets:
+            while True:
+                near = sockets.enter_context(listener.accept()[0])
+                far = sockets.enter_context(socket.create_connection(("127.0.0.1", broker.port)))
+                for ends in (near, far, to_broker), (far, near, to_daemon):
+                    threading.Thread(target=relay, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        try:
+            yield f"nats://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
 
 
 @contextlib.contextmanager
@@ -49,20 +70,8 @@ def rewriting_acks(broker, before, after):
         rewritten.append(count)
         return line
 
-    def serve():
-        with contextlib.suppress(OSError), contextlib.ExitStack() as sockets:
-            while True:
-                near = sockets.enter_context(listener.accept()[0])
-                far = sockets.enter_context(socket.create_connection(("127.0.0.1", broker.port)))
-                for ends in (near, far), (far, near, rewrite):
-                    threading.Thread(target=relay, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        try:
-            yield f"nats://127.0.0.1:{listener.getsockname()[1]}"
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
+    with proxy(broker, to_daemon=rewrite) as url:
+        yield url
     assert any(rewritten)
 
 
@@ -83,3 +92,32 @@ def test_a_daemon_catches_up_and_drops_with_ack_subjects_of_so_many_parts(tmp_pa
             assert all_hold([late], once(1, *range(100, 300)))
             assert late.calls.drop_corpus("c") == "stored"
         assert broker.messages() == 0
+
+
+@pytest.mark.parametrize("reader", ["drop", "catching up"])
+def test_a_reader_ends_quietly_if_its_text_is_purged_before_it_asks(tmp_path, reader):
+    """NATS goes on counting purged messages as pending, and holds a request back for them."""
+    purged = []
+
+    def purge_first(line):
+        if b"CONSUMER.MSG.NEXT.DRAFTD_LOADS" in line and not purged:
+            end = broker.request("$JS.API.STREAM.INFO.DRAFTD_LOADS")["state"]["last_seq"]
+            stored = broker.request("$JS.API.STREAM.MSG.GET.DRAFTD_LOADS", b'{"seq":%d}' % end)
+            body = json.dumps({"filter": stored["message"]["subject"], "seq": end + 1})
+            purged.append(broker.request("$JS.API.STREAM.PURGE.DRAFTD_LOADS", body.encode()))
+        return line
+
+    with Fleet(tmp_path) as fleet:
+        broker = fleet.start_brokers()
+        first = fleet.start_daemon()
+        first.calls.load_corpus("c", [document(number, 900) for number in range(100, 300)])
+        first.terminate(60)
+        with proxy(broker, to_broker=purge_first) as broker.url:
+            late = fleet.start_daemon()
+            if reader == "drop":
+                assert late.calls.drop_corpus("c") == "stored"
+            else:
+                use(late, "c")
+                assert caught_up(late)
+            assert purged[0]["purged"] > 0
+            assert not late.has_logged("[warning]")
