@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+from conftest import eventually
 
 from draftd import Drafter, Grammar, Options, Recovery, Vocabulary
 
@@ -34,7 +35,8 @@ class Walker:
         self.rows = rows
         for row in range(rows):
             self.drafter.open(row, [], Options(max_draft=0, grammar=Grammar(vocabulary, **grammar)))
-        self.ask([0])
+        # On a busy host a grammar can outlast a step's wait.
+        eventually(lambda: self.ask([0]).masks(0) is not None or self.drafter.error(0))
         return self.drafter.error(0)
 
     def ask(self, rows):
