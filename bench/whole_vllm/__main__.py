@@ -49,7 +49,7 @@ def parse_flags() -> argparse.Namespace:
     for run in flags.runs:
         if run.needs_own_daemon and not (flags.method == "draftd" and flags.draftd):
             parser.error(f"the run {run.text} needs the method draftd, and --draftd")
-        if (run.trace and flags.questions) or (run.temperature and flags.traces):
+        if (run.trace and flags.questions) or ((run.temperature or run.schema) and flags.traces):
             parser.error(f"the run {run.text} is for the other of --traces and --questions")
     return flags
 
@@ -73,9 +73,8 @@ def read_workloads(flags: argparse.Namespace) -> dict[Path | None, list[Request]
 def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Request]) -> Any:
     from vllm import LLM
 
-    model: dict[str, Any] = {}
     if flags.questions:
-        write_widened(folder, flags.live_model, flags.billions)
+        model = write_widened(folder, flags.live_model, flags.billions)
     else:
         highest = max(max(request.prompt + (request.response or [])) for request in requests)
         model = write_random(folder, highest, flags.model)
@@ -85,7 +84,6 @@ def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Req
     if flags.method == "ngram":
         speculative |= {"prompt_lookup_min": 1, "prompt_lookup_max": 8}
     settings = {
-        "skip_tokenizer_init": True,
         "max_model_len": flags.max_prompt + flags.max_response + 256,
         "max_num_seqs": max(run.batch for run in flags.runs),
         "max_num_batched_tokens": 8192,
@@ -115,15 +113,15 @@ def measure(
             )
             for each in requests[-count_to_warm:]
         ]
-        replay(llm.llm_engine, warm, run.batch, (), run.temperature, draftd_publish="never")
+        replay(llm.llm_engine, warm, run, draftd_publish="never")
         time.sleep(0.25)
     llm.reset_prefix_cache()
-    llm.collective_rpc("start_probe")
+    llm.collective_rpc("start_probe", args=(run.slowdown,))
     if daemon:
         daemon.take_times()
         if run.dead:
             daemon.kill()
-    report = replay(llm.llm_engine, requests[:count], run.batch, faults, run.temperature)
+    report = replay(llm.llm_engine, requests[:count], run, faults)
     report |= llm.collective_rpc("read_probe")[0]
     return report | (daemon.take_times() if daemon and not (faults or run.dead) else {})
 

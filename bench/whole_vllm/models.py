@@ -24,10 +24,10 @@ def write_random(folder: Path, highest_token: int, changes: dict[str, Any]) -> d
     """Has the shape of Llama 3 8B. Returns the arguments that vLLM needs for it."""
     config = _LLAMA_8B | {"vocab_size": max(200064, highest_token + 1)} | changes
     (folder / "config.json").write_text(json.dumps(config))
-    return {"load_format": "dummy", "enable_trace_replay": True}
+    return {"load_format": "dummy", "enable_trace_replay": True, "skip_tokenizer_init": True}
 
 
-def write_widened(folder: Path, name: str, billions: float) -> None:
+def write_widened(folder: Path, name: str, billions: float) -> dict[str, Any]:
     """A real small Llama, whose every MLP gets more units until it has that many weights. What the
     new units add is too small to count, so its text stays its own. Its cache stays small."""
     from transformers import AutoModelForCausalLM
@@ -43,3 +43,4 @@ def write_widened(folder: Path, name: str, billions: float) -> None:
             weight.data = torch.cat([weight.data, filler.T * 1e-20], 1)
     config.intermediate_size += units
     model.save_pretrained(folder)
+    return {"tokenizer": name}

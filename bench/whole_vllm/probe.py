@@ -1,22 +1,24 @@
-"""A worker extension for vLLM. It times each wait for drafts on the GPU's own stream."""
+"""A worker extension for vLLM. It times each step and each wait for drafts, on the GPU's stream."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from timeline import Timeline
 
 
 class Probe:
     """vLLM mixes this into its worker."""
 
     model_runner: Any
+    _timeline: Timeline | None = None
     _waits: list[tuple[torch.cuda.Event, torch.cuda.Event]]
 
     def daemon_address(self) -> str | None:
         drafts = getattr(self.model_runner.speculator, "drafts", None)
         return drafts and drafts.bridge and drafts.bridge.connection.address
 
-    def start_probe(self) -> None:
+    def start_probe(self, slowdown: float) -> None:
         """Also has the drafter forget what earlier runs taught it."""
         speculator = self.model_runner.speculator
         if speculator is not None:
@@ -25,11 +27,15 @@ class Probe:
             if not hasattr(self, "_waits"):
                 self._propose, speculator.propose = speculator.propose, self._timed_propose
         self._waits = []
+        self._timeline = self._timeline or Timeline(self)
+        self._timeline.restart(slowdown)
         self._counts_before = self._client_counts()
 
     def read_probe(self) -> dict[str, Any]:
         torch.cuda.synchronize()
-        report: dict[str, Any] = {}
+        assert self._timeline
+        report: dict[str, Any] = self._timeline.report()
+        self._timeline.restart(slowdown=1)
         if waits := [1e3 * start.elapsed_time(end) for start, end in self._waits]:
             shares = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
             report["wait_us"] = {key: round(np.percentile(waits, at)) for key, at in shares.items()}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from run import Run
 from workload import Request
 
 
@@ -21,20 +22,20 @@ class _Tally:
 def replay(
     engine: Any,
     requests: Sequence[Request],
-    batch: int,
+    run: Run,
     events: Sequence[Callable[[], None]] = (),
-    temperature: float = 0,
     **extra_args: Any,
 ) -> dict[str, Any]:
-    """Keeps `batch` requests running. `events` are called at even shares of the tokens."""
+    """Keeps the run's batch full. `events` are called at even shares of the tokens."""
     outputs: list[list[int]] = []
     whole, phases = _Tally(), [_Tally()]
     running = done = 0
     total = sum(request.most_tokens for request in requests)
+    schema = run.schema and run.schema.read_text("utf-8-sig")
     start = time.perf_counter()
     while running or len(outputs) < len(requests):
-        while running < batch and len(outputs) < len(requests):
-            _add(engine, len(outputs), requests[len(outputs)], temperature, extra_args)
+        while running < run.batch and len(outputs) < len(requests):
+            _add(engine, len(outputs), requests[len(outputs)], run.temperature, schema, extra_args)
             outputs.append([])
             running += 1
         results = engine.step()
@@ -63,15 +64,21 @@ def replay(
 
 
 def _add(
-    engine: Any, number: int, request: Request, temperature: float, extra_args: dict[str, Any]
+    engine: Any,
+    number: int,
+    request: Request,
+    temperature: float,
+    schema: str | None,
+    extra_args: dict[str, Any],
 ) -> None:
-    from vllm.sampling_params import RequestOutputKind, SamplingParams
+    from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
     sampling = SamplingParams(
         temperature=temperature,
         seed=number if temperature else None,
         max_tokens=request.most_tokens,
         trace_decode_token_ids=request.response,
+        structured_outputs=StructuredOutputsParams(json=schema) if schema else None,
         detokenize=False,
         output_kind=RequestOutputKind.DELTA,
         extra_args=extra_args,

@@ -5,10 +5,11 @@ from pathlib import Path
 
 class Run:
     """BATCH, and then any of: ,requests=N (in place of --requests) ,trace=FILE (in place of
-    --traces) ,temperature=T (with --questions) ,load=FILE (lines of {"tokens": [...]} that the
-    corpus starts with). With --draftd also: ,cuda (the daemon is on the engine's GPU) ,dead (it is
-    killed first) ,faults (it is killed, restarted, frozen and resumed) and ,FLAG=VALUE (its flag,
-    such as cpu-threads=4)."""
+    --traces) ,load=FILE (lines of {"tokens": [...]} that the corpus starts with) ,slowdown=N (the
+    engine's thread takes N times as long). With --questions also: ,temperature=T and ,schema=FILE
+    (every answer must fit that JSON schema). With --draftd also: ,cuda (the daemon is on the
+    engine's GPU) ,dead (it is killed first) ,faults (it is killed, restarted, frozen and resumed)
+    and ,FLAG=VALUE (its flag, such as cpu-threads=4)."""
 
     def __init__(self, text: str) -> None:
         batch, *words = text.split(",")
@@ -19,6 +20,8 @@ class Run:
             raise ValueError(text)
         self.requests = int(values.pop("requests", 0))
         self.temperature = float(values.pop("temperature", 0))
+        self.slowdown = float(values.pop("slowdown", 1))
+        self.schema = Path(values.pop("schema")) if "schema" in values else None
         self.trace = Path(values.pop("trace")) if "trace" in values else None
         self.load = Path(values.pop("load")) if "load" in values else None
         self.dead, self.faults = "dead" in switches, "faults" in switches

@@ -4,6 +4,17 @@ import torch
 
 VOCABULARY, SPOKEN = 256, 6
 LETTERS = "abcdef"  # Of the tokens that it speaks.
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+_BY_FAMILY = {
+    "Qwen3Moe": _EXPERTS,
+    "Qwen3Next": _EXPERTS
+    | {
+        "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+        "mlp_only_layers": [0, 1, 2],  # A near tie between two experts would change every logit.
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+}
 
 
 class Model:
@@ -22,6 +33,7 @@ class Model:
             sliding_window=None,
             eos_token_id=None,
             initializer_range=512**-0.5,
+            **_BY_FAMILY.get(family, {}),
         )
         network = getattr(transformers, f"{family}ForCausalLM")(config)
         network.lm_head.weight.data[SPOKEN:] = 0  # With few tokens, even random drafts are right.
