@@ -51,7 +51,8 @@ def time_step(requests: int, rows: int, keys: int) -> dict[str, float]:
     attention = TreeAttention(batch)
 
     def trees(cache: torch.Tensor) -> None:
-        attention(queries, output, cache.transpose(1, 2), table, starts, counts, scale)
+        layer = queries, output, cache.transpose(1, 2)
+        attention.bind(*layer, table, starts, counts, scale)(*layer)
 
     common = {"cu_seqlens_q": starts, "causal": True, "num_splits": SPLITS}
     schedule = get_scheduler_metadata(

@@ -32,7 +32,7 @@ add_test_program(ops_test SOURCES ops/lifecycle_test.cc ops/log_test.cc ops/stor
   LIBRARIES draftd_client draftd_daemon draftd_health_proto)
 target_compile_definitions(ops_test PRIVATE DRAFTD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 add_test_program(client_test
-  SOURCES client/core_test.cc client/polling_gate_test.cc client/trace_test.cc
+  SOURCES client/core_test.cc client/lengths_test.cc client/polling_gate_test.cc client/trace_test.cc
   LIBRARIES draftd_client_core draftd_messages draftd_trace)
 add_test_program(rpc_test
   SOURCES rpc/daemon_test.cc rpc/drafter_test.cc rpc/in_place_caller_test.cc rpc/lane_test.cc

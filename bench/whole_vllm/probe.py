@@ -16,7 +16,8 @@ class Probe:
 
     def daemon_address(self) -> str | None:
         drafts = getattr(self.model_runner.speculator, "drafts", None)
-        return drafts and drafts.bridge and drafts.bridge.connection.address
+        bridge = getattr(drafts, "bridge", None)
+        return None if bridge is None else str(bridge.connection.address)
 
     def start_probe(self, slowdown: float) -> None:
         """Also has the drafter forget what earlier runs taught it."""

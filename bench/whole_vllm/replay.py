@@ -31,7 +31,7 @@ def replay(
     whole, phases = _Tally(), [_Tally()]
     running = done = 0
     total = sum(request.most_tokens for request in requests)
-    schema = run.schema and run.schema.read_text("utf-8-sig")
+    schema = run.schema.read_text("utf-8-sig") if run.schema else None
     start = time.perf_counter()
     while running or len(outputs) < len(requests):
         while running < run.batch and len(outputs) < len(requests):

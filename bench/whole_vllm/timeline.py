@@ -41,7 +41,7 @@ class Timeline:
         return {
             kind: {"steps": len(rows), "host_ms": host, "step_ms": whole}
             for kind, rows in times.items()
-            for host, whole in [np.mean(rows, 0).round(2)]
+            for host, whole in [np.mean(rows, 0).round(2).tolist()]
         }
 
     def wait(self, wait: Callable[..., Any], *args: Any) -> Any:

@@ -2,7 +2,10 @@
 cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 add_library(draftd_client_core STATIC
   client.cc
+  kalman_filter.cc
   lengths.cc
+  prices.cc
+  recent_drafts.cc
   reply.cc
   requests.cc
   shadow.cc

@@ -2,39 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
+#include <utility>
 
 namespace draftd::client::core {
 namespace {
 
-constexpr double kWeightOfNewest = 1.0 / 8;
-constexpr int kPointsPerToken = 4;
-// An average only nears zero, and a step with any draft at all takes slower kernels.
-constexpr double kLeastGain = 0.01;
-// The daemon multiplies a cost by the request's recent speed-up, which is seldom more than this.
-constexpr double kHighSpeedUp = 4;
-constexpr double kMostDraftCost = 0.05;
+using Split = RecentDrafts::Split;
 
-// `part` goes from 0 at the first value to 1 at the last.
-double Interpolate(std::span<const double> values, double part) {
-  const double at = std::min(part, 1.0) * (values.size() - 1);
-  const auto below = static_cast<size_t>(at);
-  return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)], at - below);
-}
-
-// Moves `curve` towards the running sums of `gains`, divided among `requests`.
-void Follow(std::vector<double>& curve, int32_t width, std::span<const float> gains,
-            size_t requests) {
-  std::vector<double> sums(gains.size() + 1);
-  std::inclusive_scan(gains.begin(), gains.end(), sums.begin() + 1, std::plus(), 0.0);
-  const double weight = curve.empty() ? 1 : kWeightOfNewest;
-  curve.resize(width * kPointsPerToken + 1);
-  for (size_t point = 0; point < curve.size(); ++point) {
-    const double part = static_cast<double>(point) / (curve.size() - 1);
-    curve[point] = std::lerp(curve[point], Interpolate(sums, part) / requests, weight);
-  }
-}
+// The share of the engine's speed that goes on trying no drafts, or some, against its judgement.
+constexpr double kShareForTrials = 0.002;
+constexpr double kLeastLossOfATrial = 0.03;
+constexpr double kSavedAtFirst = 0.25;
+// Sizes that differ by less are not told apart.
+constexpr double kLeastGrowth = 1.12;
 
 // The draft tokens in a step, if none of its drafts is over `length`.
 int64_t SizeAt(Lengths::Step step, int32_t length) {
@@ -43,63 +23,131 @@ int64_t SizeAt(Lengths::Step step, int32_t length) {
   return size;
 }
 
-}  // namespace
-
-void Lengths::Note(std::span<const uint64_t> ids, std::span<const float> chances) {
-  if (ids.empty()) return;
-  std::vector<float> probabilities(chances.size());
-  std::vector<float> by_depth(width_);
-  float path = 1;
-  for (size_t i = 0; i < chances.size(); ++i) {
-    const auto depth = static_cast<int32_t>(i % width_);
-    path = chances[i] * (depth == 0 ? 1 : path);
-    by_depth[depth] += probabilities[i] = depth < head_tokens_ ? 1 : path;
-  }
-  std::vector<float> likeliest = probabilities;
-  std::ranges::sort(likeliest, std::greater());
-
-  const std::lock_guard lock(mutex_);
-  Follow(if_shared_, width_, likeliest, ids.size());
-  Follow(if_even_, width_, by_depth, ids.size());
-  last_ids_.assign(ids.begin(), ids.end());
-  last_probabilities_ = std::move(probabilities);
+size_t KindOf(bool has_prefill, bool has_grammar) {
+  return (has_prefill ? 1 : 0) + (has_grammar ? 2 : 0);
 }
 
-std::vector<int32_t> Lengths::ChooseEach(const StepCosts& costs, Step step,
-                                         std::span<const uint64_t> ids) {
-  const std::lock_guard lock(mutex_);
-  std::vector<int32_t> lengths;
-  std::vector<std::pair<float, size_t>> offers;  // A token's probability, and its request.
-  for (size_t request = 0; request < ids.size(); ++request) {
-    lengths.push_back(std::min(step.places[request], head_tokens_));
-    const size_t row = std::ranges::find(last_ids_, ids[request]) - last_ids_.begin();
-    const bool known = row < last_ids_.size();
-    for (int32_t depth = lengths.back(); depth < std::min(step.places[request], width_); ++depth) {
-      offers.emplace_back(known ? last_probabilities_[row * width_ + depth] : 0, request);
-    }
+size_t KindOf(Lengths::Step step) { return KindOf(step.has_prefill, step.has_grammar); }
+
+StepShape ShapeOf(Lengths::Step step, int64_t places) {
+  return {.requests = std::ssize(step.places),
+          .other_tokens = step.tokens - SizeAt(step, INT32_MAX),
+          .context = step.context,
+          .places = places,
+          .drafted = static_cast<double>(places)};
+}
+
+std::vector<Offer> Expected(const RecentDrafts& drafts, Split split, Lengths::Step step,
+                            std::span<const int64_t> sizes) {
+  std::vector<Offer> offers;
+  for (const int64_t size : sizes) {
+    offers.push_back(drafts.Expected(split, std::ssize(step.places), size));
   }
-  std::ranges::sort(offers, std::greater());
-  const std::vector<int64_t> sizes = Totals(step);
-  std::vector<double> gains = {static_cast<double>(sizes.front())};
-  for (const auto& offer : offers) gains.push_back(gains.back() + offer.first);
-  offers.resize(Choose(costs, step, sizes, gains));
-  for (const auto& offer : offers) ++lengths[offer.second];
+  return offers;
+}
+
+std::vector<int32_t> CountByRequest(std::span<const RecentDrafts::Token> ranked, int64_t total,
+                                    size_t requests) {
+  std::vector<int32_t> lengths(requests);
+  for (const auto& token : ranked.first(std::clamp<int64_t>(total, 0, std::ssize(ranked)))) {
+    ++lengths[token.request];
+  }
   return lengths;
 }
 
-int64_t Lengths::ChooseTotal(const StepCosts& costs, Step step) {
+}  // namespace
+
+Lengths::Lengths(const Engine& engine)
+    : width_(engine.width),
+      head_tokens_(engine.head_tokens),
+      drafts_(engine.width, engine.head_tokens),
+      costs_{StepCosts(engine.decode_graphs), StepCosts(engine.prefill_graphs),
+             StepCosts(engine.decode_graphs), StepCosts(engine.prefill_graphs)},
+      saved_for_trial_(kSavedAtFirst) {}
+
+void Lengths::Note(std::span<const uint64_t> ids, std::span<const float> chances) {
   const std::lock_guard lock(mutex_);
-  const std::vector<int64_t> sizes = Totals(step);
-  return sizes[Choose(costs, step, sizes, Expected(if_shared_, sizes, step))];
+  drafts_.Note(ids, chances);
 }
 
-int32_t Lengths::ChooseEven(const StepCosts& costs, Step step, std::span<const int32_t> lengths) {
+std::vector<int32_t> Lengths::ChooseEach(Step step, std::span<const uint64_t> ids) {
+  const std::lock_guard lock(mutex_);
+  const std::vector<RecentDrafts::Token> ranked = drafts_.Ranked(ids, step.places);
+  const int64_t least = SizeAt(step, head_tokens_);
+  std::vector<double> gains = {0};
+  for (const auto& token : ranked) gains.push_back(gains.back() + token.probability);
+  std::vector<Offer> known;
+  for (const int64_t size : Totals(step, least, std::ssize(ranked))) {
+    known.push_back({size, static_cast<double>(size), gains[std::min(size, std::ssize(ranked))]});
+  }
+  const std::vector<int64_t> sizes = Totals(step, least, SizeAt(step, width_));
+  const size_t choice = Choose(step, Expected(drafts_, Split::kShared, step, sizes), known);
+  AddInFlight(step, known[choice].places, width_);
+  std::vector<int32_t> lengths = CountByRequest(ranked, known[choice].places, ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    lengths[i] = std::max(lengths[i], std::min(step.places[i], head_tokens_));
+  }
+  return lengths;
+}
+
+int64_t Lengths::ChooseTotal(Step step) {
+  const std::lock_guard lock(mutex_);
+  const std::vector<int64_t> sizes = Totals(step, SizeAt(step, head_tokens_), SizeAt(step, width_));
+  const int64_t total = sizes[Choose(step, Expected(drafts_, Split::kShared, step, sizes), {})];
+  AddInFlight(step, total, width_);
+  return total;
+}
+
+int32_t Lengths::ChooseEven(Step step, std::span<const int32_t> lengths) {
   const std::lock_guard lock(mutex_);
   std::vector<int64_t> sizes;
   for (const int32_t length : lengths) sizes.push_back(SizeAt(step, length));
   // Those past the most places all give the same step.
   sizes.erase(std::unique(sizes.begin(), sizes.end()), sizes.end());
-  return lengths[Choose(costs, step, sizes, Expected(if_even_, sizes, step))];
+  const size_t choice = Choose(step, Expected(drafts_, Split::kEven, step, sizes), {});
+  AddInFlight(step, sizes[choice], lengths[choice]);
+  return lengths[choice];
+}
+
+std::vector<int32_t> Lengths::Share(std::span<const uint64_t> ids, std::span<const int32_t> places,
+                                    int64_t total) const {
+  const std::lock_guard lock(mutex_);
+  return CountByRequest(drafts_.Ranked(ids, places), total, ids.size());
+}
+
+void Lengths::Learn(Step step, double seconds) {
+  const std::lock_guard lock(mutex_);
+  costs_[KindOf(step)].Learn(ShapeOf(step, SizeAt(step, width_)), seconds);
+}
+
+void Lengths::Launch(Clock::time_point now) {
+  const std::lock_guard lock(mutex_);
+  clock_.Launch(now);
+}
+
+void Lengths::Pause() {
+  const std::lock_guard lock(mutex_);
+  clock_.Pause();
+}
+
+uint64_t Lengths::last_step() const {
+  const std::lock_guard lock(mutex_);
+  return clock_.last_number();
+}
+
+void Lengths::End(uint64_t step, Clock::time_point now) {
+  const std::lock_guard lock(mutex_);
+  if (InFlight* const ended = clock_.End(step, now)) {
+    ended->shape.drafted = std::min(ended->shape.places, drafts_.CountUpTo(ended->longest));
+  }
+  clock_.TakeTimes([&](const InFlight& timed, double seconds) {
+    if (timed.shape.requests > 0) costs_[timed.kind].Learn(timed.shape, seconds);
+  });
+}
+
+bool Lengths::wants_drafts() const {
+  const std::lock_guard lock(mutex_);
+  return plan_ != Plan::kNoDrafts;
 }
 
 std::optional<float> Lengths::draft_cost() const {
@@ -112,31 +160,58 @@ int64_t Lengths::unprofitable_steps() const {
   return unprofitable_steps_;
 }
 
-std::vector<int64_t> Lengths::Totals(Step step) const {
-  const int64_t least = SizeAt(step, head_tokens_);
-  std::vector<int64_t> sizes(SizeAt(step, width_) - least + 1);
-  std::iota(sizes.begin(), sizes.end(), least);
+std::vector<int64_t> Lengths::Totals(Step step, int64_t least, int64_t most) const {
+  const std::vector<int64_t>& graphs = costs_[KindOf(step)].graph_sizes();
+  const int64_t others = ShapeOf(step, 0).other_tokens;
+  const int64_t room_in_graphs = graphs.empty() ? 0 : graphs.back() - others;
+  const int64_t least_step = std::max<int64_t>(std::ssize(step.places) / 8, 1);
+  std::vector<int64_t> sizes = {least};
+  while (sizes.back() < most) {
+    int64_t size = std::max<int64_t>(sizes.back() + least_step, sizes.back() * kLeastGrowth);
+    if (sizes.back() < room_in_graphs) {  // The rest of a graph is free.
+      size = *std::ranges::lower_bound(graphs, others + std::min(size, room_in_graphs)) - others;
+    }
+    sizes.push_back(std::min(size, most));
+  }
   return sizes;
 }
 
-std::vector<double> Lengths::Expected(const Curve& curve, std::span<const int64_t> sizes,
-                                      Step step) const {
-  std::vector<double> gains(sizes.size());
-  if (curve.empty() || curve.back() < kLeastGain) return gains;
-  const auto requests = static_cast<double>(step.places.size());
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    gains[i] = requests * Interpolate(curve, sizes[i] / (requests * width_));
+size_t Lengths::Choose(Step step, std::span<const Offer> usual, std::span<const Offer> known) {
+  if (step.places.empty()) return 0;
+  // A prefill makes a step long without making time any cheaper, so a second is worth what the
+  // engine would make of it while only decoding. The next step will probably do that, too.
+  const StepCosts& costs = costs_[KindOf(step)];
+  const StepCosts& without_prefill = costs_[KindOf(false, step.has_grammar)];
+  const StepShape bare = ShapeOf(step, 0);
+  StepShape decoding = bare;
+  if (step.has_prefill) decoding.other_tokens = bare.requests;
+  const bool comparable = without_prefill.has_learned() == costs.has_learned();
+  const Prices next(comparable ? without_prefill : costs, decoding, usual);
+  draft_cost_ = next.DraftCost();
+
+  const std::span<const Offer> offers = known.empty() ? usual : known;
+  const Prices prices(costs, bare, offers, next.tokens_a_second());
+  const Plan plan = known.empty() ? std::exchange(plan_, NextPlan(next)) : NextPlan(prices);
+  const bool bold = plan == Plan::kDrafts || (plan == Plan::kFree && prices.LeadOfBoldest() > 0);
+  const size_t choice = bold ? prices.boldest() : 0;
+  if (offers[choice].places == 0 && prices.best() == 0 && offers.back().gain > 0) {
+    ++unprofitable_steps_;
   }
-  return gains;
+  return choice;
 }
 
-size_t Lengths::Choose(const StepCosts& costs, Step step, std::span<const int64_t> sizes,
-                       std::span<const double> gains) {
-  const auto [best, least_probability] = costs.Choose(
-      sizes, gains, {std::ssize(step.places), step.tokens - SizeAt(step, width_), step.context});
-  draft_cost_ = std::min(least_probability / kHighSpeedUp, kMostDraftCost);
-  if (sizes[best] == 0 && gains.back() > 0) ++unprofitable_steps_;
-  return best;
+Lengths::Plan Lengths::NextPlan(const Prices& prices) {
+  if (head_tokens_ > 0) return Plan::kFree;
+  const double loss = std::max(std::abs(prices.LeadOfBoldest()), kLeastLossOfATrial);
+  saved_for_trial_ += kShareForTrials;
+  const bool pays = prices.best() > 0;
+  if (saved_for_trial_ < loss) return pays ? Plan::kFree : Plan::kNoDrafts;
+  saved_for_trial_ = 0;
+  return pays ? Plan::kNoDrafts : Plan::kDrafts;
+}
+
+void Lengths::AddInFlight(Step step, int64_t places, int32_t longest) {
+  clock_.Add({KindOf(step), ShapeOf(step, places), longest});
 }
 
 }  // namespace draftd::client::core

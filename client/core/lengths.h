@@ -1,64 +1,100 @@
-// How many draft tokens each step of a batching engine verifies.
-//
-// The engine's scheduler gives each request some *places* for draft tokens. A draft's *chances* are
-// a value for each token: the probability that it is accepted if those before it are. Their running
-// products are its *probabilities*, which add up to the tokens that it is expected to gain.
+// How many draft tokens each step of an engine verifies. Every adapter leaves that to this class.
 #pragma once
 
+#include <array>
 #include <mutex>
+#include <optional>
 
+#include "client/core/prices.h"
+#include "client/core/recent_drafts.h"
+#include "client/core/step_clock.h"
 #include "client/core/step_costs.h"
 
 namespace draftd::client::core {
 
-// Is told each step's drafts, and cuts the next step to what pays. There are three ways, since how
-// finely an engine can cut depends on when its host learns of the drafts. Thread-safe.
+// It is told each step's drafts and time, and cuts the next step to what pays. It prefers a size
+// whose cost is in doubt, and spends a little time on trying no drafts, or some, so that its choice
+// cannot stick. Thread-safe.
 class Lengths {
  public:
+  struct Engine {
+    int32_t width;
+    int32_t head_tokens;  // The first places of each request are a draft head's, and are kept.
+    // The tokens of its CUDA graphs, in ascending order.
+    std::vector<int64_t> decode_graphs;
+    std::vector<int64_t> prefill_graphs;
+  };
+
+  // As the engine's scheduler has made it, with some *places* for draft tokens.
   struct Step {
     std::span<const int32_t> places;  // Of each request that has any.
     int64_t tokens;                   // All of the step's, with every place filled.
     int64_t context;                  // Tokens in the requests' histories.
+    bool has_prefill;
+    bool has_grammar;
   };
 
-  // The first `head_tokens` places of each request are a draft head's, and are always verified.
-  Lengths(int32_t width, int32_t head_tokens) : width_(width), head_tokens_(head_tokens) {}
+  explicit Lengths(const Engine& engine);
 
-  // `chances` has `width` for each of the requests, which are those that are past their prefill.
+  // As RecentDrafts::Note, for the requests that are past their prefill.
   void Note(std::span<const uint64_t> ids, std::span<const float> chances);
 
-  // A length for each request, from its draft in the last Note. `ids` go with the step's places.
-  std::vector<int32_t> ChooseEach(const StepCosts& costs, Step step, std::span<const uint64_t> ids);
-  // The other two size a step before its drafts exist, so they go by those of recent steps. The
-  // first gives a total, for an engine that then shares it among the likeliest tokens. The second
-  // gives one of the ascending `lengths`, for all requests.
-  int64_t ChooseTotal(const StepCosts& costs, Step step);
-  int32_t ChooseEven(const StepCosts& costs, Step step, std::span<const int32_t> lengths);
+  // Call one of these for every step. How finely an engine can cut depends on when its host learns
+  // of the drafts. The first gives each request a length, from its draft in the last Note. `ids`
+  // go with the step's places.
+  std::vector<int32_t> ChooseEach(Step step, std::span<const uint64_t> ids);
+  // The other two size a step before its drafts exist. The first gives a total, for an engine that
+  // then shares it among the likeliest tokens. The second gives one of the ascending `lengths`.
+  int64_t ChooseTotal(Step step);
+  int32_t ChooseEven(Step step, std::span<const int32_t> lengths);
+
+  // The lengths that the drafts in the last Note have, once only `total` tokens are left of them.
+  std::vector<int32_t> Share(std::span<const uint64_t> ids, std::span<const int32_t> places,
+                             int64_t total) const;
+
+  // For an engine that runs one step at a time. The step's places were all verified.
+  void Learn(Step step, double seconds);
+  // For one that runs ahead, as in StepClock. A step must end before its successor's drafts are
+  // noted.
+  void Launch(Clock::time_point now);
+  void Pause();
+  uint64_t last_step() const;
+  void End(uint64_t step, Clock::time_point now);
 
   int32_t width() const { return width_; }
-  // For the daemon, to spare it tokens that would only be cut. Nothing before the first choice.
+  // If not, the step after the last one chosen will verify none, and need not wait for them.
+  bool wants_drafts() const;
+  // For the daemon, to spare it tokens that would not pay. Nothing before the first choice.
   std::optional<float> draft_cost() const;
   // Those in which some draft was expected to gain, and none by enough.
   int64_t unprofitable_steps() const;
 
  private:
-  // What an average request is expected to gain, at evenly spaced lengths from 0 to the width. It
-  // thus holds as the batch grows and shrinks.
-  using Curve = std::vector<double>;
+  enum class Plan : uint8_t { kFree, kNoDrafts, kDrafts };
+  struct InFlight {
+    size_t kind;
+    StepShape shape;
+    int32_t longest;  // Of its drafts.
+  };
 
-  std::vector<int64_t> Totals(Step step) const;
-  std::vector<double> Expected(const Curve& curve, std::span<const int64_t> sizes, Step step) const;
-  size_t Choose(const StepCosts& costs, Step step, std::span<const int64_t> sizes,
-                std::span<const double> gains);
+  // The sizes worth trying for a step, from `least` to `most`.
+  std::vector<int64_t> Totals(Step step, int64_t least, int64_t most) const;
+  // Returns an index of the offers. `usual` is what drafts give on average, and `known` what this
+  // step's own do, if they exist yet.
+  size_t Choose(Step step, std::span<const Offer> usual, std::span<const Offer> known);
+  Plan NextPlan(const Prices& prices);
+  void AddInFlight(Step step, int64_t places, int32_t longest);
 
   const int32_t width_;
   const int32_t head_tokens_;
 
   mutable std::mutex mutex_;
-  std::vector<uint64_t> last_ids_;
-  std::vector<float> last_probabilities_;
-  Curve if_shared_;
-  Curve if_even_;
+  RecentDrafts drafts_;
+  // A prefill or a grammar gives the host so much more to do that such steps share nothing.
+  std::array<StepCosts, 4> costs_;
+  StepClock<InFlight> clock_;
+  Plan plan_ = Plan::kFree;
+  double saved_for_trial_;  // In steps.
   std::optional<float> draft_cost_;
   int64_t unprofitable_steps_ = 0;
 };

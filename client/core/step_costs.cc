@@ -1,106 +1,144 @@
 #include "client/core/step_costs.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <utility>
 
 namespace draftd::client::core {
 namespace {
 
-constexpr size_t kFittedSteps = 64;
-// At the most, the likeliest drafts are still tried, so that a wrong estimate corrects itself.
-constexpr double kLeastCost = 0.005;
-constexpr double kMostCost = 0.25;
+// Where the filter keeps each part of the sum. The curve has a point at 1, 2 and 4 tokens, and
+// from 8 on it has four in each doubling. Batches are grouped by doublings.
+enum Shared : uint8_t { kLevel, kNoGraph, kContext, kFirstPoint };
+enum OfGroup : uint8_t { kOffset, kAnyDrafts, kPlaces, kFillers, kGroupSize };
+constexpr size_t kPoints = 48;
+constexpr size_t kGroups = 11;
+constexpr size_t kFirstGroup = kFirstPoint + kPoints;
+constexpr size_t kSize = kFirstGroup + kGroups * kGroupSize;
 
-double Median(std::vector<double> values) {
-  std::ranges::nth_element(values, values.begin() + std::ssize(values) / 2);
-  return values[values.size() / 2];
+// The first guess: that many tokens in a step, or in its histories, double its time.
+constexpr double kGuessedSeconds = 0.01;
+constexpr double kDoublingTokens = 400;
+constexpr double kDoublingContext = 150'000;
+
+// These are all of logarithms, so 0.1 is about 10%.
+constexpr double kFirstNoise = 0.05 * 0.05;
+constexpr double kLeastNoise = 0.005 * 0.005;
+constexpr double kNewestInNoise = 1.0 / 32;
+constexpr double kDriftOverNoise = 0.1;
+constexpr double kForgottenInAStep = 1.0 / 16000;
+// An error of more deviations than this is a surprise, which may mean that the engine has changed.
+constexpr double kSurprise = 3;
+constexpr double kForgottenInASurprise = 0.02;
+
+double Square(double value) { return value * value; }
+
+double PointOf(int64_t tokens) {
+  if (tokens <= 8) return std::log2(std::max<int64_t>(tokens, 1));
+  const int doublings = std::bit_width(static_cast<uint64_t>(tokens)) - 4;
+  const double point = 3 + 4 * doublings + 4 * (std::ldexp(tokens, -3 - doublings) - 1);
+  return std::min<double>(point, kPoints - 1);
+}
+
+size_t GroupOf(const StepShape& step) {
+  const size_t group =
+      std::bit_width(static_cast<uint64_t>(std::max<int64_t>(step.requests - 1, 0)));
+  return kFirstGroup + std::min(group, kGroups - 1) * kGroupSize;
+}
+
+// The curve is mostly smooth. But matrix products go up in cost by steps, so it is rough too.
+double CovarianceOfPoints(size_t one, size_t other) {
+  const auto doublings = [](double point) { return point < 3 ? point : 3 + (point - 3) / 4; };
+  const double apart = std::abs(doublings(one) - doublings(other));
+  return Square(0.3) * std::exp(-Square(apart / 2.5) / 2) + Square(0.05) * std::exp(-apart / 2);
+}
+
+const std::vector<double>& Prior() {
+  static const std::vector<double> prior = [] {
+    constexpr std::array<double, kFirstPoint> kShared = {0.3, 0.3, 0.3};
+    constexpr std::array<double, kGroupSize> kOfGroup = {0.15, 0.05, 0.05, 0.15};
+    std::vector<double> covariance(kSize * kSize);
+    for (size_t i = 0; i < kSize; ++i) {
+      double* const row = &covariance[i * kSize];
+      if (i < kFirstPoint) {
+        row[i] = Square(kShared[i]);
+      } else if (i < kFirstGroup) {
+        for (size_t point = 0; point < kPoints; ++point) {
+          row[kFirstPoint + point] = CovarianceOfPoints(i - kFirstPoint, point);
+        }
+      } else {
+        row[i] = Square(kOfGroup[(i - kFirstGroup) % kGroupSize]);
+      }
+    }
+    return covariance;
+  }();
+  return prior;
 }
 
 }  // namespace
 
-StepCosts::StepCosts(const std::map<int64_t, double>& timings, int64_t most_tokens,
-                     double seconds_per_context_token, std::vector<int64_t> graph_sizes)
-    : seconds_per_context_token_(seconds_per_context_token) {
-  // A size that was slower than a larger one was held up, or else is not worth choosing.
-  std::map<int64_t, double> curve = timings;
-  const auto [largest, longest] = *curve.rbegin();
-  double least = longest;
-  for (auto at = curve.rbegin(); at != curve.rend(); ++at) {
-    at->second = least = std::min(least, at->second);
+StepCosts::StepCosts(std::vector<int64_t> graph_sizes)
+    : graph_sizes_(std::move(graph_sizes)), filter_(kSize, Prior()), noise_(kFirstNoise) {}
+
+void StepCosts::Learn(const StepShape& step, double seconds) {
+  if (!(seconds > 0) || !std::isfinite(seconds)) return;
+  const Terms terms = TermsOf(step);
+  const double value = std::log(seconds) - terms.guess;
+  const double error = value - filter_.Mean(terms.sum);
+  // The first step may be off the guess by any factor, and that says nothing of the curve.
+  filter_.Drift(kLevel, std::exchange(has_learned_, true) ? kDriftOverNoise * noise_ : 1e4);
+  const double expected = filter_.Variance(terms.sum) + noise_;
+  const double excess = std::max(Square(error / kSurprise) - expected, 0.0);
+  if (excess > 0) {
+    filter_.Forget(kForgottenInASurprise);
+    // Nothing makes a step shorter by accident, so it is the level that has changed, or was wrong.
+    if (error < 0) filter_.Drift(kLevel, excess);
   }
-  // Neighbouring sizes differ by too little to give a slope through the noise.
-  double slope = 0;
-  if (auto half = curve.upper_bound(largest / 2); half != curve.begin()) {
-    --half;
-    slope = (longest - half->second) / (largest - half->first);
-  }
-  if (!graph_sizes.empty() && graph_sizes.back() < largest) {
-    graph_sizes.push_back(curve.upper_bound(graph_sizes.back())->first);
-  }
-  for (int64_t tokens = 0; tokens <= most_tokens; ++tokens) {
-    const auto graph = std::ranges::lower_bound(graph_sizes, tokens);
-    const int64_t padded = graph == graph_sizes.end() ? tokens : *graph;
-    const auto above = curve.lower_bound(padded);
-    if (above == curve.end()) {
-      seconds_.push_back(longest + slope * (padded - largest));
-    } else if (above == curve.begin()) {
-      seconds_.push_back(above->second);
-    } else {
-      const auto [size, seconds] = *std::prev(above);
-      const double share = static_cast<double>(padded - size) / (above->first - size);
-      seconds_.push_back(std::lerp(seconds, above->second, share));
-    }
-  }
+  filter_.Observe(terms.sum, value, noise_ + (error > 0 ? Square(kSurprise) * excess : 0));
+  filter_.Forget(kForgottenInAStep);
+  const double over_expected = std::min(Square(error) / expected, Square(kSurprise));
+  noise_ = std::max(noise_ * std::lerp(1.0, over_expected, kNewestInNoise), kLeastNoise);
 }
 
-StepCosts::Choice StepCosts::Choose(std::span<const int64_t> sizes, std::span<const double> gains,
-                                    Load load) const {
-  // A prefill makes a step long without making time any cheaper, so the worth of a second is what
-  // the engine would make of it while only decoding.
-  const double reading = load.context * seconds_per_context_token_;
-  double worth = 0;
-  for (size_t i = 0; i < sizes.size(); ++i) {
-    const double seconds = Seconds(load.requests + sizes[i]) + reading;
-    worth = std::max(worth, (load.requests + gains[i]) / seconds);
-  }
-  const auto price = [&](size_t i) { return worth * Seconds(load.other_tokens + sizes[i]); };
-  size_t best = 0;
-  double cheapest = sizes.size() > 1 ? INFINITY : 0;
-  for (size_t i = 1; i < sizes.size(); ++i) {
-    if (gains[i] - price(i) > gains[best] - price(best)) best = i;
-    cheapest = std::min(cheapest, (price(i) - price(0)) / (sizes[i] - sizes[0]));
-  }
-  // A token that would pay is still cut if likelier ones fill the step. How likely those are is
-  // steady in a large batch, and for one request it says nothing of the next step.
-  const size_t next = best + 1;
-  const double first_cut =
-      next < sizes.size() ? (gains[next] - gains[best]) / (sizes[next] - sizes[best]) : 0;
-  return {best, std::max(cheapest, first_cut * (1 - 1 / std::sqrt(load.requests)))};
+double StepCosts::Seconds(const StepShape& step) const {
+  const Terms terms = TermsOf(step);
+  return std::exp(terms.guess + filter_.Mean(terms.sum));
 }
 
-double StepCosts::Seconds(int64_t tokens) const {
-  return seconds_[std::clamp<int64_t>(tokens, 0, std::ssize(seconds_) - 1)];
+double StepCosts::Doubt(const StepShape& one, const StepShape& other) const {
+  const Terms first = TermsOf(one);
+  std::array<KalmanFilter::Term, 2 * first.sum.size()> difference = {};
+  auto* next = std::ranges::copy(first.sum, difference.begin()).out;
+  for (const auto [index, weight] : TermsOf(other).sum) *next++ = {index, -weight};
+  return std::sqrt(filter_.Variance(difference));
 }
 
-void LearnedCost::Add(int32_t draft_tokens, double seconds) {
-  steps_.emplace_back(draft_tokens, seconds);
-  if (steps_.size() > kFittedSteps) steps_.pop_front();
-  if (++count_ % (kFittedSteps / 4) == 0 && steps_.size() == kFittedSteps) Fit();
+double StepCosts::TokenOverFiller(const StepShape& step) const {
+  const std::array<KalmanFilter::Term, 1> slope = {{{GroupOf(step) + kFillers, 1}}};
+  const double least = filter_.Mean(slope) - 2 * std::sqrt(filter_.Variance(slope));
+  return std::max(least, 0.0) / (step.other_tokens + step.drafted + 1);
 }
 
-// Theil and Sen's line, which a step that was held up does not move.
-void LearnedCost::Fit() {
-  std::vector<double> values;
-  for (const auto& [more, longer] : steps_) {
-    for (const auto& [fewer, shorter] : steps_) {
-      if (more > fewer) values.push_back((longer - shorter) / (more - fewer));
-    }
-  }
-  if (values.empty()) return;
-  const double slope = Median(values);
-  values.clear();
-  for (const auto& [tokens, seconds] : steps_) values.push_back(seconds - slope * tokens);
-  value_ = std::clamp(slope / std::max(Median(values), 1e-9), kLeastCost, kMostCost);
+StepCosts::Terms StepCosts::TermsOf(const StepShape& step) const {
+  const auto others = static_cast<double>(std::max<int64_t>(step.other_tokens, 1));
+  const int64_t tokens = step.other_tokens + step.places;
+  const auto graph = std::ranges::lower_bound(graph_sizes_, tokens);
+  const int64_t padded = graph == graph_sizes_.end() ? tokens : *graph;
+  const double point = PointOf(padded);
+  const size_t below = std::min(static_cast<size_t>(point), kPoints - 2);
+  const double context = step.context / kDoublingContext;
+  const size_t group = GroupOf(step);
+  return {std::log(kGuessedSeconds * (1 + padded / kDoublingTokens + context)),
+          {{{kLevel, 1},
+            {kNoGraph, graph == graph_sizes_.end() ? 1.0 : 0.0},
+            {kContext, std::log1p(context)},
+            {kFirstPoint + below, below + 1 - point},
+            {kFirstPoint + below + 1, point - below},
+            {group + kOffset, 1},
+            {group + kAnyDrafts, step.places > 0 ? 1.0 : 0.0},
+            {group + kPlaces, std::log1p(step.places / others)},
+            {group + kFillers, std::log((others + step.drafted) / (others + step.places))}}}};
 }
 
 }  // namespace draftd::client::core

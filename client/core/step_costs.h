@@ -1,59 +1,58 @@
-// What a draft token costs an engine, and so how many are worth verifying.
+// How long an engine's steps take, learned from those that it really runs.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <deque>
-#include <map>
-#include <optional>
-#include <span>
 #include <vector>
+
+#include "client/core/kalman_filter.h"
 
 namespace draftd::client::core {
 
-// The time that a batching engine's step takes, by the tokens in it.
-class StepCosts {
- public:
-  // A step, without its drafts.
-  struct Load {
-    int64_t requests;  // That have drafts.
-    int64_t other_tokens;
-    int64_t context;  // Tokens in the requests' histories.
-  };
-  struct Choice {
-    size_t index;
-    double least_probability;  // Below this no token is worth drafting.
-  };
-
-  // `timings` has seconds by tokens, and must not be empty. An engine pads a step to the next of
-  // its `graph_sizes`, which ascend. A larger step has no CUDA graph, which is a leap in cost.
-  StepCosts(const std::map<int64_t, double>& timings, int64_t most_tokens,
-            double seconds_per_context_token, std::vector<int64_t> graph_sizes);
-
-  // `sizes` are numbers of draft tokens for the step, in ascending order, and `gains` the tokens
-  // that each is expected to gain. There must be at least one.
-  Choice Choose(std::span<const int64_t> sizes, std::span<const double> gains, Load load) const;
-
- private:
-  double Seconds(int64_t tokens) const;
-
-  std::vector<double> seconds_;
-  double seconds_per_context_token_;
+struct StepShape {
+  int64_t requests;  // That may have drafts.
+  int64_t other_tokens;
+  int64_t context;  // Tokens in the requests' histories.
+  int64_t places;   // For draft tokens.
+  double drafted;   // How many of those hold one. The rest hold fillers.
 };
 
-// What one more draft token costs, as a fraction of a step, from the engine's own steps. It is for
-// an engine that generates one sequence at a time, and takes a draft of any length.
-class LearnedCost {
+// It knows nothing of experts, kernels or hosts. The logarithm of a step's time is a sum:
+//   - a level, which follows the machine from step to step;
+//   - a curve over the step's tokens, and a leap past the last CUDA graph;
+//   - a slope over the histories;
+//   - for batches of about its size: an offset, the price of having any drafts, a slope over the
+//     places, and what a filler saves on a real token.
+// The first guess is a dense model on a GPU. What has not been seen for long grows doubtful.
+class StepCosts {
  public:
-  void Add(int32_t draft_tokens, double seconds);
-  // Nothing until enough steps have been timed.
-  std::optional<double> value() const { return value_; }
+  // The engine pads a step to the next of its `graph_sizes`, which ascend.
+  explicit StepCosts(std::vector<int64_t> graph_sizes);
+
+  // One that was held up counts for little, unless more like it follow.
+  void Learn(const StepShape& step, double seconds);
+
+  double Seconds(const StepShape& step) const;
+  // The standard deviation of the logarithm of the ratio of their times.
+  double Doubt(const StepShape& one, const StepShape& other) const;
+  // The share of its time that a step surely gains if one of its fillers is a real token.
+  double TokenOverFiller(const StepShape& step) const;
+
+  const std::vector<int64_t>& graph_sizes() const { return graph_sizes_; }
+  bool has_learned() const { return has_learned_; }
 
  private:
-  void Fit();
+  struct Terms {
+    double guess;
+    std::array<KalmanFilter::Term, 9> sum;
+  };
 
-  std::deque<std::pair<int32_t, double>> steps_;
-  int64_t count_ = 0;
-  std::optional<double> value_;
+  Terms TermsOf(const StepShape& step) const;
+
+  std::vector<int64_t> graph_sizes_;
+  KalmanFilter filter_;
+  double noise_;  // The variance of like steps.
+  bool has_learned_ = false;
 };
 
 }  // namespace draftd::client::core

@@ -11,12 +11,12 @@ namespace {
 
 using core::Clock;
 
-// How long the thread polls for an engine's next step. It is what the daemon does for one notice.
+// How long the daemon stays awake for one notice.
 constexpr std::chrono::milliseconds kAwakeTime(100);
 // While it waits for tokens, it sees to the daemon this often.
 constexpr std::chrono::microseconds kChoreInterval(500);
-// The daemon's threads are woken this long before the earliest that a step can come. Polling for
-// the whole forward pass would take cores from the engine's own threads, and slow it down.
+// This thread and the daemon's start to poll this long before the earliest that a step can come.
+// Polling for the whole forward pass would take cores from the engine's threads, and slow it down.
 constexpr std::chrono::microseconds kNotice(1500);
 // Counted against each deadline, for the trips to and from the GPU and for waking up at its end.
 constexpr std::chrono::microseconds kTransitTime(500);
@@ -83,7 +83,8 @@ void Relay::QueueClose(uint64_t id) {
 
 uint32_t Relay::Queue(Step step) {
   const uint32_t number = ++last_number_;
-  Enqueue([this, step = std::move(step), number] { RunStep(step, number); });
+  const uint64_t chosen = options_.lengths != nullptr ? options_.lengths->last_step() : 0;
+  Enqueue([this, step = std::move(step), number, chosen] { RunStep(step, number, chosen); });
   return number;
 }
 
@@ -108,10 +109,8 @@ void Relay::Enqueue(std::function<void()> task) {
 }
 
 std::function<void()> Relay::Dequeue() {
-  const auto called = [this] { return unfinished_ > 0 || stopping_; };
-  PollUntil(awake_until_, called);
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, called);
+  changed_.wait(lock, [this] { return unfinished_ > 0 || stopping_; });
   if (tasks_.empty()) return nullptr;
   std::function<void()> task = std::move(tasks_.front());
   tasks_.pop_front();
@@ -132,7 +131,8 @@ void Relay::Serve() {
   }
 }
 
-void Relay::RunStep(const Step& step, uint32_t number) {
+void Relay::RunStep(const Step& step, uint32_t number, uint64_t chosen) {
+  Clock::time_point now;
   {
     // The GPU must go on, however this ends. Whatever is on the board then is made of real tokens.
     struct Answer {
@@ -143,9 +143,8 @@ void Relay::RunStep(const Step& step, uint32_t number) {
     const Answer answer = {*board_.answered, number};
     unsent_opens_.clear();
     if (!AwaitTokens(step, number)) return;
-    const Clock::time_point now = Clock::now();
+    now = Clock::now();
     rhythm_.Note(now);
-    if (options_.stay_awake) awake_until_ = now + kAwakeTime;
     const std::lock_guard lock(client_lock_);
     TakeTokens(step);
     if (options_.shadow == nullptr) {
@@ -157,6 +156,7 @@ void Relay::RunStep(const Step& step, uint32_t number) {
     const std::lock_guard lock(client_lock_);
     options_.shadow->Step(client_, step.ids, added_, step.deadline);
   } else if (options_.lengths != nullptr) {
+    options_.lengths->End(chosen, now);
     NoteDrafts(step);
   }
 }
@@ -164,17 +164,19 @@ void Relay::RunStep(const Step& step, uint32_t number) {
 bool Relay::AwaitTokens(const Step& step, uint32_t number) {
   const Clock::time_point start = Clock::now();
   const auto posted = [&] { return Reached(*board_.posted, number); };
+  const Clock::time_point first_notice = rhythm_.EarliestNext() - kNotice;
   bool sent_ahead = false;
-  for (Clock::time_point next_notice = rhythm_.EarliestNext() - kNotice; !posted();) {
+  for (Clock::time_point next_notice = first_notice; !posted();) {
     if (stopping_) return false;
     const Clock::time_point now = Clock::now();
     // In shadow mode nobody waits for the answer.
-    const bool polling = options_.shadow == nullptr && now < start + kLongestPoll;
+    const bool polling = options_.shadow == nullptr && now + kChoreInterval >= first_notice &&
+                         now < start + kLongestPoll;
     {
       // New prompts are indexed, and lost requests opened again, while the forward pass runs.
       const std::lock_guard lock(client_lock_);
       sent_ahead = sent_ahead || client_.SendAhead(step.ids);
-      if (options_.stay_awake && polling && now >= next_notice) {
+      if (step.is_awaited && polling && now >= next_notice) {
         client_.ExpectStep();
         next_notice = now + kAwakeTime / 2;
       }
@@ -261,19 +263,12 @@ std::span<const int32_t> Relay::Tail(size_t row) const {
 void Relay::WriteRow(size_t row, std::span<const int32_t> draft, std::span<const int32_t> parents,
                      std::span<const float> probabilities) {
   int32_t* const tokens = board_.drafts + row * board_.width;
-  float* const chances = board_.chances + row * board_.width;
   std::fill(std::ranges::copy(draft, tokens).out, tokens + board_.width, Tail(row).back());
   int32_t* const row_parents = board_.parents + row * board_.width;
   std::iota(row_parents, row_parents + board_.width, -1);
   std::ranges::copy(parents, row_parents);
-  // The exact policies give no probabilities, and their drafts are to be verified whole.
-  const bool scored = !probabilities.empty() && probabilities.front() > 0;
-  float path = 1;
-  for (size_t i = 0; i < draft.size(); ++i) {
-    chances[i] = scored ? probabilities[i] / std::max(path, 1e-9F) : 1;
-    if (scored) path = probabilities[i];
-  }
-  std::fill(chances + draft.size(), chances + board_.width, 0.0F);
+  core::WriteChances(draft.size(), probabilities,
+                     {board_.chances + row * board_.width, board_.width});
 }
 
 }  // namespace draftd::client

@@ -5,8 +5,8 @@
 // sees the first word, asks the daemon, writes the drafts and sets the second. It makes no CUDA
 // call and runs no Python, so nothing that the engine does can hold it up.
 //
-// In shadow mode the GPU reads no drafts, and the second word only says that the tokens have been
-// taken. So the GPU waits for it a step later, before it writes the next.
+// In shadow mode, or while no draft pays, the GPU reads none. The second word then only says that
+// the tokens have been taken, so the GPU waits for it a step later, before it writes the next.
 #pragma once
 
 #include <atomic>
@@ -50,11 +50,9 @@ struct RelayBoard {
 class Relay {
  public:
   struct Options {
-    // The thread polls between steps, and wakes the daemon's threads shortly before each. That
-    // suits an engine whose GPU waits for drafts.
-    bool stay_awake;
-    // Each may be null. The first is told of every draft, and gives the cost of a draft token where
-    // a step has none. With the second the relay is in shadow mode; it is under the client's lock.
+    // Each may be null. The first is told of every draft, and of the end of the step that it had
+    // chosen last when that was queued here. It gives the cost of a draft token where a step has
+    // none. With the second the relay is in shadow mode; it is under the client's lock.
     core::Lengths* lengths;
     core::Shadow* shadow;
   };
@@ -65,6 +63,7 @@ class Relay {
     int32_t max_draft;
     core::Duration deadline;          // From when its tokens are posted.
     std::optional<float> draft_cost;  // In place of the one that each request was opened with.
+    bool is_awaited;                  // By a GPU, so the daemon's threads are woken shortly before.
   };
 
   // The GPU runs on past a request's end, within a draft and for as long as the engine takes to
@@ -120,7 +119,7 @@ class Relay {
   std::function<void()> Dequeue();
   void Serve();
 
-  void RunStep(const Step& step, uint32_t number);
+  void RunStep(const Step& step, uint32_t number, uint64_t chosen);
   // False if the step's tokens will never come.
   bool AwaitTokens(const Step& step, uint32_t number);
   // Those of a request's new tokens that are its output, if it may have `room` more.
@@ -147,7 +146,6 @@ class Relay {
   std::vector<std::span<const int32_t>> added_;  // The part of each tail that is new.
   std::vector<int32_t> room_;
   std::vector<float> costs_;
-  core::Deadline awake_until_;
 
   std::atomic<int64_t> request_steps_ = 0;
   std::atomic<int64_t> tokens_ = 0;

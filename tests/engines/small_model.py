@@ -4,17 +4,24 @@ import torch
 
 VOCABULARY, SPOKEN = 256, 6
 LETTERS = "abcdef"  # Of the tokens that it speaks.
-_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
+# A grammar that the model would not follow by itself.
+PATTERN = "([ab]{3}[cdef]){20}"
 _BY_FAMILY = {
-    "Qwen3Moe": _EXPERTS,
-    "Qwen3Next": _EXPERTS
-    | {
+    "Qwen3Next": {
         "layer_types": ["linear_attention", "linear_attention", "full_attention"],
-        "mlp_only_layers": [0, 1, 2],  # A near tie between two experts would change every logit.
+        # Every token goes to every expert, or a near tie between two would change its logits.
+        "num_experts": 4,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": 256,
+        "num_nextn_predict_layers": 1,
         "linear_num_key_heads": 2,
         "linear_num_value_heads": 4,
     },
 }
+
+
+def allowed_by_pattern(index):
+    return range(2, SPOKEN) if index % 4 == 3 else range(2)
 
 
 class Model:
@@ -63,8 +70,8 @@ class Model:
         logits = self._network(torch.tensor(padded, device=self._device)).logits
         return logits[range(len(texts)), [len(text) - 1 for text in texts]].cpu()
 
-    def greedy(self, prompt, count):
+    def greedy(self, prompt, count, allowed=lambda index: range(VOCABULARY)):
         text = list(prompt)
-        for _ in range(count):
-            text.append(int(self.logits_after([text]).argmax()))
+        for index in range(count):
+            text.append(max(allowed(index), key=self.logits_after([text])[0].tolist().__getitem__))
         return text[len(prompt) :]

@@ -9,7 +9,7 @@ import pytest
 from conftest import MODEL, eventually
 from eagle_head import write_random_head
 from engine_server import model_folder
-from vllm_server import ACCEPTED, SIDE_BRANCHES, vllm
+from vllm_server import ACCEPTED, SIDE_BRANCHES, SmallEngine, vllm
 from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
 
 
@@ -176,6 +176,20 @@ def test_whole_engine_verifies_nothing_when_it_has_no_drafts(plain, daemon, mode
         prompt = server.metric("vllm:prompt_tokens_total") - before[1]
         assert verified_tokens(server) - before[0] <= prompt + 20
         assert (server.metric("draftd_client_shadow_steps_total") > 0) == (mode == "shadow")
+
+
+@pytest.mark.parametrize("worker", ["Worker", "AsyncWorker", "AdaptiveWorker"])
+def test_whole_engine_learns_that_drafts_do_not_pay(daemon, tmp_path, worker):
+    small = SmallEngine(tmp_path)
+    with small.serve(
+        {"method": "draftd"}, daemon, worker, TEST_SECONDS_FOR_A_TOKEN="0.3"
+    ) as server:
+        counts = []
+        for _ in range(3):
+            before = verified_tokens(server)
+            assert server.complete(small.PROMPT[:8], 40) == small.model.greedy(small.PROMPT[:8], 40)
+            counts.append(verified_tokens(server) - before)
+        assert counts[-1] < min(counts[0], 8 + 2 * 40)
 
 
 def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):

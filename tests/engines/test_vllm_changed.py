@@ -13,14 +13,14 @@ VERIFY_REORDERED = edited(
     [r"(Cache \| None,\s+)(draft_sampled: \S+)(\s+)(pos: \S+)(\s+cu_num)", r"\1\4\3\2\5"],
     [r"(draft_sampled\[lo:hi\],)(\s+)(pos\[lo:hi\],)", r"\3\2\1"],
 )
-TIMING_FAILS = edited([r"input_batch\.input_ids\.random_\(.*", "raise OSError('no timing')"])
+OF_THE_WORKER = "lengths by cost, uneven lengths, trees and masks only for verified tokens are"
 CHANGES = {
     "registry": (renamed("register_speculative_method"), "drafts are"),
     "speculator": (renamed("on_requests_finished"), "drafts are"),
-    "arguments": (renamed("create_engine_config"), "lengths by cost, uneven lengths and trees are"),
-    "worker": (renamed("_make_model_runner"), "lengths by cost, uneven lengths and trees are"),
-    "timing": (renamed("_dummy_run"), "lengths by cost and uneven lengths are"),
-    "exception": (TIMING_FAILS, "lengths by cost are"),
+    "arguments": (renamed("create_engine_config"), OF_THE_WORKER),
+    "worker": (renamed("_make_model_runner"), OF_THE_WORKER),
+    "timing": (renamed("forward_start"), "lengths by cost and uneven lengths are"),
+    "masks": (renamed("get_grammar_bitmask"), "masks only for verified tokens are"),
     "attention": (renamed("prepare_dummy_attn"), "trees are"),
     "verify": (VERIFY_REORDERED, "trees are"),
     "predictions": (renamed("process_inputs"), "hints from predictions are"),
@@ -37,7 +37,7 @@ def small(tmp_path_factory):
 def test_whole_engine_goes_on_without_what_has_changed(daemon, small, change):
     edits, features = CHANGES[change]
     environment = edits | {"DRAFTD_CORPUS": "c", "DRAFTD_SHAPE": "tree"}
-    if "lengths" not in features:  # By their cost in Triton's interpreter, no draft would pay.
+    if "lengths" not in features:  # Otherwise the log would say that a CPU has no uneven ones.
         environment["DRAFTD_LENGTHS"] = "fixed"
     with small.serve({"method": "draftd"}, daemon, "TreeWorker", **environment) as server:
         assert re.findall(r"draftd: (.*) off, because (?:vllm|of this) ", server.log) == [features]

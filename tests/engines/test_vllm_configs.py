@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from vllm_cases import CASES, GPUS
+from vllm_cases import CASES, EVEN, GPUS, TREES, UNEVEN
 
 SHAPING = {"DRAFTS", "HEAD", "LENGTHS", "NODES", "TREES", "UNEVEN"}
 every_case = pytest.mark.parametrize("case", CASES)
@@ -28,8 +28,9 @@ def results(gpu):
 def test_it_starts_with_the_features_that_it_can_have(gpu, case):
     result, expected = results(gpu)[case], CASES[case].features
     assert "error" not in result
-    on_hopper_alone = set() if gpu == "H100" else {"TREES", "UNEVEN"}
-    assert SHAPING.intersection(result["features"]) == expected - on_hopper_alone
+    if CASES[case].with_layers and gpu != "H100":
+        expected = expected - TREES | (UNEVEN if gpu in CASES[case].uneven_on else EVEN)
+    assert SHAPING.intersection(result["features"]) == expected
     # Only the runner may turn it on, or vLLM would choose other attention back ends.
     assert not result["adaptive"]
 
@@ -56,9 +57,39 @@ def test_the_log_names_what_turned_a_feature_off(case):
 
 @pytest.mark.parametrize("gpu", ["A100", "B200"])
 def test_off_hopper_the_log_says_why_there_are_no_trees(gpu):
-    assert results(gpu)["dense"]["lines"] == [
-        "draftd: uneven lengths and trees are off, because of a device other than a Hopper GPU"
-    ]
+    uneven, trees = results(gpu)["dense"]["lines"]
+    assert uneven.startswith("draftd: uneven lengths are off, because of the attention back end ")
+    assert (
+        trees == "draftd: trees are off, because of attention kernels other than FlashAttention 3"
+    )
+
+
+@every_gpu
+def test_even_lengths_keep_the_usual_graphs_and_add_few(gpu):
+    graphs, usual = (results(gpu)["mla"][key] for key in ("graphs", "usual_graphs"))
+    assert [graph for graph in graphs if graph[1] == 1] == usual
+    assert len(usual) < len(graphs) < 3.3 * len(usual)
+
+
+def test_a_hybrid_model_gets_few_places():
+    alone, beside = results("H100")["hybrid"], results("H100")["hybrid_beside_a_head"]
+    assert (alone["places"], beside["places"]) == (2, 1)
+
+
+@pytest.mark.parametrize("case", [name for name in CASES if name.startswith(("off_", "shadow_"))])
+def test_off_and_shadow_have_no_places(case):
+    assert results("H100")[case]["places"] == 0
+
+
+@pytest.mark.parametrize("case", ["pipeline_parallel", "data_parallel_experts"])
+def test_steps_that_cannot_be_cut_get_fewer_places_as_the_batch_grows(case):
+    ceilings = results("H100")[case]["ceilings"]
+    assert ceilings[1] > ceilings[128] > ceilings[256] == 0
+
+
+def test_an_operators_ceilings_hold_beside_a_head():
+    result = results("H100")["capped_beside_a_head"]
+    assert (result["places"], [result["ceilings"][n] for n in (1, 8, 9, 99)]) == (5, [5, 5, 2, 2])
 
 
 def test_what_the_operator_has_set_stands():

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 from eagle_head import write_random_head
-from small_model import SPOKEN, VOCABULARY, Model
+from small_model import PATTERN, SPOKEN, VOCABULARY, Model, allowed_by_pattern
 
 BLOCK = 16
 # The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
@@ -19,6 +19,11 @@ TOLERANCE = 0.12
 # With the second, as by default, a step with a prefill has graphs too, with attention between them.
 DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
 WHOLE_GRAPHS = "FULL"  # Those steps' graphs hold attention as well.
+HYBRID = {
+    "additional_config": {"gdn_prefill_backend": "triton"},
+    "kv_cache_memory_bytes": 1 << 29,
+    "num_gpu_blocks_override": None,
+}
 
 
 @contextlib.contextmanager
@@ -132,6 +137,7 @@ def check_logits(model, watcher, results):
         torch.testing.assert_close(draft.logits, expected, atol=TOLERANCE, rtol=0)
         seen["worst error"] = max(seen["worst error"], float((draft.logits - expected).abs().max()))
         as_chain = model.logits_after([history + draft.tokens[: node + 1] for node in nodes])
+        seen["steps"] += 1
         seen["rows"] += len(nodes)
         seen["unlike a chain's"] += int(((as_chain - expected).abs() > TOLERANCE).any(1).sum())
         paths = [draft.path_to(node) for node in nodes]
@@ -210,7 +216,7 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp
         options = {"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}
     elif case == "chains":
         settings = {"shape": "chain"}
-    elif case == "one_length":  # As on other GPUs than Hopper.
+    elif case == "one_length":  # As with FlashAttention 2.
         options = {"speculative_config": {"enable_adaptive_verification": False}}
     elif case == "head":
         head = write_random_head(model.folder, tmp_path / "head")
@@ -223,3 +229,53 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp
     assert seen["accepted"] > 200
     assert (seen["side branches"] > 10) == (case in ("trees", "extended_cache"))
     check_output(model, expected, results)
+
+
+@pytest.mark.parametrize("uneven", [None, False], ids=["uneven", "one_length"])
+def test_whole_engine_gives_a_hybrid_model_its_own_greedy_output(gpu, daemon, tmp_path, uneven):
+    model, prompts = Model(tmp_path, gpu, "Qwen3Next"), random_prompts(seed=4)
+    with engine(model, **HYBRID) as (llm, _):
+        expected = generate(llm, prompts)
+    speculation = {} if uneven is None else {"enable_adaptive_verification": uneven}
+    with engine(model, daemon, speculative_config=speculation, **HYBRID) as (llm, runner):
+        assert (runner.adaptive_verification is None) == (uneven is False)
+        watcher = Watcher(runner)
+        results = generate(llm, prompts)
+        seen = check_logits(model, watcher, results)
+    assert seen["accepted"] > 100
+    assert seen["rows"] - seen["steps"] - seen["accepted"] > 100  # These were rejected.
+    check_output(model, expected, results)
+
+
+def test_whole_engine_holds_as_many_hybrid_requests_as_with_a_short_head(gpu, daemon, tmp_path):
+    model, held = Model(tmp_path, gpu, "Qwen3Next"), {}
+    head = {"method": "mtp", "num_speculative_tokens": 2}
+    for name, caller, speculation in (
+        ("head", None, head),
+        ("draftd", daemon, {}),
+        ("both", daemon, head | {"method": "draftd_mtp"}),
+    ):
+        options = HYBRID | {"speculative_config": speculation, "load_format": "dummy"}
+        with engine(model, caller, **options) as (_, runner):
+            held[name] = runner.cache_config.kv_cache_max_concurrency
+    print(held)
+    assert min(held.values()) == held["head"] > 1
+
+
+@pytest.mark.parametrize("shape", ["tree", "chain"])
+def test_whole_engine_keeps_to_a_grammar_that_the_daemon_does_not_know(
+    gpu, daemon, tmp_path, shape
+):
+    from vllm.sampling_params import StructuredOutputsParams
+
+    (model := Model(tmp_path, gpu)).add_tokenizer()
+    settings, prompts = {"shape": shape, "grammar": "off"}, random_prompts(seed=5)
+    grammar = {"structured_outputs": StructuredOutputsParams(regex=PATTERN)}
+    with engine(model, daemon, settings, skip_tokenizer_init=False) as (llm, runner):
+        watcher = Watcher(runner)
+        results = generate(llm, prompts, (grammar, {}, grammar | {"temperature": 1}))
+        assert check_logits(model, watcher, results)["accepted"] > 200
+    for number, result in enumerate(results):
+        output = result.outputs[0].token_ids
+        fits = all(token in allowed_by_pattern(index) for index, token in enumerate(output))
+        assert (len(output), fits) == (40, number % 3 != 1)

@@ -3,9 +3,9 @@
 import pytest
 from conftest import eventually
 from published import take_published
-from small_model import LETTERS
+from small_model import LETTERS, PATTERN, allowed_by_pattern
 from vllm_end_user import PROMPT, EndUser, row_errors, serve
-from vllm_server import SIDE_BRANCHES
+from vllm_server import ACCEPTED, SIDE_BRANCHES
 
 
 class TestWholeEngine(EndUser):
@@ -22,6 +22,15 @@ class TestWholeEngine(EndUser):
         assert "share a step's tokens" in server.log
         assert small.answer(server) == small.expected
         assert server.metric(SIDE_BRANCHES) > 0
+
+    def test_a_grammar_holds_with_masks_only_for_tokens_that_are_verified(self, server, small):
+        names = "test_masks_total", "test_forward_tokens_total", ACCEPTED
+        before = list(map(server.metric, names))
+        output = server.complete(PROMPT, 40, structured_outputs={"regex": PATTERN})
+        assert output == small.model.greedy(PROMPT, 40, allowed_by_pattern)
+        masks, tokens, accepted = (server.metric(n) - b for n, b in zip(names, before, strict=True))
+        assert accepted > 5
+        assert 40 <= masks < tokens - len(PROMPT)
 
     @pytest.mark.parametrize("salt", [{}, {"cache_salt": "mine"}], ids=["open", "salted"])
     def test_a_session_publishes_each_turns_output_unless_its_first_has_a_salt(

@@ -121,10 +121,12 @@ def test_the_kernels_have_run_on_a_gpu(gpu):
 
 
 def test_the_kernels_compile_for_hopper():
-    script = Path(__file__).with_name("compile_tree_kernels.py")
+    script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
-    assert compiled.split() == ["lay_out", "attend_shares", "merge_shares", "walk", "move_paths"]
+    assert compiled.split() == [
+        *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths", "share", "apply_masks")
+    ]
 
 
 @pytest.mark.parametrize("seed", range(48 if ON_GPU else 18))
@@ -137,7 +139,8 @@ def test_each_node_attends_to_its_history_and_its_own_path(seed):
     output, attention = torch.empty_like(queries), TreeAttention(step.batch, tiling)
 
     def attend(key_counts=step.key_counts):
-        attention(queries, output, step.caches[0], step.table, step.starts, key_counts, 0.2)
+        layer = queries, output, step.caches[0]
+        attention.bind(*layer, step.table, step.starts, key_counts, 0.2)(*layer)
 
     if ON_GPU:  # It is captured with no tree and no history, as an engine's graphs are.
         attend(key_counts := step.starts.diff())

@@ -40,6 +40,7 @@ class Platform(NonNvmlCudaPlatform):
     get_device_capability = classmethod(lambda cls, device_id=0: DeviceCapability(*GPUS[GPU]))
     get_device_name = classmethod(lambda cls, device_id=0: f"NVIDIA {GPU}")
     get_device_total_memory = classmethod(lambda cls, device_id=0: 80 << 30)
+    current_device = classmethod(lambda cls: "meta")
     device_count = classmethod(lambda cls: 8)
     is_integrated_gpu = classmethod(lambda cls, device_id=0: False)
     num_compute_units = classmethod(lambda cls, device_id=0: 132)
@@ -74,6 +75,10 @@ torch.cuda.get_device_properties = lambda device=0: mock.MagicMock(multi_process
 
 from vllm import distributed
 from vllm.config import VllmConfig, set_current_vllm_config
+from vllm.config.compilation import (
+    decode_cudagraph_capture_max_tokens,
+    decode_cudagraph_capture_shapes,
+)
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.model_executor.model_loader.utils import initialize_model
 from vllm.model_executor.models import registry
@@ -100,6 +105,16 @@ def back_ends(config):
     with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"), WithoutGpu():
         initialize_model(config)
     return [layer.get_attn_backend().get_name() for layer in layers_of(config)]
+
+
+def decode_graphs(config):
+    """With even lengths: the requests and the tokens of each."""
+    graphs = config.compilation_config
+    return decode_cudagraph_capture_shapes(
+        graphs.decode_cudagraph_capture_request_sizes,
+        config.get_decode_cudagraph_query_lens(config.uniform_decode_query_len),
+        decode_cudagraph_capture_max_tokens(graphs),
+    )
 
 
 def load(config, plan):
@@ -146,12 +161,15 @@ def describe(folder, case, core):
         "features": plan.features if plan else [],
         "method": spec and (spec.custom_method or spec.method),
         "width": config.num_speculative_tokens,
+        "places": config.num_spec_tokens_for_verification,
+        "ceilings": plan and plan.ceilings and plan.ceiling_by_batch(256),
         "adaptive": bool(spec and spec.enable_adaptive_verification),
         "graph_tokens": config.compilation_config.max_decode_cudagraph_capture_tokens,
     }
     result["in_the_core"] = core.apply(resolve_again, [pickle.dumps(config)])
     if case.with_layers:
         plain = resolve(folder, options | {"speculative_config": None})
+        result["graphs"], result["usual_graphs"] = map(decode_graphs, (config, plain))
         with set_current_vllm_config(plain):
             result["usual_back_ends"] = back_ends(plain)
         with set_current_vllm_config(config):

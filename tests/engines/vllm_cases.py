@@ -7,15 +7,16 @@ GPUS = {"A100": (8, 0), "H100": (9, 0), "B200": (10, 0)}
 # transformers' defaults are the shapes of real models. Each is cut to one period of its layers.
 _SHORT = {"num_hidden_layers": 2}
 _LLAMA = _SHORT | {"num_key_value_heads": 8, "max_position_embeddings": 8192}
+_HEAD = {"num_nextn_predict_layers": 1}
 MODELS = {
     "dense": ("LlamaConfig", "LlamaForCausalLM", _LLAMA),
     "experts": ("Qwen3MoeConfig", "Qwen3MoeForCausalLM", _SHORT),
     "windows": ("Gemma3TextConfig", "Gemma3ForCausalLM", {"num_hidden_layers": 6}),
     "chunks": ("Llama4TextConfig", "Llama4ForCausalLM", {"num_hidden_layers": 4}),
     "mla": ("DeepseekV3Config", "DeepseekV3ForCausalLM", _SHORT),
-    "hybrid": ("Qwen3NextConfig", "Qwen3NextForCausalLM", {"num_hidden_layers": 4}),
+    "hybrid": ("Qwen3NextConfig", "Qwen3NextForCausalLM", {"num_hidden_layers": 4} | _HEAD),
     "multimodal": ("LlavaConfig", "LlavaForConditionalGeneration", {"text_config": _LLAMA}),
-    "mtp": ("Qwen2Config", "MiMoForCausalLM", _SHORT | {"num_nextn_predict_layers": 1}),
+    "mtp": ("Qwen2Config", "MiMoForCausalLM", _SHORT | _HEAD),
 }
 
 FIXED = {"DRAFTS"}
@@ -31,6 +32,7 @@ class Case(NamedTuple):
     options: dict = {}  # noqa: RUF012
     environment: dict = {}  # noqa: RUF012
     with_layers: bool = False
+    uneven_on: tuple[str, ...] = ("H100",)  # With layers: the GPUs whose back ends take that.
 
 
 def _spec(**fields):
@@ -51,12 +53,14 @@ CASES = {
     "dense": _model(TREES, "", "dense"),
     "experts": _model(UNEVEN, "Qwen3MoeForCausalLM", "experts"),
     "windows": _model(UNEVEN, "Gemma3ForCausalLM", "windows"),
-    "llama_4": _model(EVEN, "ChunkedLocalAttention", "chunks"),
-    "mla": _model(EVEN, "MLA", "mla"),
-    "hybrid": _engine(EVEN, "recurrent state", "hybrid"),
+    "llama_4": _model(EVEN, "ChunkedLocalAttention", "chunks")._replace(uneven_on=()),
+    "mla": _model(EVEN, "FlashAttnMLA", "mla")._replace(uneven_on=("B200",)),
+    "hybrid": _model(UNEVEN, "Qwen3NextForCausalLM", "hybrid"),
     "multimodal": _engine(TREES, "", "multimodal"),
     "fp8_cache": _model(UNEVEN, "because of", "dense", kv_cache_dtype="fp8"),
-    "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2"),
+    "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2")._replace(
+        uneven_on=()
+    ),
     "fp8_weights": _engine(TREES, "", quantization="fp8_per_tensor"),
     "small_batches": _engine(TREES, "", max_num_seqs=128),
     "own_graphs": _engine(TREES, "", cudagraph_capture_sizes=[1, 8, 64]),
@@ -66,7 +70,9 @@ CASES = {
     "data_parallel": _engine(TREES, "", data_parallel_size=2),
     "expert_parallel": _engine(TREES, "", "experts", enable_expert_parallel=True, **_TWO),
     "data_parallel_experts": _engine(FIXED, "data-parallel", "experts", data_parallel_size=2),
-    "decode_context_parallel": _engine(EVEN, "MLA", "mla", decode_context_parallel_size=2, **_TWO),
+    "decode_context_parallel": _engine(
+        EVEN, "decode context", "mla", decode_context_parallel_size=2, **_TWO
+    ),
     "prefill_context_parallel": _engine(set(), "context", "mla", prefill_context_parallel_size=2),
     "two_nodes": _engine(TREES | {"NODES"}, "", nnodes=2, **_TWO),
     "eager": _engine(EVEN, "no full CUDA graphs", enforce_eager=True),
@@ -85,7 +91,22 @@ CASES = {
         **_spec(num_speculative_tokens=5),
     ),
     "flags": _engine(TREES, "", speculative_config=None, spec_method="draftd", spec_tokens=6),
-    "shadow": Case(FIXED, environment={"DRAFTD_MODE": "shadow"}),
+    **{
+        f"{mode}_{name}": Case(features, "", model, options, {"DRAFTD_MODE": mode})
+        for mode, features in (("shadow", FIXED), ("off", set()))
+        for name, model, options in (
+            ("hybrid", "hybrid", {}),
+            ("pipeline_parallel", "dense", {"pipeline_parallel_size": 2}),
+            ("data_parallel_experts", "experts", {"data_parallel_size": 2}),
+        )
+    },
+    "hybrid_beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "hybrid", **_spec(**_MTP)),
+    "capped_beside_a_head": _engine(
+        UNEVEN | {"HEAD"},
+        "",
+        "mtp",
+        **_spec(**_MTP, num_speculative_tokens_per_batch_size=[[1, 4, 5], [9, 64, 2]]),
+    ),
     "beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
     "beside_a_head_with_options": _engine(
         set(), "of its own", "mtp", **_spec(**_MTP, attention_backend="TRITON_ATTN")

@@ -4,6 +4,8 @@ from vllm.v1.worker import cpu_worker  # isort: skip  It patches torch, so it is
 
 import dataclasses
 import functools
+import os
+import time
 from unittest import mock
 
 import torch
@@ -16,12 +18,14 @@ from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
-from draftd._native import StepCosts
 from draftd.engines.gpu.kernels import attention as attention_kernels
 from draftd.engines.gpu.kernels import trees as tree_kernels
 from draftd.engines.gpu.tree_batch import TreeBatch
+from draftd.engines.vllm.lengths import trimmer
+from draftd.engines.vllm.lengths.masks import MaskApplier
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
+MASKS = Counter("test_masks", "Rows of masks that the scheduler has sent")
 SIDE_BRANCHES = Counter("test_side_branches", "Accepted paths that did not start their draft")
 
 
@@ -95,9 +99,20 @@ class Worker(cpu_worker.CPUWorker):
 
     def load_model(self, **options):
         super().load_model(**options)
-        self.model_runner.model.register_forward_hook(
-            lambda model, inputs, hidden: FORWARD_TOKENS.inc(len(hidden))
-        )
+        seconds = float(os.environ.get("TEST_SECONDS_FOR_A_TOKEN", 0))
+        if not seconds:  # The first guess then stands, by which a token costs as on a GPU.
+            trimmer.Trimmer._launch = lambda self, start: start()
+
+        def count(model, inputs, hidden):
+            FORWARD_TOKENS.inc(len(hidden))
+            time.sleep(seconds * len(hidden))
+
+        def count_masks(applier, logits, step, names, masks):
+            MASKS.inc(len(masks))
+            apply(applier, logits, step, names, masks)
+
+        self.model_runner.model.register_forward_hook(count)
+        apply, MaskApplier.apply_grammar_bitmask = MaskApplier.apply_grammar_bitmask, count_masks
 
 
 class AsyncWorker(Worker):
@@ -155,15 +170,6 @@ class TreeWorker(Worker):
 
 
 class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
-    """A token costs as little as on a GPU, or no side branch would be worth verifying."""
-
-    def load_model(self, **options):
-        super().load_model(**options)
-        from draftd.engines.vllm import worker
-
-        costs = StepCosts({1: 1.0, 64: 1.1}, self.model_runner.max_num_tokens, 0, [])
-        worker.measure_costs = lambda runner: costs
-
     def compile_or_warm_up_model(self):
         """It fails the start unless the warm-up launches every kernel for trees."""
         kernels = {

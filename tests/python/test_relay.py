@@ -10,7 +10,7 @@ from published import take_published
 from test_drafter import longest_leftmost
 
 from draftd import Connection, Options
-from draftd._native import Lengths, StepCosts
+from draftd._native import Lengths
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
 from draftd.engines.gpu.relay import Relay, TokenTable
@@ -181,14 +181,29 @@ def test_shadow_mode_sends_every_token_and_gives_no_drafts(daemon, device, round
 
 
 def test_lengths_follow_the_drafts_that_the_relay_has_brought(daemon, device):
-    lengths, free = Lengths(WIDTH, 0), StepCosts({1: 1.0, 64: 1.01}, 64, 0, [])
+    lengths = Lengths(WIDTH, 0, [], [])
     engine = Engine(daemon, device, lengths)
     for slot, prompt in enumerate([LOOP, [1, 2, 3]]):
         engine.open(slot, prompt[:-1])
         engine.add(slot, prompt[-1:])
     engine.exchange([0, 1])
     engine.relay.await_idle()
-    assert lengths.choose_each(free, [WIDTH] * 2, 8, 0, [101, 100]) == [0, WIDTH]
+    assert lengths.share([101, 100], [WIDTH] * 2, 8) == [0, WIDTH]
+
+
+def test_a_gpu_does_not_wait_for_drafts_that_are_not_wanted(daemon, gpu):
+    lengths = Lengths(WIDTH, 0, [], [])
+    engine, step = Engine(daemon, gpu, lengths), ([WIDTH], WIDTH + 1, 0, False, False)
+    engine.open(0, LOOP[:-1])
+    engine.add(0, LOOP[-1:])
+    assert (lengths.choose_total(step), lengths.wants_drafts) == (0, False)
+    daemon.stop()
+    assert engine.exchange([0])[1].tolist() == [[0] * WIDTH]
+    daemon.resume()
+    engine.relay.await_idle()
+    assert (lengths.choose_total(step), lengths.wants_drafts) == (0, True)
+    engine.add(0, [13])
+    assert engine.exchange([0])[0].tolist() == [[14, 15, 16]]
 
 
 @pytest.mark.parametrize("fault", ["confidential mode", "RuntimeError"])

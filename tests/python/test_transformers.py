@@ -40,10 +40,9 @@ def engine():
 
 
 def speculator(engine, daemon, **settings):
-    return Speculator(
-        engine.tokenizer,
-        **{"server": daemon.address, "deadline_ms": 10_000} | settings,
-    )
+    """With fixed lengths, the number of passes does not depend on how long each takes."""
+    usual = {"server": daemon.address, "deadline_ms": 10_000, "lengths": "fixed"}
+    return Speculator(engine.tokenizer, **usual | settings)
 
 
 def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, daemon):
@@ -54,6 +53,12 @@ def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, da
     passes = [sum(count for _, count in runs) for runs in (drafted, lookup, engine.plain)]
     assert passes[0] < passes[1] < passes[2]
     eventually(lambda: daemon.requests() == 0)
+
+
+def test_output_is_the_same_with_lengths_by_cost(engine, daemon):
+    ours = speculator(engine, daemon, lengths="auto")
+    tokens, passes = engine.edit(0, custom_generate=ours)
+    assert (tokens, passes < engine.plain[0][1]) == (engine.plain[0][0], True)
 
 
 def test_a_seed_gives_the_same_sample_in_fewer_passes(engine, daemon):

@@ -1,50 +1,80 @@
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <utility>
 
 #include "client/core/lengths.h"
 #include "client/python/native/bindings.h"
 
 namespace draftd::python {
+namespace {
+
+using core::Lengths;
+using Numbers = std::vector<int32_t>;
+using IdList = std::vector<uint64_t>;
+using StepTuple = std::tuple<Numbers, int64_t, int64_t, bool, bool>;
+
+Lengths::Step ToStep(const StepTuple& step) {
+  const auto& [places, tokens, context, has_prefill, has_grammar] = step;
+  return {places, tokens, context, has_prefill, has_grammar};
+}
+
+void Construct(Lengths* self, int32_t width, int32_t head_tokens,
+               std::vector<int64_t> decode_graphs, std::vector<int64_t> prefill_graphs) {
+  Require(std::ranges::is_sorted(decode_graphs) && std::ranges::is_sorted(prefill_graphs),
+          "the graphs' sizes do not ascend");
+  new (self) Lengths({width, head_tokens, std::move(decode_graphs), std::move(prefill_graphs)});
+}
+
+// For an engine that generates one sequence at a time. Returns how much of its draft to verify.
+int32_t Cut(Lengths& self, size_t length, const std::vector<float>& probabilities) {
+  Require(std::cmp_less_equal(length, self.width()) &&
+              (probabilities.empty() || probabilities.size() == length),
+          "the draft does not fit");
+  std::vector<float> chances(self.width());
+  core::WriteChances(length, probabilities, chances);
+  const IdList id = {0};
+  self.Note(id, chances);
+  return self.ChooseEach(ToStep({{self.width()}, self.width() + 1, 0, false, false}), id).front();
+}
+
+}  // namespace
 
 void BindLengths(nb::module_& module) {
-  using core::Lengths;
-  using core::StepCosts;
-  using Places = const std::vector<int32_t>&;
-  nb::class_<core::LearnedCost>(module, "LearnedCost")
-      .def(nb::init())
-      .def("add", &core::LearnedCost::Add)
-      .def_prop_ro("value", &core::LearnedCost::value);
-  nb::class_<StepCosts>(module, "StepCosts")
-      .def("__init__", [](StepCosts* self, const std::map<int64_t, double>& timings,
-                          int64_t most_tokens, double reading, std::vector<int64_t> graph_sizes) {
-        Require(!timings.empty() && most_tokens >= 0, "no step has been timed");
-        new (self) StepCosts(timings, most_tokens, reading, std::move(graph_sizes));
-      });
   nb::class_<Lengths>(module, "Lengths")
-      .def(nb::init<int32_t, int32_t>())
+      .def("__init__", &Construct)
       .def("note",
-           [](Lengths& self, const std::vector<uint64_t>& ids, const std::vector<float>& chances) {
+           [](Lengths& self, const IdList& ids, const std::vector<float>& chances) {
              Require(chances.size() == ids.size() * self.width(), "the chances do not fit the ids");
              self.Note(ids, chances);
            })
       .def("choose_each",
-           [](Lengths& self, const StepCosts& costs, Places places, int64_t tokens, int64_t context,
-              const std::vector<uint64_t>& ids) {
-             Require(ids.size() == places.size(), "the places do not fit the ids");
-             return self.ChooseEach(costs, {places, tokens, context}, ids);
+           [](Lengths& self, const StepTuple& step, const IdList& ids) {
+             Require(ids.size() == std::get<0>(step).size(), "the places do not fit the ids");
+             return self.ChooseEach(ToStep(step), ids);
            })
       .def("choose_total",
-           [](Lengths& self, const StepCosts& costs, Places places, int64_t tokens,
-              int64_t context) {
-             return self.ChooseTotal(costs, {places, tokens, context});
-           })
+           [](Lengths& self, const StepTuple& step) { return self.ChooseTotal(ToStep(step)); })
       .def("choose_even",
-           [](Lengths& self, const StepCosts& costs, Places places, int64_t tokens, int64_t context,
-              Places lengths) {
+           [](Lengths& self, const StepTuple& step, const Numbers& lengths) {
              Require(!lengths.empty(), "there is no length to choose");
-             return self.ChooseEven(costs, {places, tokens, context}, lengths);
+             return self.ChooseEven(ToStep(step), lengths);
            })
+      .def("share",
+           [](const Lengths& self, const IdList& ids, const Numbers& places, int64_t total) {
+             Require(ids.size() == places.size(), "the places do not fit the ids");
+             return self.Share(ids, places, total);
+           })
+      .def("cut", &Cut)
+      .def("learn",
+           [](Lengths& self, int32_t length, double seconds) {
+             self.Learn(ToStep({{length}, length + 1, 0, false, false}), seconds);
+           })
+      .def("launch", [](Lengths& self) { self.Launch(core::Clock::now()); })
+      .def("pause", &Lengths::Pause)
+      .def_prop_ro("wants_drafts", &Lengths::wants_drafts)
       .def_prop_ro("draft_cost", &Lengths::draft_cost)
       .def_prop_ro("unprofitable_steps", &Lengths::unprofitable_steps);
 }

@@ -13,8 +13,8 @@ namespace {
 class BoundRelay {
  public:
   BoundRelay(nb::object drafter, size_t width, nb::handle words, nb::handle tails,
-             nb::handle drafts, nb::handle parents, nb::handle chances, bool stay_awake,
-             core::Lengths* lengths, core::Shadow* shadow)
+             nb::handle drafts, nb::handle parents, nb::handle chances, core::Lengths* lengths,
+             core::Shadow* shadow)
       : drafter_(std::move(drafter)),
         words_(words, PyBUF_WRITABLE),
         tails_(tails),
@@ -28,7 +28,7 @@ class BoundRelay {
     relay_ = nb::cast<Drafter&>(drafter_).StartRelay(
         {rows_, width, &(*words_).front(), &(*words_).back(), (*tails_).data(), (*drafts_).data(),
          (*parents_).data(), (*chances_).data()},
-        {stay_awake, lengths, shadow});
+        {lengths, shadow});
   }
 
   ~BoundRelay() { Stop(); }
@@ -38,9 +38,13 @@ class BoundRelay {
   }
 
   uint32_t QueueStep(nb::handle ids, nb::handle max_lengths, int32_t max_draft, double deadline,
-                     std::optional<float> draft_cost) {
-    client::Relay::Step step = {CopyOf<uint64_t>(ids), CopyOf<int32_t>(max_lengths),
-                                std::max(max_draft, 0), FromSeconds(deadline), draft_cost};
+                     std::optional<float> draft_cost, bool is_awaited) {
+    client::Relay::Step step = {CopyOf<uint64_t>(ids),
+                                CopyOf<int32_t>(max_lengths),
+                                std::max(max_draft, 0),
+                                FromSeconds(deadline),
+                                draft_cost,
+                                is_awaited};
     Require(step.ids.size() <= rows_ && step.ids.size() == step.max_lengths.size(),
             "the step's rows do not fit the relay");
     return relay().Queue(std::move(step));
@@ -68,9 +72,9 @@ class BoundRelay {
 void BindRelay(nb::module_& module) {
   nb::class_<BoundRelay>(module, "Relay")
       .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
-                    bool, core::Lengths*, core::Shadow*>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg().none(), nb::keep_alive<1, 10>(), nb::keep_alive<1, 11>())
+                    core::Lengths*, core::Shadow*>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg().none(), nb::keep_alive<1, 9>(), nb::keep_alive<1, 10>())
       .def("open",
            [](BoundRelay& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) {
@@ -92,7 +96,7 @@ void BindRelay(nb::module_& module) {
            })
       .def("stop", &BoundRelay::Stop)
       .def("queue_step", &BoundRelay::QueueStep, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+           nb::arg().none(), nb::arg())
       .def("totals",
            [](BoundRelay& self) {
              const client::Relay::Totals totals = self.relay().totals();

@@ -1,7 +1,7 @@
 """The client core. Its source is in client/python/native, and client/core."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -71,29 +71,25 @@ class Shadow:
     ) -> None: ...
     def totals(self, drafter: Drafter, /) -> tuple[int, int]: ...
 
-class LearnedCost:
-    value: float | None
-    def add(self, draft_tokens: int, seconds: float, /) -> None: ...
-
-class StepCosts:
-    def __init__(
-        self, timings: dict[int, float], most: int, reading: float, graphs: list[int], /
-    ) -> None: ...
+# Its places, tokens and context, and whether it has a prefill and a grammar.
+_Step: TypeAlias = tuple[list[int], int, int, bool, bool]
 
 class Lengths:
+    wants_drafts: bool
     draft_cost: float | None
     unprofitable_steps: int
-    def __init__(self, width: int, head_tokens: int, /) -> None: ...
+    def __init__(
+        self, width: int, head_tokens: int, decode_graphs: list[int], prefill_graphs: list[int], /
+    ) -> None: ...
     def note(self, ids: list[int], chances: list[float], /) -> None: ...
-    def choose_each(
-        self, costs: StepCosts, places: list[int], tokens: int, context: int, ids: list[int], /
-    ) -> list[int]: ...
-    def choose_total(
-        self, costs: StepCosts, places: list[int], tokens: int, context: int, /
-    ) -> int: ...
-    def choose_even(
-        self, costs: StepCosts, places: list[int], tokens: int, context: int, lengths: list[int], /
-    ) -> int: ...
+    def choose_each(self, step: _Step, ids: list[int], /) -> list[int]: ...
+    def choose_total(self, step: _Step, /) -> int: ...
+    def choose_even(self, step: _Step, lengths: list[int], /) -> int: ...
+    def share(self, ids: list[int], places: list[int], total: int, /) -> list[int]: ...
+    def cut(self, length: int, probabilities: list[float], /) -> int: ...
+    def learn(self, length: int, seconds: float, /) -> None: ...
+    def launch(self) -> None: ...
+    def pause(self) -> None: ...
 
 class Relay:
     def __init__(
@@ -105,7 +101,6 @@ class Relay:
         drafts: Int32s,
         parents: Int32s,
         chances: NDArray[Any],
-        stay_awake: bool,
         lengths: Lengths | None,
         shadow: Shadow | None,
         /,
@@ -122,6 +117,7 @@ class Relay:
         max_draft: int,
         deadline: float,
         draft_cost: float | None,
+        is_awaited: bool,
         /,
     ) -> int: ...
     def totals(self) -> tuple[int, int]: ...

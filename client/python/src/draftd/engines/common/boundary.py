@@ -23,6 +23,7 @@ class Feature(enum.Enum):
     LENGTHS = "lengths by cost"
     UNEVEN = "uneven lengths"
     TREES = "trees"
+    FEWER_MASKS = "masks only for verified tokens"
     HEAD = "drafts beside a head"
     NODES = "common settings for all nodes"
     GRAMMARS = "drafts that follow grammars"
@@ -125,13 +126,25 @@ def first_cause(obstacles: Mapping[str, object]) -> str | None:
 
 
 def wrap(owner: Any, name: str, around: Callable[..., Any]) -> None:
-    """Replaces one of an engine's functions. `around` gets the old one, and then its arguments.
-    Doing the same again changes nothing."""
-    inner = getattr(owner, name)
+    """Replaces one of an engine's functions or properties. `around` gets the old one, and then its
+    arguments. Doing the same again changes nothing."""
+    member = getattr(owner, name)
+    inner: Any = member.fget if isinstance(member, property) else member
     if getattr(inner, "_draftd_around", None) != around:
         outer = functools.wraps(inner)(lambda *args, **kwargs: around(inner, *args, **kwargs))
         outer._draftd_around = around  # type: ignore[attr-defined]
-        setattr(owner, name, outer)
+        setattr(owner, name, property(outer) if isinstance(member, property) else outer)
+
+
+@contextlib.contextmanager
+def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """As `wrap`, until the block ends."""
+    before = getattr(owner, name)
+    wrap(owner, name, around)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 def _has(owner: Any, name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from draftd._log import logger
-from draftd._native import LearnedCost
+from draftd._native import Lengths
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.draft_tree import DraftTree
 from draftd.engines.common.settings import Settings
@@ -18,7 +18,7 @@ _USUAL_DRAFT, _LONGEST_DRAFT = 8, 32
 
 
 class SequenceDrafts:
-    """Thread-safe. Once it has timed enough steps, it drafts only the tokens that pay."""
+    """Thread-safe. It learns from the times of the passes, and drafts only the tokens that pay."""
 
     def __init__(
         self,
@@ -28,11 +28,11 @@ class SequenceDrafts:
         engine_log: logging.Logger,
     ) -> None:
         """Without a `max_draft` in the options, a likely draft may run to 32 tokens."""
-        self._by_cost = settings.lengths != "fixed" and settings.may_blend and settings.mode == "on"
-        longest = _LONGEST_DRAFT if self._by_cost else _USUAL_DRAFT
+        by_cost = settings.lengths != "fixed" and settings.may_blend and settings.mode == "on"
+        longest = _LONGEST_DRAFT if by_cost else _USUAL_DRAFT
         self.max_draft = longest if options.max_draft is None else options.max_draft
-        self._untimed_draft = _USUAL_DRAFT if options.max_draft is None else options.max_draft
-        self._cost = LearnedCost()
+        cuts = by_cost and not settings.draft_cost and self.max_draft > 0
+        self._lengths = Lengths(self.max_draft, 0, [], []) if cuts else None
         self._causes_told: set[str] = set()
         self.lock = threading.Lock()
         options = dataclasses.replace(options, max_draft=self.max_draft)
@@ -47,22 +47,19 @@ class SequenceDrafts:
 
     def draft(self, id: int, added: Sequence[int], tokens_left: int) -> DraftTree:
         with self.lock:
-            cost = self.bridge.settings.draft_cost or self._cost.value
+            cost = self._lengths.draft_cost if self._lengths else None
             drafts = self.bridge.step(
-                [id],
-                [len(added)],
-                added,
-                tokens_left=max(0, tokens_left),
-                max_draft=self.max_draft if cost else self._untimed_draft,
-                draft_cost=cost,
+                [id], [len(added)], added, tokens_left=max(0, tokens_left), draft_cost=cost
             )
-        return DraftTree(drafts.tokens.tolist(), drafts.parents.tolist())
+            length = len(drafts.tokens)
+            if self._lengths:
+                length = self._lengths.cut(length, drafts.probabilities.tolist())
+        return DraftTree(drafts.tokens[:length].tolist(), drafts.parents[:length].tolist())
 
     def note_time(self, draft_tokens: int, seconds: float) -> None:
         """Of a forward pass that verified that many."""
-        if self._by_cost:
-            with self.lock:
-                self._cost.add(draft_tokens, seconds)
+        if self._lengths:
+            self._lengths.learn(draft_tokens, seconds)
 
     def tell_why_none(self, cause: str) -> None:
         self._tell_once(f"no drafts for {cause}; they could change the output")

@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 from draftd import _native, _wire
 from draftd._log import logger
 from draftd.engines.common.bridge import Bridge
+from draftd.engines.gpu.launcher import Launcher
 
 _FETCH_BLOCK = 128
+_Boards = tuple[torch.Tensor, ...]  # Drafts, chances and parents.
 
 
 @dataclass(frozen=True)
@@ -52,25 +54,26 @@ class Relay:
         shared = partial(torch.zeros, dtype=torch.int32, device="cpu", pin_memory=on_gpu)
         self._words = shared(32)  # The first and the last, which are a cache line apart.
         self._tails = shared(rows, width + 2)
-        self._drafts = shared(rows, width)
-        self._parents = shared(rows, width)
-        self._chances = shared(rows, width, dtype=torch.float32)
-        self._in_stream = (
+        drafts, parents = shared(rows, width), shared(rows, width)
+        chances = shared(rows, width, dtype=torch.float32)
+        self._boards = drafts, chances, parents
+        self._blank_boards = tuple(board.to(table.lengths.device) for board in self._boards)
+        self._stream: _Stream | None = None
+        if (
             on_gpu
             and not torch.version.hip
             and bridge.settings.round_trip == "side_thread"
             and _can_watch_host(table.lengths.device, coherent)
-        )
-        self._last_posted = 0
+        ):
+            self._stream = _Stream(table, self._words, self._tails)
         self._relay = _native.Relay(
             bridge.drafter._core,
             width,
             self._words.numpy(),
             self._tails.numpy(),
-            self._drafts.numpy(),
-            self._parents.numpy(),
-            self._chances.numpy(),
-            on_gpu and bridge.shadow is None,
+            drafts.numpy(),
+            parents.numpy(),
+            chances.numpy(),
             lengths,
             bridge.shadow,
         )
@@ -118,23 +121,28 @@ class Relay:
     ) -> None:
         """Sends the new tokens of those requests, which are in those slots, and fills a row of
         `drafts`, `chances` and `parents` for each. They must be contiguous, and `width` wide.
-        In shadow mode they are left as they are."""
+        In shadow mode they are left as they are. They may be blank if `lengths` wants none."""
         rows, cost = len(slots), self._bridge.settings.draft_cost or None
+        given = self._bridge.shadow is None
+        wanted = given and (self._lengths is None or self._lengths.wants_drafts)
         number = self._relay.queue_step(
             _wire.ids(ids),
             _wire.integers(max_lengths),
             max_draft,
             self._bridge.drafter.deadline,
             cost,
+            wanted and self._table.lengths.is_cuda,
         )
-        if self._in_stream:
-            self._queue_on_stream(number, slots, drafts, chances, parents)
+        targets = drafts, chances, parents
+        if self._stream is not None:
+            self._stream.post(number, slots, wait=wanted)
+            if given:
+                self._stream.fetch(self._boards if wanted else self._blank_boards, targets)
         else:
             self._tails[:rows] = self._table.tails(slots, self._width + 1)
             self._relay.post_and_await(number)
-            if self._bridge.shadow is None:
-                drafts[:rows], chances[:rows] = self._drafts[:rows], self._chances[:rows]
-                parents[:rows] = self._parents[:rows]
+            for board, target in zip(self._boards, targets, strict=True) if given else ():
+                target[:rows] = board[:rows]
         self._bridge.note_step()
         self._update_tally()
         self._bridge.report()
@@ -145,7 +153,7 @@ class Relay:
         self._update_tally()
 
     def shutdown(self) -> None:
-        if self._in_stream:
+        if self._stream is not None:
             torch.cuda.synchronize(self._table.lengths.device)
         self._relay.stop()
         self._bridge.drafter.shutdown()
@@ -156,39 +164,38 @@ class Relay:
         if self._lengths is not None:
             tally.unprofitable_steps = self._lengths.unprofitable_steps
 
-    def _queue_on_stream(
-        self,
-        number: int,
-        slots: torch.Tensor,
-        drafts: torch.Tensor,
-        chances: torch.Tensor,
-        parents: torch.Tensor,
-    ) -> None:
+
+class _Stream:
+    """The work that a step queues on the GPU's stream."""
+
+    def __init__(self, table: TokenTable, words: torch.Tensor, tails: torch.Tensor) -> None:
         from draftd.engines.gpu.kernels import relay as cuda
 
-        stream, posted = torch.cuda.current_stream(slots.device), self._words.data_ptr()
-        answered = posted + self._words.nbytes - self._words.itemsize
-        if self._bridge.shadow is not None:
-            cuda.wait(stream, answered, self._last_posted)
-        table, columns, count = self._table, self._width + 2, len(slots) * self._width
-        cuda.post_tails[(len(slots),)](
-            slots,
-            table.lengths,
-            table.histories,
-            table.histories.stride(0),
-            self._tails,
-            columns,
-            block=1 << (columns - 1).bit_length(),
-            num_warps=1,
+        self._cuda, self._table, self._tails = cuda, table, tails
+        self._posted = words.data_ptr()
+        self._answered = self._posted + words.nbytes - words.itemsize
+        self._post = Launcher(cuda.post_tails, num_warps=1)
+        self._fetch = Launcher(cuda.fetch_drafts)
+        self._unanswered: int | None = None  # The last step, if the stream has not waited for it.
+
+    def post(self, number: int, slots: torch.Tensor, wait: bool) -> None:
+        cuda, table, columns = self._cuda, self._table, self._tails.shape[1]
+        stream = torch.cuda.current_stream(slots.device)
+        if self._unanswered is not None:
+            cuda.wait(stream, self._answered, self._unanswered)
+        self._post(
+            (len(slots), 1, 1),
+            (slots, table.lengths, table.histories, self._tails),
+            (table.histories.stride(0), columns, 1 << (columns - 1).bit_length()),
         )
-        cuda.signal(stream, posted, number)
-        self._last_posted = number
-        if self._bridge.shadow is None:
-            cuda.wait(stream, answered, number)
-            on_host = self._drafts, self._chances, self._parents
-            cuda.fetch_drafts[(-(-count // _FETCH_BLOCK),)](
-                *on_host, drafts, chances, parents, count, block=_FETCH_BLOCK
-            )
+        cuda.signal(stream, self._posted, number)
+        if wait:
+            cuda.wait(stream, self._answered, number)
+        self._unanswered = None if wait else number
+
+    def fetch(self, sources: _Boards, targets: _Boards) -> None:
+        count = targets[0].numel()
+        self._fetch((-(-count // _FETCH_BLOCK), 1, 1), (*sources, *targets, count), (_FETCH_BLOCK,))
 
 
 def _can_watch_host(device: torch.device, coherent: bool) -> bool:

@@ -1,13 +1,14 @@
 """Attention over a paged cache for requests that bring few rows, which may be a tree's."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from triton import next_power_of_2
 
 from draftd.engines.gpu.kernels import attention as kernels
+from draftd.engines.gpu.launcher import Launcher
 from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch
 
 MOST_ROWS = MOST_NODES + 1
@@ -36,24 +37,6 @@ class Tiling:
         return cls(2 * cores, 8 * cores)
 
 
-class _Launcher:
-    """Triton takes longer to pick a kernel for its arguments than the GPU takes to run it, and a
-    step with a prefill has no graph to hide that. So each choice is kept. It holds for any tensors
-    of the same types that are aligned to 16 bytes."""
-
-    def __init__(self, kernel: Any, **options: int) -> None:
-        self._kernel, self._options = kernel, options
-        self._compiled: dict[tuple[float, ...], Any] = {}
-
-    def __call__(
-        self, grid: tuple[int, int, int], values: tuple[Any, ...], constants: tuple[float, ...]
-    ) -> None:
-        if (compiled := self._compiled.get(constants)) is None:
-            self._compiled[constants] = self._kernel[grid](*values, *constants, **self._options)
-        else:
-            compiled[grid](*values, *constants)
-
-
 class TreeAttention:
     """For the layers of one model, and the trees that `batch` has laid out last."""
 
@@ -62,12 +45,12 @@ class TreeAttention:
         self._tiling = tiling = tiling or Tiling.best_on(batch.sizes.device)
         self._limits = batch.ancestors.shape[1], MOST_ROWS, next_power_of_2(len(batch.sizes))
         self._plan = batch.sizes.new_zeros(1 + 3 * MOST_ROWS * len(batch.sizes))
-        self._attend = _Launcher(
+        self._attend = Launcher(
             kernels.attend_shares, num_warps=tiling.warps, num_stages=tiling.stages
         )
-        self._merge = _Launcher(kernels.merge_shares, num_warps=tiling.merging_warps, num_stages=1)
+        self._merge = Launcher(kernels.merge_shares, num_warps=tiling.merging_warps, num_stages=1)
 
-    def __call__(
+    def bind(
         self,
         queries: torch.Tensor,
         output: torch.Tensor,
@@ -76,8 +59,11 @@ class TreeAttention:
         row_starts: torch.Tensor,
         key_counts: torch.Tensor,
         scale: float,
-    ) -> None:
-        """Fills `output` for each request of up to MOST_ROWS rows, and leaves the other rows as
+    ) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor], None]:
+        """Returns the attention of this step, for any queries, output and cache that are laid out
+        like these. A step with a prefill has no graph, so the host pays for each layer's call.
+
+        It fills `output` for each request of up to MOST_ROWS rows, and leaves the other rows as
         they are. A node sees the history and its own path, and any other row all that is before it.
 
         `queries` and `output` are by row, head and feature. `key_counts` include the step's own
@@ -96,13 +82,19 @@ class TreeAttention:
         strides = *queries.stride()[:2], block_table.stride(0), *cache.stride()[:3]
         tiles = tiling.set_up, tiling.keys, group, tile_block
         shape = tile_rows, heads, head_size, 1 << (head_size - 1).bit_length()
-        self._attend(
+        attend = self._attend.bind(
             (cache_heads, programs, 1),
-            (queries, cache, block_table, *lengths, *self._trees, *results),
+            (block_table, *lengths, *self._trees, *results),
             (scale * math.log2(math.e), *strides, page_size, *self._limits, *tiles, *shape),
         )
-        self._merge(
+        merge = self._merge.bind(
             (min(-(-rows * heads // tiling.merged_cells), tiling.merging_programs), 1, 1),
-            (output, *results),
+            results,
             (*output.stride()[:2], tiling.merged_cells, tiling.merged_shares, *shape),
         )
+
+        def attend_layer(queries: torch.Tensor, output: torch.Tensor, cache: torch.Tensor) -> None:
+            attend(queries, cache)
+            merge(output)
+
+        return attend_layer

@@ -12,6 +12,7 @@ import torch
 from triton import next_power_of_2
 
 from draftd.engines.gpu.kernels import trees as kernels
+from draftd.engines.gpu.launcher import Launcher
 
 # A node's ancestors are the bits of one integer.
 MOST_NODES = 63
@@ -48,6 +49,9 @@ class TreeBatch:
         self.ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
         self._caches: Sequence[torch.Tensor] = ()
         self._cache_offsets = torch.empty(0)
+        self._lay_out = Launcher(kernels.lay_out, num_warps=1)
+        self._walk = Launcher(kernels.walk, num_warps=1)
+        self._move = Launcher(kernels.move_paths)
 
     def use_caches(self, caches: Sequence[torch.Tensor]) -> None:
         """One for each layer. They must have passed `check_caches`."""
@@ -72,19 +76,11 @@ class TreeBatch:
         positions: torch.Tensor,
     ) -> None:
         """Gives each node the position of its depth, and fills `sizes` and `ancestors`."""
-        kernels.lay_out[(len(slots),)](
-            slots,
-            logit_starts,
-            row_starts,
-            prefill_lengths,
-            self.allowed,
-            self.parents,
-            positions,
-            self.sizes,
-            self.ancestors,
-            self._width,
-            self._block,
-            num_warps=1,
+        tables = prefill_lengths, self.allowed, self.parents, positions, self.sizes, self.ancestors
+        self._lay_out(
+            (len(slots), 1, 1),
+            (slots, logit_starts, row_starts, *tables),
+            (self._width, self._block),
         )
 
     def walk(
@@ -104,20 +100,11 @@ class TreeBatch:
         """
         tokens = samples.new_zeros(len(slots), self._width + 1)
         counts = torch.empty(len(slots), dtype=torch.int32, device=samples.device)
-        kernels.walk[(len(slots),)](
-            samples,
-            positions,
-            slots,
-            logit_starts,
-            prefill_lengths,
-            drafts,
-            self.parents,
-            self._paths,
-            tokens,
-            counts,
-            self._width,
-            self._block,
-            num_warps=1,
+        step = samples, positions, slots, logit_starts, prefill_lengths, drafts
+        self._walk(
+            (len(slots), 1, 1),
+            (*step, self.parents, self._paths, tokens, counts),
+            (self._width, self._block),
         )
         return tokens, counts
 
@@ -133,21 +120,19 @@ class TreeBatch:
         first = self._caches[0]
         _, heads, block_size, features = first.shape
         grid = len(slots), len(self._caches), -(-heads * features // _MOVED_AT_ONCE)
-        kernels.move_paths[grid](
-            first,
-            self._cache_offsets,
-            slots,
-            row_starts,
-            places,
-            self.sizes,
-            counts,
-            self._paths,
-            *first.stride()[:3],
-            self._width,
-            block_size,
-            heads,
-            features,
-            _MOVED_AT_ONCE,
+        self._move(
+            grid,
+            (
+                first,
+                self._cache_offsets,
+                slots,
+                row_starts,
+                places,
+                self.sizes,
+                counts,
+                self._paths,
+            ),
+            (*first.stride()[:3], self._width, block_size, heads, features, _MOVED_AT_ONCE),
         )
 
 

@@ -11,8 +11,8 @@ from draftd._log import logger
 from draftd.engines.common.boundary import wrap
 from draftd.engines.vllm import names
 from draftd.engines.vllm.config import METHODS, create_config
-from draftd.engines.vllm.plan import with_even_lengths
-from draftd.engines.vllm.sharing import followed_scheduler
+from draftd.engines.vllm.plan import with_even_lengths, with_no_places
+from draftd.engines.vllm.scheduler import followed_scheduler
 
 
 def register() -> None:
@@ -25,6 +25,8 @@ def register() -> None:
     if not names.CONFIG.fault():
         config_class = pkgutil.resolve_name(names.CONFIG.owner)
         wrap(config_class, "get_decode_cudagraph_query_lens", with_even_lengths)
+    if not names.PLACES.fault():
+        wrap(pkgutil.resolve_name(names.PLACES.owner), names.PLACES.members, with_no_places)
     if not names.SCHEDULER.fault():
         wrap(pkgutil.resolve_name(names.SCHEDULER.owner), "get_scheduler_cls", followed_scheduler)
     if not names.REGISTRY.fault():

@@ -8,9 +8,11 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from draftd._log import logger
 from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause
 from draftd.engines.common.settings import Settings
 from draftd.engines.vllm import front_end
+from draftd.engines.vllm.lengths.ceilings import BY_BATCH, plan_width
 from draftd.engines.vllm.names import TABLE
 from draftd.engines.vllm.plan import Plan, set_uneven, settings_from
 
@@ -20,15 +22,19 @@ METHODS = {
     "draftd_eagle": "head_methods.DraftdEagleConfig",
     "draftd_eagle3": "head_methods.DraftdEagle3Config",
 }
-USUAL_WIDTH = 8
-# The longest draft up to each batch size. vLLM sets aside tokens and cache for that much.
-_CEILINGS = ((8, 32), (16, 16), (128, 8), (1 << 20, 4))
-# With fixed lengths every place is verified, so a head's draft is widened only in small batches.
-_FIXED_CEILINGS_BESIDE_HEAD = ((32, 8), (1 << 20, 0))
 _TOKENS_IN_A_GRAPH = 1024
 _FLAGS = {"method": "spec_method", "model": "spec_model", "num_speculative_tokens": "spec_tokens"}
-_BY_BATCH = "num_speculative_tokens_per_batch_size"
-_OF_THE_WORKER = {Feature.LENGTHS, Feature.UNEVEN, Feature.TREES, Feature.NODES}
+_SIZES = (
+    *("cudagraph_capture_sizes", "max_cudagraph_capture_size"),
+    *("decode_cudagraph_capture_request_sizes", "max_decode_cudagraph_capture_requests"),
+)
+_OF_THE_WORKER = {
+    Feature.LENGTHS,
+    Feature.UNEVEN,
+    Feature.TREES,
+    Feature.FEWER_MASKS,
+    Feature.NODES,
+}
 
 
 def create_config(create: Callable[..., Any], arguments: Any, *args: Any, **kwargs: Any) -> Any:
@@ -49,7 +55,9 @@ def create_config(create: Callable[..., Any], arguments: Any, *args: Any, **kwar
 
     settings, head = settings_from(given.get("speculator_options")), given["method"] != "draftd"
     features, failure = features_for(settings, head, arguments.nnodes), None
-    if (Feature.HEAD if head else Feature.DRAFTS) in features:
+    if settings.mode == "off" and arguments.nnodes == 1:  # Or else another node may decide.
+        logger.info("draftd: its mode is off, so the daemon is not called")
+    elif (Feature.HEAD if head else Feature.DRAFTS) in features:
         try:
             return _Planner(resolve, arguments, given, settings, features).config()
         except Exception as error:
@@ -72,6 +80,7 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
         Feature.LENGTHS: by_cost,
         Feature.UNEVEN: by_cost,
         Feature.TREES: settings.mode == "on" and (settings.shape == "tree" or trees_pay),
+        Feature.FEWER_MASKS: settings.mode == "on",
         Feature.HEAD: head,
         Feature.NODES: nodes > 1,
         Feature.SCHEMAS: False,
@@ -91,7 +100,7 @@ class _Planner:
 
     def __init__(
         self,
-        resolve: Callable[[Any, dict[str, Any]], Any],
+        resolve: Callable[[Any, dict[str, Any] | None], Any],
         arguments: Any,
         given: dict[str, Any],
         settings: Settings,
@@ -101,7 +110,7 @@ class _Planner:
         self._settings, self._features = settings, features
         self._beside_head = Feature.HEAD in features
         width = None if self._beside_head else given.get("num_speculative_tokens") or 1
-        least = given | {_BY_BATCH: None} | self._options_with(Plan(settings.mode, [], width))
+        least = given | {BY_BATCH: None} | self._options_with(Plan(settings.mode, [], width))
         self._least = resolve(copy.deepcopy(arguments), least)
 
     def config(self) -> Any:
@@ -113,6 +122,8 @@ class _Planner:
             features.turn_off(_OF_THE_WORKER, "that executor takes only vLLM's own worker")
         if cause := _why_others_decide(least):
             features.turn_off([Feature.LENGTHS, Feature.TREES], cause)
+        if least.parallel_config.enable_batch_sharded_sampling:
+            features.turn_off([Feature.UNEVEN, Feature.FEWER_MASKS], "sampling is sharded by batch")
         asked = self._given.get("enable_adaptive_verification")
         if Feature.UNEVEN in features and not asked and (cause := _why_even(least, asked)):
             features.turn_off([Feature.UNEVEN], cause)
@@ -125,19 +136,15 @@ class _Planner:
         features, spec = self._features, dict(self._given)
         arguments = copy.deepcopy(self._arguments)
         head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
-        width = head or spec.get("num_speculative_tokens") or min(USUAL_WIDTH, self._room())
-        if ceilings := self._ceilings(head):
-            width = max(width, ceilings[0][2])
-            if not spec.get(_BY_BATCH) or self._settings.mode != "on":
-                spec[_BY_BATCH] = ceilings
+        by_cost = Feature.LENGTHS in features
+        width, ceilings = plan_width(self._least, spec, self._settings, head, by_cost)
+        spec[BY_BATCH] = ceilings if ceilings and not _has_ranks_in_step(self._least) else None
+        if by_cost:
+            self._choose_graphs(arguments)
         if Feature.UNEVEN in features:
             spec["enable_adaptive_verification"] = True
-            graphs = arguments.compilation_config
-            if graphs.max_decode_cudagraph_capture_tokens is None:
-                # Otherwise vLLM spends memory on graphs for a full batch of the longest drafts.
-                most_requests = self._least.scheduler_config.max_num_seqs
-                graphs.max_decode_cudagraph_capture_tokens = max(_TOKENS_IN_A_GRAPH, most_requests)
-        plan = Plan(self._settings.mode, sorted(each.name for each in features.on), width, head)
+        names = sorted(each.name for each in features.on)
+        plan = Plan(self._settings.mode, names, width, head, ceilings)
         config = self._resolve(arguments, spec | self._options_with(plan))
         # vLLM has now accepted it. Only a worker can see whether the model's layers take it.
         if Feature.UNEVEN in features and not self._given.get("enable_adaptive_verification"):
@@ -150,28 +157,19 @@ class _Planner:
     def _options_with(self, plan: Plan) -> dict[str, Any]:
         return {"speculator_options": plan.among(self._given.get("speculator_options"))}
 
-    def _room(self) -> int:
-        """The widest draft that fits in a step. With LoRA a full batch of them must."""
-        steps = self._least.scheduler_config
-        requests = steps.max_num_seqs if self._least.lora_config else 1
-        return int(max(steps.max_num_batched_tokens // requests - 1, 1))
-
-    def _ceilings(self, head: int) -> list[tuple[int, int, int]]:
-        """For num_speculative_tokens_per_batch_size: batch sizes from and to, and their ceiling."""
-        most = min(_CEILINGS[0][1] if self._settings.may_blend else USUAL_WIDTH, self._room())
-        table: tuple[tuple[int, int], ...] = _FIXED_CEILINGS_BESIDE_HEAD if head else ()
-        if _why_others_decide(self._least):
-            table = ()
-        elif self._settings.mode != "on":
-            table = ((1 << 20, 0),)
-        elif Feature.LENGTHS in self._features:
-            table = _CEILINGS
-            most = most if head else self._given.get("num_speculative_tokens") or most
-        firsts = [1, *(last + 1 for last, _ in table)]
-        return [
-            (first, last, max(min(ceiling, most), head))
-            for first, (last, ceiling) in zip(firsts, table, strict=False)
-        ]
+    def _choose_graphs(self, arguments: Any) -> None:
+        """Otherwise vLLM spends memory on graphs for a full batch of the longest drafts, and gives
+        each length the batch sizes that suit any of them."""
+        graphs = arguments.compilation_config
+        if graphs.max_decode_cudagraph_capture_tokens is None:
+            most_requests = self._least.scheduler_config.max_num_seqs
+            graphs.max_decode_cudagraph_capture_tokens = max(_TOKENS_IN_A_GRAPH, most_requests)
+        if all(
+            getattr(each, name, None) is None for each in (arguments, graphs) for name in _SIZES
+        ):
+            usual = self._resolve(copy.deepcopy(self._arguments), None).compilation_config
+            sizes = usual.decode_cudagraph_capture_request_sizes
+            graphs.decode_cudagraph_capture_request_sizes = sizes or None
 
 
 def _require_drafts_to_work(config: Any) -> None:
@@ -192,32 +190,33 @@ def _require_plain_head(config: Any) -> None:
         raise ValueError("the head has a back end, a cache or a loader of its own")
 
 
+def _has_ranks_in_step(config: Any) -> bool:
+    return bool(config.parallel_config.data_parallel_size > 1 and config.model_config.is_moe)
+
+
 def _why_others_decide(config: Any) -> str | None:
     """A step's size can change only if one tensor-parallel group runs it, and decides it alone."""
     parallel = config.parallel_config
     return first_cause(
         {
             "pipeline parallelism": parallel.pipeline_parallel_size > 1,
-            "data-parallel experts": parallel.data_parallel_size > 1 and config.model_config.is_moe,
+            "data-parallel experts": _has_ranks_in_step(config),
             "an instance that verifies no drafts": not config.num_scheduled_spec_tokens,
         }
     )
 
 
 def _why_even(config: Any, asked: bool | None) -> str | None:
-    """Uneven lengths are vLLM's adaptive verification, which has run only without these."""
+    """Uneven lengths are vLLM's adaptive verification, which has run only without these. The rest
+    is for the layers' attention back ends to say."""
     from vllm.platforms import current_platform
 
     model, graphs = config.model_config, config.compilation_config.cudagraph_mode
     return first_cause(
         {
             "enable_adaptive_verification=false": asked is not None,
-            "a device other than a Hopper GPU": not (
-                current_platform.is_cuda() and current_platform.is_device_capability(90)
-            ),
+            "a device other than an NVIDIA GPU": not current_platform.is_cuda(),
             "steps with no full CUDA graphs": not graphs.has_full_cudagraphs(),
-            "a model with recurrent state": model.is_hybrid or model.is_attention_free,
-            "MLA": model.use_mla,
             "a model with an encoder": model.is_encoder_decoder,
             "LoRA": config.lora_config,
             "a connector for the cache": config.kv_transfer_config,

@@ -1,7 +1,7 @@
 """draftd's drafts for vLLM's requests, which both kinds of speculator get from here."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,9 @@ class Drafts:
         plan, self._states = own_plan(spec), req_states
         self.features = plan.to_features(quiet=not asks)
         self.is_on = plan.mode == "on"
+        self.has_head = plan.head_tokens > 0
         self.width: int = spec.num_speculative_tokens
-        self.lengths = Lengths(self.width, plan.head_tokens)
+        self.lengths = Lengths(self.width, plan.head_tokens, *self._graph_sizes(vllm_config))
         self.ids: dict[str, int] = {}
         self._sharing: dict[str, Sharing] = {}
         self._model_config = vllm_config.model_config
@@ -97,6 +98,9 @@ class Drafts:
         if not self.ids:
             self.relay.flush()
 
+    def ids_of(self, names: Iterable[str]) -> list[int]:
+        return [self.ids.get(name, 0) for name in names]
+
     def fetch(self, batch: Any, max_draft: int | None, share_chances: bool) -> None:
         """Sends the batch's new tokens, and fills `tokens` and `chances`. Only rank 0 has the
         chances, unless they are shared."""
@@ -113,8 +117,6 @@ class Drafts:
                 parents,
             )
         if not self.is_on:
-            # A place that is verified must hold a real token. vLLM's own drafters use the last.
-            tokens[:] = self._states.last_sampled_tokens[slots.long()]
             return
         get_tp_group().broadcast(tokens, 0)
         if share_chances:
@@ -127,6 +129,20 @@ class Drafts:
         if self.relay is not None:
             self.relay.shutdown()
             self.relay = None
+
+    def _graph_sizes(self, config: Any) -> tuple[list[int], list[int]]:
+        """In tokens, for steps that only decode and for the rest. An even step fits its graph."""
+        graphs = config.compilation_config
+        if Feature.LENGTHS not in self.features or not graphs.cudagraph_mode:
+            return [], []
+        mixed = (
+            graphs.prefill_cudagraph_capture_token_sizes
+            if graphs.cudagraph_mode.mixed_mode()
+            else []
+        )
+        if Feature.UNEVEN not in self.features:
+            return [] if graphs.cudagraph_mode.has_full_cudagraphs() else mixed, mixed
+        return config.get_varlen_decode_cudagraph_token_sizes(self.width + 1), mixed
 
     def _connect(self, config: Any, mode: str) -> None:
         settings = settings_from(config.speculative_config.speculator_options)

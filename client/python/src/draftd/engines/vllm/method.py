@@ -5,7 +5,8 @@ from typing import Any
 from vllm.v1.worker.gpu.spec_decode.speculator_config import SpeculatorConfig
 
 from draftd.engines.common.boundary import Feature
-from draftd.engines.vllm.config import USUAL_WIDTH, features_for
+from draftd.engines.vllm.config import features_for
+from draftd.engines.vllm.lengths.ceilings import USUAL_WIDTH
 from draftd.engines.vllm.plan import Plan, plan_of, settings_from
 
 
@@ -14,7 +15,8 @@ def ensure_plan(spec: Any, head: bool) -> Plan:
     if (plan := plan_of(spec)) is None:
         settings = settings_from(spec.speculator_options)
         features = features_for(settings, head)
-        features.turn_off([Feature.LENGTHS, Feature.TREES], "EngineArgs did not make the config")
+        lost = Feature.LENGTHS, Feature.TREES, Feature.FEWER_MASKS
+        features.turn_off(lost, "EngineArgs did not make the config")
         plan = Plan(settings.mode, sorted(each.name for each in features.on))
         spec.speculator_options = plan.among(spec.speculator_options)
     return plan

@@ -5,9 +5,9 @@ from draftd.engines.common.boundary import Feature, Table, Use
 
 _DRAFTS, _HEAD, _TREES = {Feature.DRAFTS}, {Feature.HEAD}, {Feature.TREES}
 _LENGTHS, _UNEVEN = {Feature.LENGTHS}, {Feature.UNEVEN}
-_PUBLISHING = {Feature.PUBLISHING}
+_PUBLISHING, _MASKS = {Feature.PUBLISHING}, {Feature.FEWER_MASKS}
 _RUNNER = _UNEVEN | _TREES
-_WORKER = _LENGTHS | _RUNNER | {Feature.NODES}
+_WORKER = _LENGTHS | _RUNNER | _MASKS | {Feature.NODES}
 
 _GPU = "vllm.v1.worker.gpu"
 _SPEC = f"{_GPU}.spec_decode"
@@ -32,6 +32,9 @@ CONFIG = Use(
     _LENGTHS, "The first is replaced, so that each even length has CUDA graphs.",
     "vllm.config:VllmConfig", """get_decode_cudagraph_query_lens(decode_query_len)
     get_varlen_decode_cudagraph_token_sizes(decode_query_len)""")
+PLACES = Use(
+    _DRAFTS, "Replaced, so that shadow mode has none.",
+    "vllm.config:VllmConfig", "num_spec_tokens_for_verification")
 PROCESSOR = Use(
     {Feature.PREDICTIONS}, "Replaced, to tokenize a prediction.",
     "vllm.v1.engine.input_processor:InputProcessor",
@@ -41,11 +44,11 @@ CHAT = Use(
     "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest",
     "to_sampling_params(max_tokens default_sampling_params)")
 SCHEDULER = Use(
-    _PUBLISHING, "Replaced, to find the scheduler.",
+    _PUBLISHING | _MASKS, "Replaced, to find the scheduler.",
     "vllm.config:SchedulerConfig", "get_scheduler_cls()")
 
 TABLE = Table("vllm", "0.36.0", [
-    ARGUMENTS, REGISTRY, CONFIG, PROCESSOR, CHAT, SCHEDULER,
+    ARGUMENTS, REGISTRY, CONFIG, PLACES, PROCESSOR, CHAT, SCHEDULER,
 
     Use(_DRAFTS, "The base of the method's config.", f"{_SPEC}.speculator_config:SpeculatorConfig",
         """configure(spec) default_model(spec) speculator_class supported_options
@@ -72,7 +75,7 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_DRAFTS, "Tells corpora of different tokenizers apart.", "vllm.tokenizers",
         "cached_tokenizer_from_config(model_config)"),
     Use(_DRAFTS, "Says what the device can do.", "vllm.platforms.interface:Platform",
-        "is_confidential_compute() is_cuda() is_device_capability(capability)"),
+        "is_confidential_compute() is_cuda()"),
 
     Use(_PUBLISHING, "Both are replaced, to tell the worker each request's salt and true output.",
         "vllm.v1.core.sched.scheduler:Scheduler", "__init__ schedule() requests"),
@@ -95,15 +98,36 @@ TABLE = Table("vllm", "0.36.0", [
 
     Use(_LENGTHS, "Overridden, to cut the step.", "vllm.v1.worker.gpu_worker:Worker",
         "execute_model(scheduler_output)"),
-    Use(_LENGTHS, "The step that is cut.", f"{_STEP}:SchedulerOutput",
+    Use(_LENGTHS | _MASKS, "The step that is cut.", f"{_STEP}:SchedulerOutput",
         """scheduled_spec_decode_tokens num_scheduled_tokens total_num_scheduled_tokens
-        scheduled_cached_reqs"""),
+        scheduled_cached_reqs has_structured_output_requests has_structured_output_spec_decode"""),
     Use(_LENGTHS, "The histories that a step reads.", f"{_STEP}:CachedRequestData",
         "num_computed_tokens"),
-    Use(_LENGTHS, "Times steps at start-up.", _MODEL_RUNNER,
-        """_dummy_run(num_tokens skip_attn uniform_decode context_len skip_eplb is_profile
-        valid_dummy_state_slots randomize_inputs) decode_query_len max_num_reqs max_num_tokens
-        max_model_len model adaptive_verification"""),
+    Use(_LENGTHS, "Says when a step is launched.", _MODEL_RUNNER, "step_timing"),
+    Use(_LENGTHS, "Replaced, for that.", f"{_GPU}.async_utils:StepTimingCollector",
+        "forward_start()"),
+    Use(_LENGTHS, "Is given the ceilings that vLLM's config refuses.",
+        "vllm.v1.core.sched.scheduler:Scheduler", "dynamic_sd_lookup"),
+
+    Use(_MASKS, "The first is replaced, to leave out the masks of unused places.",
+        "vllm.v1.core.sched.scheduler:Scheduler",
+        "get_grammar_bitmask(scheduler_output) structured_output_manager"),
+    Use(_MASKS, "Is told how many places a step uses.",
+        "vllm.v1.structured_output:StructuredOutputManager", "vllm_config"),
+    Use(_MASKS, "Those masks.", f"{_STEP}:GrammarOutput",
+        "structured_output_request_ids grammar_bitmask"),
+    Use(_MASKS, "Overridden, to shorten the drafts that get masks.",
+        "vllm.v1.worker.gpu_worker:Worker", "take_draft_token_ids()"),
+    Use(_MASKS, "Those drafts.", "vllm.v1.outputs:DraftTokenIds", "req_ids draft_token_ids"),
+    Use(_MASKS, "The first is replaced, to apply the masks.", _MODEL_RUNNER,
+        "structured_outputs_worker vocab_size req_states"),
+    Use(_MASKS, "What it must do.", f"{_GPU}.structured_outputs:StructuredOutputsWorker",
+        "apply_grammar_bitmask(logits input_batch grammar_req_ids grammar_bitmask)"),
+    Use(_MASKS, "Takes them to the GPU.", f"{_GPU}.buffer_utils:UvaBufferPool",
+        "__init__(size dtype) copy_to_uva(x)"),
+    Use(_MASKS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
+        "req_ids cu_num_logits logits_indices input_ids num_draft_tokens"),
+    Use(_MASKS | _RUNNER, "The drafts, by slot.", f"{_GPU}.states:RequestState", "draft_tokens"),
 
     Use(_RUNNER, "The base of the runner.", _MODEL_RUNNER,
         """__init__(vllm_config device) load_model(load_dummy_weights)
@@ -113,15 +137,26 @@ TABLE = Table("vllm", "0.36.0", [
 
     Use(_UNEVEN, "Overridden, to settle adaptive verification once the layers are known.",
         _MODEL_RUNNER,
-        "_init_runtime_state(eplb_models_added load_dummy_weights) cudagraph_manager"),
+        """_init_runtime_state(eplb_models_added load_dummy_weights) profile_adaptive_verification()
+        cudagraph_manager adaptive_verification max_num_reqs"""),
     Use(_UNEVEN, "Works out the graphs' sizes again, when that has changed.",
         "vllm.config:VllmConfig", "_set_cudagraph_sizes()"),
     Use(_UNEVEN, "Replaced while the model loads, so that its back ends do not change.",
         "vllm.v1.attention.selector", "_cached_get_attn_backend(backend attn_selector_config)"),
     Use(_UNEVEN, "Is hidden from that choice.",
         "vllm.v1.attention.selector:AttentionSelectorConfig", "use_adaptive_verification"),
-    Use(_UNEVEN, "Is given a table whose best total is ours.",
-        f"{_SPEC}.adaptive_verification:AdaptiveVerificationManager", "cost_tables"),
+    Use(_UNEVEN, "Says if a back end takes them.", "vllm.v1.attention.backend:AttentionBackend",
+        "supports_device_cpu_query_lens_mismatch() get_builder_cls()"),
+    Use(_UNEVEN, "The same within a graph.", "vllm.v1.attention.backend:AttentionMetadataBuilder",
+        """get_cudagraph_support(vllm_config kv_cache_spec)
+        get_varlen_cudagraph_max_query_len(vllm_config kv_cache_spec)"""),
+    Use(_UNEVEN, "Replaced while the cache is made, to give the runner our shares.",
+        f"{_GPU}.model_runner", "maybe_create_adaptive_verification_manager"),
+    Use(_UNEVEN, "Their base.", f"{_SPEC}.adaptive_verification:AdaptiveVerificationManager",
+        """__init__(req_states query_start_loc num_bonus_tokens max_total_logits) _batch_budget
+        warmup_budget_kernel() add_request(req_idx) record_confidences(confidence_probs input_batch)
+        get_num_tokens(scheduled_tokens scheduled_drafts slots) reallocate_drafts(idx_mapping)"""),
+    Use(_UNEVEN, "Takes a step's places to the GPU.", "vllm.utils.torch_utils", "async_tensor_h2d"),
     Use(_UNEVEN, "Gets more graphs, for short drafts.", f"{_GPU}.cudagraph_utils:CudaGraphManager",
         f"{_GRAPHS} varlen_decode _capture_descs _candidates"),
     Use(_UNEVEN, "One of those graphs.", f"{_GPU}.cudagraph_utils:BatchExecutionDescriptor",
@@ -133,7 +168,7 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_TREES, "A step's rows.", f"{_GPU}.input_batch:InputBatch",
         "cu_num_logits query_start_loc positions num_draft_tokens"),
     Use(_TREES, "What the walk reads.", f"{_GPU}.states:RequestState",
-        "prefill_len prompt_len draft_tokens"),
+        "prefill_len prompt_len"),
     Use(_TREES, "A table that the GPU can read.", f"{_GPU}.buffer_utils:UvaBackedTensor", "gpu"),
     Use(_TREES, "A layer and its cache.", "vllm.model_executor.layers.attention:Attention",
         "impl kv_cache num_kv_heads head_size"),

@@ -9,6 +9,7 @@ from draftd.engines.common.settings import Settings
 
 _KEY = "draftd_plan"
 _EVEN_LENGTHS = (0, 1, 2, 4, 8, 16, 32)
+_EVEN_TOKENS = 384  # In a step. Beyond that, drafts seldom pay for a set of graphs.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,9 +20,19 @@ class Plan:
     features: list[str]  # By their names. A worker may yet turn some off.
     width: int | None = None  # vLLM's num_speculative_tokens. None leaves that as it was given.
     head_tokens: int = 0
+    # Batch sizes from and to, and their longest draft. A gap has that of the range before it.
+    ceilings: list[tuple[int, int, int]] = dataclasses.field(default_factory=list)
 
     def has(self, feature: Feature) -> bool:
         return feature.name in self.features
+
+    def ceiling_by_batch(self, most_requests: int) -> list[int]:
+        """It is indexed by the batch's size."""
+        ranges = sorted(self.ceilings)
+        return [0] + [
+            next(ceiling for first, _, ceiling in reversed(ranges) if first <= batch)
+            for batch in range(1, most_requests + 1)
+        ]
 
     def to_features(self, quiet: bool) -> Features:
         return Features((Feature[name] for name in self.features), quiet=quiet)
@@ -47,27 +58,34 @@ def settings_from(options: dict[str, Any] | None) -> Settings:
 def even_lengths(config: Any) -> dict[int, int]:
     """For when all of a step's drafts must be of one length: each that it may have, and the largest
     batch that may have it. Each costs a set of CUDA graphs."""
-    spec, most_requests = config.speculative_config, config.scheduler_config.max_num_seqs
-    ceilings, least = spec.num_speculative_tokens_per_batch_size, own_plan(spec).head_tokens
-    ranges = [
-        (min(last, most_requests), k) for first, last, k in ceilings if first <= most_requests
-    ]
-    return {
-        length: max(last for last, k in ranges if k >= length)
-        for length in sorted({*_EVEN_LENGTHS, least, *(k for _, k in ranges)})
-        if least <= length <= max(k for _, k in ranges)
-    }
+    plan = own_plan(config.speculative_config)
+    by_batch = plan.ceiling_by_batch(config.scheduler_config.max_num_seqs)
+    lengths = {ceiling: batch for batch, ceiling in enumerate(by_batch) if batch}
+    if not plan.has(Feature.LENGTHS):
+        return lengths
+    least, cut = min(plan.head_tokens, *lengths), {}
+    for length in sorted({*_EVEN_LENGTHS, *lengths, least}):
+        if least < length <= max(lengths):
+            most = max(batch for ceiling, batch in lengths.items() if ceiling >= length)
+            cut[length] = min(most, max(_EVEN_TOKENS // (length + 1), 1))
+    return {least: len(by_batch) - 1} | cut
 
 
 def with_even_lengths(
-    query_lengths: Callable[..., dict[int, int]], config: Any, *args: Any, **kwargs: Any
+    query_lengths: Callable[..., dict[int, int]], config: Any, decode_query_len: int
 ) -> dict[int, int]:
-    """Takes the place of VllmConfig.get_decode_cudagraph_query_lens."""
-    lengths, spec = query_lengths(config, *args, **kwargs), config.speculative_config
-    plan = plan_of(spec)
-    if plan and plan.has(Feature.LENGTHS) and spec.num_speculative_tokens_per_batch_size:
-        lengths |= {length + 1: batch for length, batch in even_lengths(config).items()}
-    return lengths
+    """Takes the place of VllmConfig.get_decode_cudagraph_query_lens. A head asks for narrower."""
+    plan = plan_of(config.speculative_config)
+    if not (plan and plan.ceilings and decode_query_len - 1 == plan.width):
+        return query_lengths(config, decode_query_len)
+    return {decode_query_len: 1} | {length + 1: n for length, n in even_lengths(config).items()}
+
+
+def with_no_places(places: Callable[[Any], int], config: Any) -> int:
+    """Takes the place of VllmConfig.num_spec_tokens_for_verification. With none, vLLM reserves and
+    verifies nothing for drafts, as on a disaggregated prefill's instance."""
+    plan = plan_of(spec := config.speculative_config)
+    return 0 if plan and plan.mode != "on" and spec.custom_method == "draftd" else places(config)
 
 
 def set_uneven(config: Any, on: bool) -> None:

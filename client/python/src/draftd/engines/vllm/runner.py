@@ -1,13 +1,15 @@
 """vLLM's model runner, with uneven lengths and trees where the model's layers can take them."""
 
 import contextlib
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from vllm.config import CUDAGraphMode
+from vllm.v1.worker.gpu import model_runner
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
-from draftd.engines.common.boundary import Feature, wrap
+from draftd.engines.common.boundary import Feature, wrapped
 from draftd.engines.vllm.plan import own_plan, set_uneven
 from draftd.engines.vllm.tree_safety import why_chains_for_engine
 
@@ -46,19 +48,27 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
                 if cause := why_layers_need_even_lengths(self.vllm_config):
                     self._features.turn_off([Feature.UNEVEN], cause)
             if Feature.UNEVEN not in self._features:
-                self.speculator.enable_adaptive_verification = False
-                set_uneven(self.vllm_config, False)
+                self._fall_back_to_even_lengths()
         super()._init_runtime_state(*args, **kwargs)
 
     def initialize_kv_cache(self, *args: Any, **kwargs: Any) -> None:
-        super().initialize_kv_cache(*args, **kwargs)
+        with contextlib.ExitStack() as stack:
+            if Feature.UNEVEN in self._features:
+                maker = "maybe_create_adaptive_verification_manager"
+                stack.enter_context(wrapped(model_runner, maker, self._make_shares))
+            super().initialize_kv_cache(*args, **kwargs)
         if self.trees:
             with self._features.guard(Feature.TREES):
                 self.trees.check_caches()
             self.trees = self.trees if self.trees.works else None
         # A head's own graphs are made to match vLLM's.
-        if Feature.UNEVEN in self._features and not own_plan(self.speculative_config).head_tokens:
+        if Feature.UNEVEN in self._features and not self._drafts.has_head:
             self._add_graphs_for_short_drafts()
+
+    def profile_adaptive_verification(self, *args: Any, **kwargs: Any) -> None:
+        """draftd learns the costs from real steps."""
+        if Feature.UNEVEN not in self._features:
+            super().profile_adaptive_verification(*args, **kwargs)
 
     def prepare_attn(self, *args: Any, **kwargs: Any) -> Any:
         tables = super().prepare_attn(*args, **kwargs)
@@ -81,6 +91,20 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
             self.trees.start(serving=True)
             self._drafts.start_trees()
 
+    def _make_shares(self, make: Callable[..., Any], **arguments: Any) -> Any:
+        """vLLM's own function has the last word on the attention back ends."""
+        with self._features.guard(Feature.UNEVEN):
+            from draftd.engines.vllm.lengths.shares import Shares
+
+            make(**arguments)
+            return Shares(**arguments)
+        self._fall_back_to_even_lengths()
+        return None
+
+    def _fall_back_to_even_lengths(self) -> None:
+        self.speculator.enable_adaptive_verification = False
+        set_uneven(self.vllm_config, False)
+
     def _add_trees(self) -> None:
         from draftd.engines.vllm.trees import Trees, TreeSampler
 
@@ -101,7 +125,11 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
 
         manager = self.cudagraph_manager
         to_capture = manager._capture_descs.get(CUDAGraphMode.FULL)
-        if not (to_capture and manager.varlen_decode):
+        # A back end with a limit may lay its buffers out by the longest draft.
+        unlimited = all(
+            longest == math.inf for _, longest in _longest_uneven_drafts(self.vllm_config)
+        )
+        if not (to_capture and manager.varlen_decode and unlimited):
             return
         # The longest draft of each set. vLLM takes the first that fits, which is the last here. The
         # kernels for trees take the same time in any graph.
@@ -128,8 +156,7 @@ def layers_of(config: Any) -> list[Any]:
     return [layer for layer in layers if hasattr(layer, "get_attn_backend")]
 
 
-@contextlib.contextmanager
-def usual_attention() -> Any:
+def usual_attention() -> contextlib.AbstractContextManager[None]:
     """Layers that are built meanwhile get the attention back end that they would have without
     adaptive verification. vLLM would pass over one that refuses it, for a slower one."""
     from vllm.v1.attention import selector
@@ -144,21 +171,27 @@ def usual_attention() -> Any:
         wishes = attn_selector_config._replace(use_adaptive_verification=False)
         return usual(backend, wishes, *args, **kwargs)
 
-    before = selector._cached_get_attn_backend
-    wrap(selector, "_cached_get_attn_backend", choose)
-    try:
-        yield
-    finally:
-        selector._cached_get_attn_backend = before
+    return wrapped(selector, "_cached_get_attn_backend", choose)
 
 
 def why_layers_need_even_lengths(config: Any) -> str | None:
-    for layer in layers_of(config):
-        backend, cache = layer.get_attn_backend(), layer.get_kv_cache_config(config)
-        # Such a layer shares another's cache, or has none.
-        if cache is not None and not (
-            backend.supports_device_cpu_query_lens_mismatch()
-            and backend.get_builder_cls().get_cudagraph_support(config, cache.spec).name == "ALWAYS"
-        ):
+    for backend, longest in _longest_uneven_drafts(config):
+        if longest < config.num_speculative_tokens:
             return f"of the attention back end {backend.__name__}"
     return None
+
+
+def _longest_uneven_drafts(config: Any) -> Iterator[tuple[type, float]]:
+    """Each layer's back end, and what it takes in a CUDA graph whose requests' lengths differ."""
+    for layer in layers_of(config):
+        backend, cache = layer.get_attn_backend(), layer.get_kv_cache_config(config)
+        if cache is None:  # Such a layer shares another's cache, or has none.
+            continue
+        builder = backend.get_builder_cls()
+        support = builder.get_cudagraph_support(config, cache.spec).name
+        if support == "NEVER" or not backend.supports_device_cpu_query_lens_mismatch():
+            yield backend, 0
+        elif support == "ALWAYS":
+            yield backend, math.inf
+        else:
+            yield backend, (builder.get_varlen_cudagraph_max_query_len(config, cache.spec) or 1) - 1

@@ -12,9 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from draftd._log import warn
-from draftd.engines.common.boundary import Feature, wrap
 from draftd.engines.vllm.front_end import SEEN
-from draftd.engines.vllm.plan import plan_of
 
 _WINDOW_TOKENS = 256
 
@@ -26,28 +24,15 @@ class Finished(set[str]):
     aborted: set[str]
 
 
-def followed_scheduler(choose: Callable[..., type], *args: Any, **kwargs: Any) -> type:
-    """Takes the place of SchedulerConfig.get_scheduler_cls, and so finds an operator's own too."""
-    kind = choose(*args, **kwargs)
-    wrap(kind, "__init__", _follow)
-    return kind
-
-
-def _follow(init: Callable[..., None], scheduler: Any, *args: Any, **kwargs: Any) -> None:
-    init(scheduler, *args, **kwargs)
-    plan = plan_of(getattr(kwargs.get("vllm_config"), "speculative_config", None))
-    if plan and plan.has(Feature.PUBLISHING) and hasattr(scheduler, "requests"):
-        wrap(scheduler, "schedule", functools.partial(_add_to_step, scheduler.requests, {}))
-
-
-def _add_to_step(
+def add_to_step(
     requests: dict[str, Any],
     started: dict[str, Any],
     schedule: Callable[..., Any],
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """The scheduler forgets its `requests` as they finish, so `started` keeps them longer."""
+    """Takes the place of Scheduler.schedule. The scheduler forgets its `requests` as they finish,
+    so `started` keeps them longer."""
     step = schedule(*args, **kwargs)
     if step.finished_req_ids:
         ended = {name: started.pop(name) for name in step.finished_req_ids if name in started}

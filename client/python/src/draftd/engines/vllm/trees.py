@@ -22,7 +22,12 @@ class Trees:
     def __init__(self, batch: TreeBatch, layers: Sequence[Any], prefill_lengths: Any) -> None:
         self.batch, self._layers, self._prefill_lengths = batch, layers, prefill_lengths
         self._attention = TreeAttention(batch)
-        self._long_requests: tuple[Any, Any] = None, None  # For a step's metadata.
+        # What the layers of a step have in common: vLLM's metadata, the same for only the long
+        # requests, and our attention for each kind of layer. A graph needs memory of its own.
+        self._metadata: Any = None
+        self._capturing = False
+        self._long: Any = None
+        self._bound: dict[tuple[Any, ...], Callable[..., None]] = {}
         self.serving, self.works = False, True
         # Where the step's tokens are in the cache, or None if the step can have no tree.
         self.places: torch.Tensor | None = None
@@ -79,26 +84,28 @@ class Trees:
         may_skip = self.places is None and self.serving and not capturing
         if may_skip or not self.works or metadata is None or metadata.max_query_len == 1:
             return forward(layer, query, key, value, cache, metadata, output, **options)
-        if metadata.max_query_len > MOST_ROWS:
-            forward(layer, query, key, value, cache, self._only_long(metadata), output, **options)
-        self._attention(
-            query,
-            output,
-            cache,
-            metadata.block_table,
-            metadata.query_start_loc,
-            metadata.seq_lens,
-            layer.impl.scale,
-        )
+        if self._metadata is not metadata or self._capturing != capturing:
+            self._metadata, self._capturing = metadata, capturing
+            self._long, self._bound = self._only_long(metadata), {}
+        if self._long is not None:
+            forward(layer, query, key, value, cache, self._long, output, **options)
+        kind = query.stride(), output.stride(), query.shape, layer.impl.scale
+        if (attend := self._bound.get(kind)) is None:
+            tables = metadata.block_table, metadata.query_start_loc, metadata.seq_lens
+            attend = self._bound[kind] = self._attention.bind(
+                query, output, cache, *tables, kind[-1]
+            )
+        attend(query, output, cache)
         return output
 
     def _only_long(self, metadata: Any) -> Any:
-        """The requests that TreeAttention takes have no keys in it, so they cost vLLM's nothing."""
-        if self._long_requests[0] is not metadata:  # A step's layers share it.
-            long = copy.copy(metadata)
-            long.seq_lens = metadata.seq_lens * (metadata.query_start_loc.diff() > MOST_ROWS)
-            self._long_requests = metadata, long
-        return self._long_requests[1]
+        """The requests that TreeAttention takes have no keys in it, so they cost vLLM's nothing.
+        None if it takes them all."""
+        if metadata.max_query_len <= MOST_ROWS:
+            return None
+        long = copy.copy(metadata)
+        long.seq_lens = metadata.seq_lens * (metadata.query_start_loc.diff() > MOST_ROWS)
+        return long
 
 
 class TreeSampler(RejectionSampler):  # type: ignore[misc]

@@ -12,9 +12,8 @@ from vllm.v1.worker import gpu_worker
 
 from draftd._log import logger
 from draftd.engines.common.boundary import Feature
-from draftd.engines.vllm.costs import measure_costs
-from draftd.engines.vllm.lengths import DeviceTrimmer, EvenTrimmer, HostTrimmer, Trimmer
-from draftd.engines.vllm.plan import even_lengths, own_plan
+from draftd.engines.vllm.lengths.trimmer import Trimmer, trimmer_for
+from draftd.engines.vllm.plan import own_plan
 
 _OF_THE_RUNNER = Feature.UNEVEN, Feature.TREES
 _PLANNED = "num_speculative_tokens", "num_speculative_tokens_per_batch_size", "speculator_options"
@@ -31,6 +30,7 @@ def __getattr__(name: str) -> type:
 
         _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
         _own_runner: Any = None
+        _masks: Any = None
 
         def _make_model_runner(self, *args: Any, **kwargs: Any) -> Any:
             if self._plans(Feature.NODES):
@@ -45,6 +45,11 @@ def __getattr__(name: str) -> type:
 
         def compile_or_warm_up_model(self, *args: Any, **kwargs: Any) -> Any:
             self._trimmer = None
+            if self._plans(Feature.FEWER_MASKS) and self.model_runner.structured_outputs_worker:
+                from draftd.engines.vllm.lengths.masks import MaskApplier
+
+                self._masks = MaskApplier(self.model_runner)
+                self.model_runner.structured_outputs_worker = self._masks
             if self._own_runner:
                 self._own_runner.start_warm_up()
             elif self._plans(*_OF_THE_RUNNER):
@@ -56,7 +61,7 @@ def __getattr__(name: str) -> type:
             return times
 
         def extend_kv_cache(self, *args: Any, **kwargs: Any) -> None:
-            """Until now such a cache had only a few blocks, which are too quick to read."""
+            """Only now does such a cache have its final size."""
             super().extend_kv_cache(*args, **kwargs)
             self._start_serving()
 
@@ -64,6 +69,14 @@ def __getattr__(name: str) -> type:
             if self._trimmer is not None and args:
                 args = self._trimmer.trim(args[0]), *args[1:]
             return super().execute_model(*args, **kwargs)
+
+        def take_draft_token_ids(self, *args: Any, **kwargs: Any) -> Any:
+            drafts = super().take_draft_token_ids(*args, **kwargs)
+            # With that launcher each rank has a scheduler of its own, and all must agree.
+            alone = self.parallel_config.distributed_executor_backend != "external_launcher"
+            if alone and self._trimmer and self._masks and self._masks.gets_packed_masks:
+                self._trimmer.shorten(drafts.req_ids, drafts.draft_token_ids)
+            return drafts
 
         def _plans(self, *features: Feature) -> bool:
             return any(map(own_plan(self.vllm_config.speculative_config).has, features))
@@ -73,20 +86,10 @@ def __getattr__(name: str) -> type:
                 self._own_runner.start_serving()
             if self._plans(Feature.LENGTHS):
                 with self.model_runner.speculator.drafts.features.guard(Feature.LENGTHS):
-                    self._trimmer = _trimmer_for(self.model_runner)
+                    self._trimmer = trimmer_for(self.model_runner)
                     logger.info("draftd: drafts are cut to what pays; %s", self._trimmer.manner)
 
     return Worker
-
-
-def _trimmer_for(runner: Any) -> Trimmer:
-    config, drafts, costs = runner.vllm_config, runner.speculator.drafts, measure_costs(runner)
-    if Feature.UNEVEN in drafts.features:
-        return DeviceTrimmer(drafts, costs, runner.adaptive_verification, config.scheduler_config)
-    has_graphs = config.compilation_config.cudagraph_mode.has_full_cudagraphs()
-    if has_graphs or config.scheduler_config.async_scheduling:
-        return EvenTrimmer(drafts, costs, list(even_lengths(config)))
-    return HostTrimmer(drafts, costs)
 
 
 def _follow_first_node(config: Any) -> None:

@@ -35,8 +35,8 @@ def post_tails(
     slots: tl.tensor,
     lengths: tl.tensor,
     histories: tl.tensor,
-    history_stride: tl.tensor,
     tails: tl.tensor,
+    history_stride: tl.constexpr,
     columns: tl.constexpr,
     block: tl.constexpr,
 ) -> None:

@@ -1,0 +1,39 @@
+"""Launches a Triton kernel in less of the host's time than Triton does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Grid = tuple[int, int, int]
+
+
+class Launcher:
+    """Triton takes longer to pick a kernel for its arguments than the GPU takes to run one of ours.
+    So each choice is kept, by the kernel's `constants`, which are its last arguments. It holds for
+    tensors of the same types. The kernel must not be specialised on anything else that changes."""
+
+    def __init__(self, kernel: Any, **options: int) -> None:
+        self._kernel, self._options = kernel, options
+        self._compiled: dict[tuple[float, ...], Any] = {}
+
+    def __call__(self, grid: Grid, values: tuple[Any, ...], constants: tuple[float, ...]) -> None:
+        if (compiled := self._compiled.get(constants)) is None:
+            self._compiled[constants] = self._kernel[grid](*values, *constants, **self._options)
+        else:
+            compiled[grid](*values, *constants)
+
+    def bind(
+        self, grid: Grid, values: tuple[Any, ...], constants: tuple[float, ...]
+    ) -> Callable[..., None]:
+        """For many launches that differ only in the tensors before `values`, which it takes."""
+        if (compiled := self._compiled.get(constants)) is None:
+            return lambda *tensors: self(grid, (*tensors, *values), constants)
+        launch = compiled[grid]
+        # Triton would ask the driver about each tensor, and takes an address as it is.
+        rest = (*(v.data_ptr() if isinstance(v, torch.Tensor) else v for v in values), *constants)
+
+        def launch_bound(*tensors: torch.Tensor, _kept_alive: object = values) -> None:
+            launch(*map(torch.Tensor.data_ptr, tensors), *rest)
+
+        return launch_bound
