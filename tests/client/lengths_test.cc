@@ -87,6 +87,12 @@ TEST(Lengths, FollowAChangeOfLoadWithinAFewHundredStepsInBothDirections) {
   }
 }
 
+TEST(Lengths, ALargeBatchDoesNotAskForTokensThatLikelierOnesCrowdOut) {
+  MadeUpEngine engine(6);
+  engine.Run({.requests = 128, .places = 4, .gpu = Dense}, 200);
+  EXPECT_GT(engine.lengths().draft_cost(), 0.03);
+}
+
 TEST(Lengths, VerifyMoreWhileTheHostSetsThePace) {
   MadeUpEngine engine(4);
   Load load = {.requests = 128, .places = 4, .gpu = Dense};

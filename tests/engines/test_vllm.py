@@ -9,6 +9,7 @@ import pytest
 from conftest import MODEL, eventually
 from eagle_head import write_random_head
 from engine_server import model_folder
+from small_model import PATTERN, allowed_by_pattern
 from vllm_server import ACCEPTED, SIDE_BRANCHES, SmallEngine, vllm
 from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
 
@@ -190,6 +191,17 @@ def test_whole_engine_learns_that_drafts_do_not_pay(daemon, tmp_path, worker):
             assert server.complete(small.PROMPT[:8], 40) == small.model.greedy(small.PROMPT[:8], 40)
             counts.append(verified_tokens(server) - before)
         assert counts[-1] < min(counts[0], 8 + 2 * 40)
+
+
+@pytest.mark.parametrize("mode", ["on", "shadow"])
+def test_whole_engine_in_two_stages_verifies_drafts_only_when_it_is_on(daemon, tmp_path, mode):
+    small, stages = SmallEngine(tmp_path), "--pipeline-parallel-size=2"
+    flags = stages, "--distributed-executor-backend=mp"
+    with small.serve({"method": "draftd"}, daemon, "Worker", *flags, DRAFTD_MODE=mode) as server:
+        assert small.answer(server) == small.expected
+        assert (server.metric("vllm:spec_decode_num_draft_tokens_total") > 0) == (mode == "on")
+        output = server.complete(small.PROMPT, 24, structured_outputs={"regex": PATTERN})
+        assert output == small.model.greedy(small.PROMPT, 24, allowed_by_pattern)
 
 
 def test_whole_engine_with_three_ranks_has_one_client(plain, daemon):

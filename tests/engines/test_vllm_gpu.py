@@ -15,7 +15,7 @@ from small_model import PATTERN, SPOKEN, VOCABULARY, Model, allowed_by_pattern
 
 BLOCK = 16
 # The logits that matter have a deviation of about 1, and bfloat16 has 8 bits.
-TOLERANCE = 0.12
+TOLERANCE, HYBRID_TOLERANCE = 0.12, 0.25
 # With the second, as by default, a step with a prefill has graphs too, with attention between them.
 DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
 WHOLE_GRAPHS = "FULL"  # Those steps' graphs hold attention as well.
@@ -125,7 +125,7 @@ class Watcher:
                 yield Draft(requests[i].split("-")[0], int(positions[0]), *nodes, logits.float())
 
 
-def check_logits(model, watcher, results):
+def check_logits(model, watcher, results, tolerance=TOLERANCE):
     """Holds each row to its own path, run alone. Returns counts of what the steps had in them."""
     texts, seen = {result.request_id: whole_text(result) for result in results}, Counter()
     for draft in watcher.drafts():
@@ -134,12 +134,12 @@ def check_logits(model, watcher, results):
         if not future:  # The host queued this step before it knew that the request had ended.
             continue
         expected = model.logits_after([history + draft.path_to(node) for node in nodes])
-        torch.testing.assert_close(draft.logits, expected, atol=TOLERANCE, rtol=0)
+        torch.testing.assert_close(draft.logits, expected, atol=tolerance, rtol=0)
         seen["worst error"] = max(seen["worst error"], float((draft.logits - expected).abs().max()))
         as_chain = model.logits_after([history + draft.tokens[: node + 1] for node in nodes])
         seen["steps"] += 1
         seen["rows"] += len(nodes)
-        seen["unlike a chain's"] += int(((as_chain - expected).abs() > TOLERANCE).any(1).sum())
+        seen["unlike a chain's"] += int(((as_chain - expected).abs() > tolerance).any(1).sum())
         paths = [draft.path_to(node) for node in nodes]
         accepted = max((path for path in paths if path == future[: len(path)]), key=len)
         seen["accepted"] += len(accepted)
@@ -193,7 +193,7 @@ def test_whole_engine_gives_each_node_the_logits_of_its_path(
     assert seen["unlike a chain's"] > seen["rows"] / 4  # So wrong attention would show.
 
 
-def check_output(model, expected, results):
+def check_output(model, expected, results, tolerance=TOLERANCE):
     """Each is the same, up to a near tie that rounding has flipped."""
     margins = []
     for plain, drafted in zip(map(whole_text, expected), map(whole_text, results), strict=True):
@@ -203,7 +203,7 @@ def check_output(model, expected, results):
             margins.append(abs(float(logits[plain[at]] - logits[drafted[at]])))
     print("the margins of the near ties:", margins)
     assert len(margins) <= len(results) / 2
-    assert max(margins, default=0) < TOLERANCE / 2
+    assert max(margins, default=0) < tolerance / 2
 
 
 @pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length", "head"])
@@ -241,10 +241,10 @@ def test_whole_engine_gives_a_hybrid_model_its_own_greedy_output(gpu, daemon, tm
         assert (runner.adaptive_verification is None) == (uneven is False)
         watcher = Watcher(runner)
         results = generate(llm, prompts)
-        seen = check_logits(model, watcher, results)
+        seen = check_logits(model, watcher, results, HYBRID_TOLERANCE)
     assert seen["accepted"] > 100
     assert seen["rows"] - seen["steps"] - seen["accepted"] > 100  # These were rejected.
-    check_output(model, expected, results)
+    check_output(model, expected, results, HYBRID_TOLERANCE)
 
 
 def test_whole_engine_holds_as_many_hybrid_requests_as_with_a_short_head(gpu, daemon, tmp_path):

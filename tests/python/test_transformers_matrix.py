@@ -8,6 +8,7 @@ import copy
 import inspect
 import itertools
 import random
+import statistics
 
 import numpy as np
 import pytest
@@ -407,7 +408,7 @@ def test_a_streamer_gets_the_whole_answer(compare, wordy, tokenizer, argument):
 
 
 def test_only_the_tokens_that_were_returned_are_published(daemon, llama):
-    ours = Speculator(server=daemon.address, deadline_ms=60_000, publish="close")
+    ours = Speculator(server=daemon.address, deadline_ms=60_000, lengths="fixed", publish="close")
     free = generate(llama).sequences
     for name, hint in ("hinted", free), ("unhinted", None):
         options = {"draftd_hint": hint, "draftd_corpus": name, "stopping_criteria": [StopAt(21)]}
@@ -429,7 +430,7 @@ def test_a_sequence_that_is_continued_publishes_only_each_calls_output(daemon, l
 
 def test_a_hint_is_cut_to_the_models_context(llama):
     with started(f"--max-request-tokens={llama.config.max_position_embeddings}") as daemon:
-        ours = Speculator(server=daemon.address, deadline_ms=60_000)
+        ours = Speculator(server=daemon.address, deadline_ms=60_000, lengths="fixed")
         hint = generate(llama).sequences.repeat(1, 10_000)
         generate(llama, custom_generate=ours, draftd_hint=hint)
         assert ours.bridge.totals()["accepted_tokens"] > 16
@@ -442,10 +443,11 @@ def test_a_hint_may_be_a_list_an_array_or_a_tensor(compare, llama, form):
     assert compare.speculator.bridge.totals()["accepted_tokens"] > 16
 
 
-def test_drafts_grow_long_once_their_cost_is_known(server, llama):
+@pytest.mark.parametrize(("cost", "usual_pass"), [(0, 33), (3, 1)])
+def test_drafts_are_as_long_as_their_cost_allows(server, llama, cost, usual_pass):
     ours = Speculator(server=server.address, deadline_ms=60_000)
-    for step in range(64):  # As if a draft token cost nothing.
-        ours._drafts.note_time(step % 8, 1.0)
+    note = ours._drafts.note_time
+    ours._drafts.note_time = lambda tokens, seconds: note(tokens, 1 + cost * tokens)
     passes = []
     plain = generate(llama, max_new_tokens=200).sequences
     with llama.register_forward_pre_hook(
@@ -453,4 +455,4 @@ def test_drafts_grow_long_once_their_cost_is_known(server, llama):
     ):
         drafted = generate(llama, max_new_tokens=200, custom_generate=ours, draftd_hint=plain)
     assert torch.equal(drafted.sequences, plain)
-    assert max(passes[1:]) == 33
+    assert statistics.mode(passes[1:]) == usual_pass
