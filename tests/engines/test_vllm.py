@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import MODEL, eventually
 from eagle_head import write_random_head
-from engine_server import model_folder
+from engine_server import edited, model_folder
 from small_model import PATTERN, allowed_by_pattern
 from vllm_server import ACCEPTED, SIDE_BRANCHES, SmallEngine, vllm
 from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
@@ -195,9 +195,11 @@ def test_whole_engine_learns_that_drafts_do_not_pay(daemon, tmp_path, worker):
 
 @pytest.mark.parametrize("mode", ["on", "shadow"])
 def test_whole_engine_in_two_stages_verifies_drafts_only_when_it_is_on(daemon, tmp_path, mode):
-    small, stages = SmallEngine(tmp_path), "--pipeline-parallel-size=2"
-    flags = stages, "--distributed-executor-backend=mp"
-    with small.serve({"method": "draftd"}, daemon, "Worker", *flags, DRAFTD_MODE=mode) as server:
+    small = SmallEngine(tmp_path)
+    flags = "Worker", "--pipeline-parallel-size=2", "--distributed-executor-backend=mp"
+    as_on_a_gpu = edited([r"(on CPU\s+)scheduler_config.async_scheduling = False", r"\1pass"])
+    environment = as_on_a_gpu | {"DRAFTD_MODE": mode}
+    with small.serve({"method": "draftd"}, daemon, *flags, **environment) as server:
         assert small.answer(server) == small.expected
         assert (server.metric("vllm:spec_decode_num_draft_tokens_total") > 0) == (mode == "on")
         output = server.complete(small.PROMPT, 24, structured_outputs={"regex": PATTERN})

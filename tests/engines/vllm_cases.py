@@ -67,6 +67,9 @@ CASES = {
     "lora": _engine(EVEN, "LoRA", enable_lora=True),
     "tensor_parallel": _engine(TREES, "", **_TWO),
     "pipeline_parallel": _engine(FIXED, "pipeline parallelism", pipeline_parallel_size=2),
+    "pipeline_without_async_scheduling": _engine(
+        set(), "only with async", pipeline_parallel_size=2, async_scheduling=False
+    ),
     "data_parallel": _engine(TREES, "", data_parallel_size=2),
     "expert_parallel": _engine(TREES, "", "experts", enable_expert_parallel=True, **_TWO),
     "data_parallel_experts": _engine(FIXED, "data-parallel", "experts", data_parallel_size=2),
@@ -106,6 +109,9 @@ CASES = {
         "",
         "mtp",
         **_spec(**_MTP, num_speculative_tokens_per_batch_size=[[1, 4, 5], [9, 64, 2]]),
+    ),
+    "ceilings_with_a_hole": _engine(
+        set(), "must start at", **_spec(num_speculative_tokens_per_batch_size=[[2, 9, 3]])
     ),
     "beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
     "beside_a_head_with_options": _engine(

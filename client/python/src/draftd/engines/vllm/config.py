@@ -179,6 +179,10 @@ def _require_drafts_to_work(config: Any) -> None:
         raise ValueError("the model does not generate one token after another")
     if config.parallel_config.prefill_context_parallel_size > 1:
         raise ValueError("vLLM verifies none with prefill context parallelism")
+    # Its scheduler would take a step's drafts before its output, and schedule them with no root.
+    stages = config.parallel_config.pipeline_parallel_size
+    if stages > 1 and not config.scheduler_config.async_scheduling:
+        raise ValueError("vLLM verifies them in a pipeline only with async scheduling")
 
 
 def _require_plain_head(config: Any) -> None:

@@ -29,6 +29,8 @@ def plan_width(
     if settings.mode != "on" or not config.num_scheduled_spec_tokens:
         return head or asked or usual, []
     if own := given.get(BY_BATCH):
+        if min(first for first, _, _ in own) != 1:
+            raise ValueError(f"{BY_BATCH} must start at a batch of 1")
         width = asked or max(head, 1, *(ceiling for _, _, ceiling in own))
         return width, [(first, last, min(ceiling, width)) for first, last, ceiling in own]
     if model.is_hybrid or model.is_attention_free:
