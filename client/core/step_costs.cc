@@ -94,6 +94,8 @@ void StepCosts::Learn(const StepShape& step, double seconds) {
     filter_.Forget(kForgottenInASurprise);
     // Nothing makes a step shorter by accident, so it is the level that has changed, or was wrong.
     if (error < 0) filter_.Drift(kLevel, excess);
+    // Or else drafts cost far more than was thought, which the next step with any will show.
+    if (error < 0 && step.places == 0) filter_.Drift(GroupOf(step) + kAnyDrafts, excess);
   }
   filter_.Observe(terms.sum, value, noise_ + (error > 0 ? Square(kSurprise) * excess : 0));
   filter_.Forget(kForgottenInAStep);

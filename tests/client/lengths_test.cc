@@ -159,6 +159,19 @@ TEST(Lengths, NoOtherLengthsGiveManyMoreTokensASecond) {
 
 constexpr std::array<float, 12> kChances = {0.9, 0.9, 0, 0, 0.5, 0.5, 0.5, 0.5, 0, 0, 0, 0};
 
+TEST(Lengths, LearnALeapInCostThatIsFarBeyondTheirFirstGuess) {
+  Lengths lengths({4, 0, {}, {}});
+  lengths.Note(kIds, kChances);
+  int with_drafts = 0;
+  for (int step = 0; step < 1500; ++step) {
+    const std::vector<int32_t> chosen = lengths.ChooseEach(kStep, kIds);
+    const int32_t total = std::reduce(chosen.begin(), chosen.end());
+    lengths.Learn({chosen, 3 + total, 0, false, false}, total > 0 ? 5 : 1);
+    with_drafts += step >= 1000 && total > 0 ? 1 : 0;
+  }
+  EXPECT_LT(with_drafts, 10);
+}
+
 TEST(Lengths, AHeadsPlacesAreKeptAtAnyPrice) {
   Lengths lengths({4, 1, {}, {}});
   Teach(lengths, kChances, 1, 1);

@@ -448,8 +448,8 @@ def test_drafts_are_as_long_as_their_cost_allows(server, llama, cost, usual_pass
     ours = Speculator(server=server.address, deadline_ms=60_000)
     note = ours._drafts.note_time
     ours._drafts.note_time = lambda tokens, seconds: note(tokens, 1 + cost * tokens)
-    for step in range(64):  # With this hint, every draft would have the same length.
-        ours._drafts.note_time(step % 33, 0)
+    for step in range(330):  # With this hint, every draft would have the same length.
+        ours._drafts.note_time(step * 7 % 33, 0)
     passes = []
     plain = generate(llama, max_new_tokens=200).sequences
     with llama.register_forward_pre_hook(
