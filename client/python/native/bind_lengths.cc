@@ -21,8 +21,8 @@ Lengths::Step ToStep(const StepTuple& step) {
   return {places, tokens, context, has_prefill, has_grammar};
 }
 
-void Construct(Lengths* self, int32_t width, int32_t head_tokens,
-               std::vector<int64_t> decode_graphs, std::vector<int64_t> prefill_graphs) {
+void ConstructLengths(Lengths* self, int32_t width, int32_t head_tokens,
+                      std::vector<int64_t> decode_graphs, std::vector<int64_t> prefill_graphs) {
   Require(std::ranges::is_sorted(decode_graphs) && std::ranges::is_sorted(prefill_graphs),
           "the graphs' sizes do not ascend");
   new (self) Lengths({width, head_tokens, std::move(decode_graphs), std::move(prefill_graphs)});
@@ -44,7 +44,7 @@ int32_t Cut(Lengths& self, size_t length, const std::vector<float>& probabilitie
 
 void BindLengths(nb::module_& module) {
   nb::class_<Lengths>(module, "Lengths")
-      .def("__init__", &Construct)
+      .def("__init__", &ConstructLengths)
       .def("note",
            [](Lengths& self, const IdList& ids, const std::vector<float>& chances) {
              Require(chances.size() == ids.size() * self.width(), "the chances do not fit the ids");
