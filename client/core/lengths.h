@@ -1,4 +1,4 @@
-// How many draft tokens each step of an engine verifies. Every adapter leaves that to this class.
+// How many draft tokens each step of an engine verifies. It is for any engine that can vary that.
 #pragma once
 
 #include <array>

@@ -141,8 +141,9 @@ class Relay:
         else:
             self._tails[:rows] = self._table.tails(slots, self._width + 1)
             self._relay.post_and_await(number)
-            for board, target in zip(self._boards, targets, strict=True) if given else ():
-                target[:rows] = board[:rows]
+            if given:
+                for board, target in zip(self._boards, targets, strict=True):
+                    target[:rows] = board[:rows]
         self._bridge.note_step()
         self._update_tally()
         self._bridge.report()

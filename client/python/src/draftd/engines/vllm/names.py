@@ -65,7 +65,7 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_DRAFTS, "One of its images.", "vllm.multimodal.inputs:MultiModalFeatureSpec",
         "identifier"),
     Use(_DRAFTS, "The requests' tokens, by slot.", f"{_GPU}.states:RequestState",
-        "all_token_ids total_len max_seq_len last_sampled_tokens max_num_reqs"),
+        "all_token_ids total_len max_seq_len max_num_reqs"),
     Use(_DRAFTS, "A table on the GPU.", f"{_GPU}.buffer_utils:StagedWriteTensor", "gpu"),
     Use(_DRAFTS, "A step's slots.", f"{_GPU}.input_batch:InputBatch",
         "num_reqs idx_mapping idx_mapping_np"),

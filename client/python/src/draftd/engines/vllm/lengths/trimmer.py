@@ -99,7 +99,7 @@ class _HostTrimmer(Trimmer):
 
 
 class _DeviceTrimmer(Trimmer):
-    """The host sets the step's total, and uneven.py shares it out on the GPU."""
+    """The host sets the step's total, and `Shares` gives it out on the GPU."""
 
     manner = "the requests share a step's tokens on the GPU"
 
