@@ -13,6 +13,13 @@ VERIFY_REORDERED = edited(
     [r"(Cache \| None,\s+)(draft_sampled: \S+)(\s+)(pos: \S+)(\s+cu_num)", r"\1\4\3\2\5"],
     [r"(draft_sampled\[lo:hi\],)(\s+)(pos\[lo:hi\],)", r"\3\2\1"],
 )
+# Every name is still there, but the object takes no new method, so the adapter meets an exception.
+TIMING_SEALED = edited(
+    [
+        r"(    def __init__\(self\):\s+self._collecting = False)",
+        r'    __slots__ = "_collecting", "_step", "_batch", "_timed"\n\1',
+    ]
+)
 OF_THE_WORKER = "lengths by cost, uneven lengths, trees and masks only for verified tokens are"
 CHANGES = {
     "registry": (renamed("register_speculative_method"), "drafts are"),
@@ -20,6 +27,7 @@ CHANGES = {
     "arguments": (renamed("create_engine_config"), OF_THE_WORKER),
     "worker": (renamed("_make_model_runner"), OF_THE_WORKER),
     "timing": (renamed("forward_start"), "lengths by cost and uneven lengths are"),
+    "exception": (TIMING_SEALED, "lengths by cost are"),
     "masks": (renamed("get_grammar_bitmask"), "masks only for verified tokens are"),
     "attention": (renamed("prepare_dummy_attn"), "trees are"),
     "verify": (VERIFY_REORDERED, "trees are"),

@@ -26,14 +26,14 @@ class Launcher:
     def bind(
         self, grid: Grid, values: tuple[Any, ...], constants: tuple[float, ...]
     ) -> Callable[..., None]:
-        """For many launches that differ only in the tensors before `values`, which it takes."""
+        """For many launches on this stream. It takes the tensors before `values`, which differ."""
         if (compiled := self._compiled.get(constants)) is None:
             return lambda *tensors: self(grid, (*tensors, *values), constants)
-        launch = compiled[grid]
+        launch, stream = compiled[grid], torch.cuda.current_stream().cuda_stream
         # Triton would ask the driver about each tensor, and takes an address as it is.
         rest = (*(v.data_ptr() if isinstance(v, torch.Tensor) else v for v in values), *constants)
 
         def launch_bound(*tensors: torch.Tensor, _kept_alive: object = values) -> None:
-            launch(*map(torch.Tensor.data_ptr, tensors), *rest)
+            launch(*map(torch.Tensor.data_ptr, tensors), *rest, stream=stream)
 
         return launch_bound
