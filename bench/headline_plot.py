@@ -22,7 +22,7 @@ def rates_of(name: str) -> list[float]:
 
 def main() -> None:
     figure = Figure(figsize=(9, 1.5), layout="constrained")
-    figure.suptitle("Tokens a second in vLLM on an H100")
+    figure.suptitle("Tokens a second in vLLM on an H200")
     panels = figure.subplots(1, len(BATCHES), sharey=True)
     for name, colour in COLOURS.items():
         for panel, rate in zip(panels, rates_of(name), strict=True):

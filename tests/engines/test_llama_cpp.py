@@ -35,8 +35,9 @@ def plain(load):
 def start(load, daemon):
     def call(engine=None, **settings):
         model = DraftModel(**{"server": daemon.address, "deadline_ms": 60_000} | settings)
-        note = model._drafts.note_time  # So that lengths do not depend on this machine's speed.
-        model._drafts.note_time = lambda tokens, seconds: note(tokens, 1 + tokens / 20)
+        if model._drafts:  # Lengths must not depend on this machine's speed.
+            note = model._drafts.note_time
+            model._drafts.note_time = lambda tokens, seconds: note(tokens, 1 + tokens / 20)
         return load(draft_model=model, **engine or {})
 
     return call
