@@ -2,21 +2,13 @@
 it, and otherwise in Triton's interpreter."""
 
 import itertools
-import os
 import random
 
 import pytest
 import torch
+from kernel_device import DEVICE, on_device
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-if DEVICE.type == "cpu":
-    os.environ["TRITON_INTERPRET"] = "1"
-
-from draftd.engines.gpu.places import PlaceSharer, apply_masks, owners_of  # noqa: E402
-
-
-def on_device(values, dtype=torch.int32):
-    return torch.tensor(values, dtype=dtype, device=DEVICE)
+from draftd.engines.gpu.places import PlaceSharer, apply_masks, owners_of
 
 
 def starts_of(counts):

@@ -11,15 +11,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from kernel_device import DEVICE, ON_GPU, on_device
 
-ON_GPU = torch.cuda.is_available()
-if not ON_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
+from draftd.engines.gpu.tree_attention import MOST_ROWS, Tiling, TreeAttention
+from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch
 
-from draftd.engines.gpu.tree_attention import MOST_ROWS, Tiling, TreeAttention  # noqa: E402
-from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch  # noqa: E402
-
-DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 DTYPE, TOLERANCE = (torch.bfloat16, 3e-2) if ON_GPU else (torch.float32, 1e-5)
 SLOTS, WIDTH, BLOCK, CACHE_HEADS = 6, MOST_NODES, 16, 2
 LONGEST_HISTORY = 5000 if ON_GPU else 90
@@ -30,10 +26,6 @@ MODELS = [
     (6, 96, Tiling(6, 3, keys=32, merged_cells=64, merged_shares=1)),
     (14, 64, Tiling(40, 5, keys=16, merged_cells=64, merged_shares=2)),
 ]
-
-
-def on_device(values, dtype=torch.int32):
-    return torch.tensor(values, dtype=dtype, device=DEVICE)
 
 
 def starts_of(counts):
