@@ -3,6 +3,7 @@ add_library(draftd_coordinator STATIC
   coordinator/coordinator.cc
   coordinator/step_builder.cc
   core/checks.cc
+  core/forecasts.cc
   core/grammar_spec.cc
   core/limits.cc
   core/step.cc
@@ -41,6 +42,7 @@ add_library(draftd_coordinator STATIC
   request/indexed_text.cc
   request/last_draft.cc
   request/request.cc
+  request/request_forecasts.cc
   request/resources.cc
   schedule/batcher.cc
   schedule/indexer.cc

@@ -63,6 +63,10 @@ absl::Status Serve(Flags flags) {
   DRAFTD_ASSIGN_OR_RETURN(BackendChoice choice,
                           ChooseBackend(flags.device, weights, flags.cpu_threads));
   spdlog::info("device {}, because {}", choice.backend->name(), choice.reason);
+  flags.coordinator.limits.takes_forecasts = blend::WeighsForecasts(weights);
+  if (!flags.coordinator.limits.takes_forecasts) {
+    spdlog::warn("forecasts are ignored, because these weights were trained without any");
+  }
   flags.server.device_reason = choice.reason;
   flags.coordinator.hash_seed = static_cast<uint32_t>(RandomId());
   return RunDaemon(std::move(flags), std::move(choice.backend), lifecycle);

@@ -15,7 +15,7 @@ endfunction()
 
 add_test_program(kernels_test
   SOURCES kernels/automaton_test.cc kernels/blend_cpu_test.cc kernels/blend_test.cc
-          kernels/counts_test.cc kernels/device_test.cc
+          kernels/counts_test.cc kernels/device_test.cc kernels/forecasts_test.cc
           kernels/mask_test.cc kernels/matrix_test.cc kernels/row_queues_test.cc
           kernels/scan_test.cc
   LIBRARIES draftd_kernels)
@@ -23,7 +23,8 @@ add_test_program(server_test
   SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc
           server/corpus_counts_test.cc server/corpus_memory_test.cc server/corpus_model_test.cc
           server/corpus_test.cc server/corpus_text_test.cc
-          server/draft_masks_test.cc server/grammar_store_test.cc server/grammar_test.cc
+          server/draft_masks_test.cc server/forecasts_test.cc
+          server/grammar_store_test.cc server/grammar_test.cc
           server/last_draft_test.cc server/lifecycle_test.cc server/limits_test.cc server/main.cc
           server/random_test.cc server/rules_test.cc server/schema_test.cc
           server/snapshots_test.cc

@@ -1,7 +1,9 @@
 """Real daemons and the real draftctl, from DRAFTD_BUILD (default: build/)."""
 
+import http.client
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -57,6 +59,23 @@ class Daemon(DaemonProcess):
 
     def requests(self):
         return sum(client["requests"] for client in self.json("inspect")["clients"])
+
+    def scrape(self):
+        """It must have been started with --metrics-listen."""
+        from prometheus_client.parser import text_string_to_metric_families
+
+        connection = http.client.HTTPConnection(re.search("http://(.*)/metrics", self.log)[1])
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+        connection.close()
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        return sum(
+            sample.value
+            for sample in self.scrape()
+            if sample.name == f"draftd_{name}" and labels.items() <= sample.labels.items()
+        )
 
     def ctl(self, *arguments):
         return run("draftctl", "--server", self.address, *arguments)

@@ -6,7 +6,7 @@ namespace draftd::client::core::field {
 // clang-format off
 struct StepRequest {
   enum { kClientId = 1, kSequence = 2, kOpens = 3, kTruncates = 5, kAppends = 6, kDrafts = 7,
-         kCloses = 8, kWait = 9, kLast = 10, kWantLimits = 12, kLane = 13 };
+         kCloses = 8, kWait = 9, kLast = 10, kWantLimits = 12, kLane = 13, kForecasts = 14 };
 };
 struct Open {
   enum { kId = 1, kTokens = 2, kOutputLength = 3, kVocabSize = 5, kHint = 6, kPublish = 12,
@@ -16,6 +16,10 @@ struct Grammar { enum { kVocabularyId = 5 }; };
 struct Vocabulary { enum { kId = 1 }; };
 struct Truncates { enum { kIds = 1, kLengths = 2 }; };
 struct Appends { enum { kIds = 1, kOffsets = 2, kCounts = 3, kTokens = 4 }; };
+struct Forecasts {
+  enum { kIds = 1, kLengths = 2, kCounts = 3, kWidths = 4, kTokens = 5, kParents = 6,
+         kTopTokens = 7, kTopLogits = 8 };
+};
 struct Drafts {
   enum { kIds = 1, kMaxDraft = 2, kTokensLeft = 3, kProvisionalCounts = 4, kProvisionalTokens = 5,
          kThreshold = 6, kDraftCost = 7, kTokenBudget = 8, kMaskCounts = 9, kMaskWords = 10,

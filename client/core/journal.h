@@ -32,6 +32,7 @@ enum class Topic : uint8_t {
   kLate,
   kRequest,
   kGrammar,
+  kForecasts,
   kCount
 };
 
@@ -44,7 +45,8 @@ struct LogLine {
                                           "going on without drafts",
                                           "drafts came too late to be used",
                                           "a request got no draft",
-                                          "a request goes on without its grammar"};
+                                          "a request goes on without its grammar",
+                                          "a request's forecasts were dropped"};
     static_assert(std::size(kHeadlines) == static_cast<size_t>(Topic::kCount));
     return kHeadlines[static_cast<size_t>(topic)];
   }

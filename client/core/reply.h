@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/core/columns.h"
 #include "client/core/error.h"
 
 namespace draftd::client::core {
@@ -54,9 +55,6 @@ struct BasicDraftColumns {
   Column<uint32_t> masks;
 };
 
-template <typename T>
-using OwnedColumn = std::vector<T>;
-
 struct DraftColumns : BasicDraftColumns<OwnedColumn> {
   // Adds empty drafts until there are `rows`.
   void Pad(size_t rows);
@@ -74,7 +72,8 @@ struct RowError {
     kTruncates = 3,
     kAppends = 4,
     kDrafts = 5,
-    kCloses = 6
+    kCloses = 6,
+    kForecasts = 7
   };
 
   Section section{};

@@ -22,6 +22,10 @@ constexpr size_t kMostRemnantBytes = 16 << 20;
 constexpr size_t kRemnantsPerStep = 256;
 constexpr int64_t kRemnantTokensPerStep = 1 << 14;
 
+Error NotOpen(uint64_t id) {
+  return {Code::kNotFound, "request " + std::to_string(id) + " is not open"};
+}
+
 uint32_t VocabSizeIn(std::string_view settings) {
   constexpr uint64_t kAny = uint64_t{1} << 31;
   const uint64_t size = FieldIn(settings, field::Open::kVocabSize).number();
@@ -64,6 +68,7 @@ bool Requests::Truncate(uint64_t id, int64_t length) {
   request->prompt_length = std::min(request->prompt_length, static_cast<int32_t>(length));
   request->publication.Truncate(request->length());
   request->error = {};
+  request->length_at_pass = 0;
   // What the daemon refused may have been cut off.
   if (std::exchange(request->refusals, 0) > 0) request->open_after = {};
   if (length < request->sent) {
@@ -77,7 +82,7 @@ bool Requests::Truncate(uint64_t id, int64_t length) {
 bool Requests::Append(uint64_t id, std::span<const int32_t> tokens) {
   const Shared& request = Find(id);
   if (!request) {
-    journal_.RowError({Code::kNotFound, "request " + std::to_string(id) + " is not open"});
+    journal_.RowError(NotOpen(id));
     return false;
   }
   const auto outside = std::ranges::find_if(
@@ -103,6 +108,18 @@ void Requests::Close(uint64_t id) {
   node.mapped()->closed = true;
   if (node.mapped()->wire_id == kBlankId) return KeepRemnant(node.mapped());
   Queue(node.mapped());
+}
+
+void Requests::Forecast(uint64_t id, const ForwardPass& pass) {
+  const Shared& request = Find(id);
+  if (!request) return journal_.RowError(NotOpen(id), Topic::kForecasts);
+  if (!pass.Fits()) {
+    return Blame(*request, {Code::kInvalidArgument, "the columns of its forecasts do not fit"},
+                 Topic::kForecasts);
+  }
+  request->pass.Assign(pass);
+  request->length_at_pass = request->length();
+  any_forecasts_ = true;
 }
 
 int32_t Requests::Length(uint64_t id) const {
@@ -132,9 +149,11 @@ void Requests::WriteChanges(std::span<const uint64_t> wanted, StepLimits limits,
   Room room = {limits.rows, static_cast<int64_t>(limits.bytes - old_bytes),
                recovery_.open_tokens_per_step};
   CatchUpAll(room, step);
-  WriteOpens(wanted.first(std::min(wanted.size(), limits.rows)), limits, room, step);
+  wanted = wanted.first(std::min(wanted.size(), limits.rows));
+  WriteOpens(wanted, limits, room, step);
   CatchUpAll(room, step);
   WriteRemnants(limits, room, step);
+  if (any_forecasts_) WriteForecasts(wanted, room, step);
   for (; old_ids_sent_ < std::min(old_ids_.size(), most_old); ++old_ids_sent_) {
     const auto [wire_id, publishes] = old_ids_[old_ids_sent_];
     if (std::max(step.close_rows(), publishes ? step.truncate_rows() : 0) == limits.rows) break;
@@ -216,6 +235,19 @@ void Requests::WriteRemnants(StepLimits limits, Room& room, StepMessage& step) {
   }
 }
 
+void Requests::WriteForecasts(std::span<const uint64_t> wanted, Room& room, StepMessage& step) {
+  for (const uint64_t id : wanted) {
+    const Shared& request = Find(id);
+    if (!request || request->length_at_pass == 0) continue;
+    const ForwardPass pass = request->pass.view();
+    const int64_t bytes =
+        kRowBytes + 2 * kTokenBytes * (std::ssize(pass.tokens) + std::ssize(pass.top_tokens));
+    if (request->wire_id == kBlankId || !request->caught_up() || bytes > room.bytes) continue;
+    room.bytes -= bytes;
+    step.Forecast(request->wire_id, std::exchange(request->length_at_pass, 0), pass);
+  }
+}
+
 void Requests::WriteOpen(const Shared& shared, Room& room, StepMessage& step) {
   Request& request = *shared;
   const std::string_view vocabulary = request.vocabulary ? request.vocabulary->unsent() : "";
@@ -240,6 +272,7 @@ void Requests::Repair(const RowError& row) {
     return;
   }
   const Shared request = found->second;
+  if (row.section == kForecasts) return Blame(*request, row.error, Topic::kForecasts);
   const bool missing = row.error.code == Code::kNotFound;
   // The daemon forgets a vocabulary that is not in use.
   const bool lacks_vocabulary = row.section == kOpens && missing && request->vocabulary != nullptr;
@@ -336,6 +369,7 @@ void Requests::KeepRemnant(const Shared& request) {
   request->is_remnant = true;
   request->settings = WithoutHintAndGrammar(request->settings);
   request->vocabulary = nullptr;
+  request->pass = {};
   request->tokens =
       std::vector(request->tokens.begin() + request->prompt_length, request->tokens.end());
   request->publication.Shift(std::exchange(request->prompt_length, 0));

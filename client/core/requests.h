@@ -41,6 +41,10 @@ class Requests {
   // A row error, and nothing changes, if it is not open or a token is outside its vocabulary.
   bool Append(uint64_t id, std::span<const int32_t> tokens);
   void Close(uint64_t id);
+  // Of a pass that began with the history as it is now. It goes out once, with the next step that
+  // wants the request and has room. A row error if it is not open, or the pass's columns do not
+  // fit.
+  void Forecast(uint64_t id, const ForwardPass& pass);
 
   // 0 if it is not open.
   int32_t Length(uint64_t id) const;
@@ -100,6 +104,8 @@ class Requests {
     bool closed = false;  // It is kept until its last tokens have gone.
     bool is_remnant = false;
     Error error;
+    StoredForwardPass pass;
+    int32_t length_at_pass = 0;  // 0 if none is waiting to be sent.
 
     uint64_t wire_id = kBlankId;
     int32_t sent = 0;
@@ -134,6 +140,7 @@ class Requests {
   void WriteOpens(std::span<const uint64_t> wanted, StepLimits limits, Room& room,
                   StepMessage& step);
   void WriteRemnants(StepLimits limits, Room& room, StepMessage& step);
+  void WriteForecasts(std::span<const uint64_t> wanted, Room& room, StepMessage& step);
   void WriteOpen(const Shared& shared, Room& room, StepMessage& step);
   void Blame(Request& request, Error error, Topic topic = Topic::kRequest);
   // The caller must hold a pointer of its own to the request.
@@ -154,6 +161,7 @@ class Requests {
   size_t old_ids_sent_ = 0;      // The first so many are in the unanswered step.
   std::deque<Shared> remnants_;  // Oldest first.
   size_t remnant_bytes_ = 0;
+  bool any_forecasts_ = false;  // Whether there have ever been.
   uint64_t last_wire_id_ = kBlankId;
   std::minstd_rand random_{std::random_device()()};
 };

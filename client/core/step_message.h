@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "client/core/forward_pass.h"
+
 namespace draftd::client::core {
 
 // What a step may ask of its drafts, beyond each request's options. A column has a value for each
@@ -53,6 +55,8 @@ class StepMessage {
             int32_t output_length, std::string_view more = {});
   void Truncate(uint64_t id, int32_t length);
   void Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens);
+  // The pass must fit.
+  void Forecast(uint64_t id, int32_t length, const ForwardPass& pass);
   void Draft(uint64_t id) { draft_ids_.push_back(id); }
   void Close(uint64_t id) { closes_.push_back(id); }
 
@@ -67,6 +71,7 @@ class StepMessage {
   size_t close_rows() const { return closes_.size(); }
 
  private:
+  void WriteForecasts();
   void WriteDrafts(const DraftSettings& settings);
 
   std::string bytes_;  // It begins with the opens, which are serialised as they come.
@@ -78,6 +83,11 @@ class StepMessage {
   std::vector<int32_t> append_offsets_;
   std::vector<int32_t> append_counts_;
   std::vector<int32_t> append_tokens_;
+  std::vector<uint64_t> forecast_ids_;
+  std::vector<int32_t> pass_lengths_;
+  std::vector<int32_t> pass_counts_;
+  std::vector<int32_t> pass_widths_;
+  StoredForwardPass passes_;  // End to end.
   std::vector<uint64_t> draft_ids_;
   std::vector<uint64_t> closes_;
 };

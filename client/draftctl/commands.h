@@ -64,6 +64,7 @@ struct DraftCommand {
   std::string provisional;
   std::optional<int32_t> tokens_left;
   std::string bitmask;
+  std::string forecasts;
   bool explain = false;
 };
 

@@ -1,3 +1,4 @@
+#include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/grammar.h"
@@ -76,6 +77,31 @@ absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
   return absl::OkStatus();
 }
 
+// Takes the open out of the step, and sends it ahead. Each pass then needs a step of its own.
+absl::Status SendForecasts(const std::string& path, client::Session& session,
+                           std::chrono::microseconds timeout, v1::StepRequest& draft) {
+  DRAFTD_ASSIGN_OR_RETURN(const auto passes, trace::ReadPasses(path));
+  client::Step step;
+  const auto send = [&] {
+    client::Reply reply;
+    step.message().set_wait(true);
+    DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, timeout));
+    step.Clear();
+    return reply.FirstError();
+  };
+  step.message().mutable_opens()->Swap(draft.mutable_opens());
+  DRAFTD_RETURN_IF_ERROR(send());
+  for (const trace::RecordedPass& pass : passes) {
+    step.Forecast(draft.drafts().ids(0), pass.length,
+                  {pass.tokens, pass.parents, pass.top_tokens, pass.top_logits});
+    if (const absl::Status status = send(); !status.ok()) {
+      return {status.code(),
+              absl::StrCat(trace::Describe(path, pass.place), ": ", status.message())};
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command) {
@@ -83,6 +109,10 @@ absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& comm
   DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
   const client::Connection connection = Connect(global);
   client::Session session(connection, "draftctl");
+  if (!command.forecasts.empty()) {
+    DRAFTD_RETURN_IF_ERROR(
+        SendForecasts(command.forecasts, session, connection.timeout(), step.message()));
+  }
   client::Reply reply;
   DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
   DRAFTD_RETURN_IF_ERROR(reply.FirstError());

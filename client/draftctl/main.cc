@@ -81,7 +81,8 @@ void AddFlags(CLI::App& app, DraftCommand& command) {
   app.add_option("--provisional", command.provisional, "Ids that another drafter has proposed");
   app.add_option("--tokens-left", command.tokens_left, "Tokens that may still be generated");
   app.add_option("--bitmask", command.bitmask, "A .npy file with a mask for each position");
-  app.add_flag("--explain", command.explain, "Show where each token was copied from");
+  app.add_option("--forecasts", command.forecasts, "A file of the model's earlier forward passes");
+  app.add_flag("--explain", command.explain, "Show where each token came from");
   CLI::Option* vocabulary =
       AddGrammarFlags(app, command.grammar, "A .tiktoken file or a tokenizer.json, for a grammar");
   CLI::App& grammar = *app.add_option_group("Grammar", "What the output must obey");

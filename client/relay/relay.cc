@@ -88,6 +88,11 @@ uint32_t Relay::Queue(Step step) {
   return number;
 }
 
+bool Relay::WantsForecasts(size_t requests, size_t rows) {
+  return options_.shadow == nullptr && rows > 0 && rows <= board_.forecasts.rows &&
+         gate_.Wants(static_cast<int64_t>(requests), static_cast<int64_t>(rows - requests));
+}
+
 void Relay::PostAndAwait(uint32_t number) {
   std::atomic_ref<uint32_t>(*board_.posted).store(number);
   if (PollUntil(Clock::now() + kChoreInterval, [&] { return Reached(*board_.answered, number); })) {
@@ -148,6 +153,7 @@ void Relay::RunStep(const Step& step, uint32_t number, uint64_t chosen) {
     const std::lock_guard lock(client_lock_);
     TakeTokens(step);
     if (options_.shadow == nullptr) {
+      TakeForecasts(step);
       Exchange(step, now - std::min<core::Duration>(kTransitTime, step.deadline / 10));
     }
   }
@@ -216,6 +222,34 @@ void Relay::TakeTokens(const Step& step) {
     added_.push_back(UpToEnd(step.ids[row], fresh, step.max_lengths[row] - known));
     request_steps_ += added_.back().empty() ? 0 : 1;
     tokens_ += std::ssize(added_.back());
+  }
+}
+
+void Relay::TakeForecasts(const Step& step) {
+  constexpr size_t kWidth = ForecastBoard::kWidth;
+  const ForecastBoard& board = board_.forecasts;
+  const int32_t* const last = board.parents + step.forecast_rows;
+  for (size_t row = 0, root = 0, end = 0; row < step.ids.size() && root < step.forecast_rows;
+       ++row, root = end) {
+    end = std::find(board.parents + root + 1, last, ForecastBoard::kRoot) - board.parents;
+    if (added_[row].empty()) continue;
+    const std::span first(board.top_tokens + root * kWidth, kWidth);
+    gate_.Note(std::ranges::find(first, added_[row].front()) != first.end());
+    if (!gate_.agrees()) continue;
+    // Neither fillers nor the places that an engine has marked as empty say anything of the text.
+    const int32_t* const tokens = board.tokens + root + 1;
+    const int32_t* const parents = board.parents + root + 1;
+    auto count =
+        std::find_if(tokens, board.tokens + end, [](int32_t token) { return token < 0; }) - tokens;
+    while (count > 0 && tokens[count - 1] == board.tokens[root] &&
+           parents[count - 1] == count - 2) {
+      --count;
+    }
+    const size_t top = (1 + count) * kWidth;
+    client_.requests().Forecast(step.ids[row], {{tokens, tokens + count},
+                                                {parents, parents + count},
+                                                {first.data(), top},
+                                                {board.top_logits + root * kWidth, top}});
   }
 }
 

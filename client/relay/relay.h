@@ -1,9 +1,9 @@
 // The round trip between two forward passes, for an engine whose tokens are on the GPU.
 //
 // The engine's own thread runs ahead of the GPU, and only queues work: write the batch's newest
-// tokens to pinned memory, set a word, wait for another word, read the drafts. The relay's thread
-// sees the first word, asks the daemon, writes the drafts and sets the second. It makes no CUDA
-// call and runs no Python, so nothing that the engine does can hold it up.
+// tokens and its forecasts to pinned memory, set a word, wait for another word, read the drafts.
+// The relay's thread sees the first word, asks the daemon, writes the drafts and sets the second.
+// It makes no CUDA call and runs no Python, so nothing that the engine does can hold it up.
 //
 // In shadow mode, or while no draft pays, the GPU reads none. The second word then only says that
 // the tokens have been taken, so the GPU waits for it a step later, before it writes the next.
@@ -24,9 +24,24 @@
 #include "client/core/client.h"
 #include "client/core/lengths.h"
 #include "client/core/shadow.h"
+#include "client/relay/forecast_gate.h"
 #include "client/relay/step_rhythm.h"
 
 namespace draftd::client {
+
+// A step's forecasts, by row of logits. Each request has a row for its root, which is the last
+// token of its history before the step, and then one for each token of the draft that was verified.
+struct ForecastBoard {
+  static constexpr int32_t kRoot = -2;  // In place of a parent.
+  static constexpr size_t kWidth = 8;
+
+  size_t rows;
+  const int32_t* tokens;
+  const int32_t* parents;
+  // kWidth for each row.
+  const int32_t* top_tokens;
+  const float* top_logits;
+};
 
 // Memory that both the GPU and the relay's thread can reach. One is enough for any number of queued
 // steps, since the GPU's stream takes them strictly in turn.
@@ -44,6 +59,7 @@ struct RelayBoard {
   int32_t* drafts;
   int32_t* parents;
   float* chances;
+  ForecastBoard forecasts;
 };
 
 // One thread at a time may call it. Jobs and steps run in the order in which they were queued.
@@ -64,6 +80,7 @@ class Relay {
     core::Duration deadline;          // From when its tokens are posted.
     std::optional<float> draft_cost;  // In place of the one that each request was opened with.
     bool is_awaited;                  // By a GPU, so the daemon's threads are woken shortly before.
+    size_t forecast_rows = 0;         // That the GPU fills before it posts the tokens.
   };
 
   // The GPU runs on past a request's end, within a draft and for as long as the engine takes to
@@ -106,6 +123,11 @@ class Relay {
   // Returns when all that is queued has run. Each step's tokens must be on their way.
   void AwaitIdle();
 
+  // Whether the engine should post forecasts with a step that has that many rows of logits.
+  bool WantsForecasts(size_t requests, size_t rows);
+  // Whether they have lately named the tokens that came.
+  bool forecasts_agree() const { return gate_.agrees(); }
+
   Totals totals() const { return {request_steps_, tokens_}; }
 
  private:
@@ -124,8 +146,9 @@ class Relay {
   bool AwaitTokens(const Step& step, uint32_t number);
   // Those of a request's new tokens that are its output, if it may have `room` more.
   std::span<const int32_t> UpToEnd(uint64_t id, std::span<const int32_t> tokens, int64_t room);
-  // Fills `added_`. This and the next need the client's lock.
+  // Fills `added_`. This and the next two need the client's lock.
   void TakeTokens(const Step& step);
+  void TakeForecasts(const Step& step);
   void Exchange(const Step& step, core::Clock::time_point start);
   void NoteDrafts(const Step& step);
   std::span<const int32_t> Tail(size_t row) const;
@@ -147,6 +170,7 @@ class Relay {
   std::vector<int32_t> room_;
   std::vector<float> costs_;
 
+  ForecastGate gate_;
   std::atomic<int64_t> request_steps_ = 0;
   std::atomic<int64_t> tokens_ = 0;
 

@@ -1,13 +1,18 @@
-// From a reply's columns to one Draft for each row.
+// Between the core's columns and the library's rows.
 #pragma once
 
 #include <span>
 #include <vector>
 
+#include "client/core/forward_pass.h"
 #include "client/core/reply.h"
 #include "draftd/step.h"
 
 namespace draftd::client {
+
+inline core::ForwardPass ToCore(const ForwardPass& pass) {
+  return {pass.tokens, pass.parents, pass.top_tokens, pass.top_logits};
+}
 
 // Fills `drafts`, which must be empty. They borrow from the columns, which must fit each other.
 template <template <typename> class Column>

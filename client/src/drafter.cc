@@ -190,6 +190,11 @@ void Drafter::Append(uint64_t id, std::span<const int32_t> tokens) {
 
 void Drafter::Close(uint64_t id) { impl_->requests().Close(id); }
 
+void Drafter::Forecast(uint64_t id, const ForwardPass& pass) {
+  impl_->requests().Forecast(id, ToCore(pass));
+  impl_->Report();
+}
+
 void Drafter::ExpectStep() { impl_->core().ExpectStep(); }
 
 void Drafter::Submit(std::span<const uint64_t> ids, std::span<const DraftRow> rows,

@@ -5,12 +5,6 @@
 #include "client/src/from_wire.h"
 
 namespace draftd::client {
-namespace {
-
-template <typename T>
-using BorrowedColumn = std::span<const T>;
-
-}  // namespace
 
 v1::Open& Step::Open(uint64_t id, std::span<const int32_t> prompt) {
   v1::Open& open = *message_.add_opens();
@@ -35,6 +29,21 @@ void Step::Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens) 
   appends.add_offsets(offset);
   appends.add_counts(static_cast<int32_t>(tokens.size()));
   appends.mutable_tokens()->Add(tokens.begin(), tokens.end());
+}
+
+void Step::Forecast(uint64_t id, int32_t length, const ForwardPass& pass) {
+  const core::ForwardPass own = ToCore(pass);
+  v1::Forecasts& forecasts = *message_.mutable_forecasts();
+  forecasts.add_ids(id);
+  forecasts.add_lengths(length);
+  // One that does not fit becomes a row that fails alone.
+  forecasts.add_counts(own.Fits() ? static_cast<int32_t>(own.tokens.size()) : 0);
+  forecasts.add_widths(own.Fits() ? static_cast<int32_t>(own.width()) : 0);
+  if (!own.Fits()) return;
+  forecasts.mutable_tokens()->Add(own.tokens.begin(), own.tokens.end());
+  forecasts.mutable_parents()->Add(own.parents.begin(), own.parents.end());
+  forecasts.mutable_top_tokens()->Add(own.top_tokens.begin(), own.top_tokens.end());
+  forecasts.mutable_top_logits()->Add(own.top_logits.begin(), own.top_logits.end());
 }
 
 void Step::Draft(uint64_t id) { message_.mutable_drafts()->add_ids(id); }
@@ -64,7 +73,7 @@ absl::Status Reply::FirstError() const {
 absl::Status Reply::Unpack(int rows) {
   if (message_.has_refusal()) return FromWire(message_.refusal());
   const v1::DraftResults& results = message_.drafts();
-  const core::BasicDraftColumns<BorrowedColumn> columns = {
+  const core::BasicDraftColumns<core::BorrowedColumn> columns = {
       Column(results.counts()),    Column(results.match_lengths()), Column(results.sources()),
       Column(results.tokens()),    Column(results.parents()),       Column(results.probabilities()),
       Column(results.dead_ends()), Column(results.mask_counts()),   Column(results.mask_words()),

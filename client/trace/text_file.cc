@@ -103,4 +103,13 @@ absl::Status ForEachLine(const std::string& path,
   return end_line();
 }
 
+absl::StatusOr<std::string> ReadDecompressed(const std::string& path) {
+  std::string bytes;
+  DRAFTD_RETURN_IF_ERROR(ForEachTextBlock(path, [&](absl::string_view block) {
+    bytes.append(block.data(), block.size());
+    return absl::OkStatus();
+  }));
+  return bytes;
+}
+
 }  // namespace draftd::trace

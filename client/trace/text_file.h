@@ -1,11 +1,11 @@
-// Reads a text file by lines, whether it is plain, or compressed with gzip or xz.
+// Reads a file, whether it is plain, or compressed with gzip or xz.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace draftd::trace {
@@ -15,5 +15,7 @@ namespace draftd::trace {
 // UTF-16 is INVALID_ARGUMENT, and the error names it.
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(int64_t, absl::string_view)>& handle);
+
+absl::StatusOr<std::string> ReadDecompressed(const std::string& path);
 
 }  // namespace draftd::trace

@@ -130,6 +130,36 @@ absl::StatusOr<Recording> ToRecording(const Place& place, const json& object) {
   return recording;
 }
 
+absl::StatusOr<RecordedPass> ToPass(const Place& place, const json& object) {
+  RecordedPass pass = {.place = place};
+  std::vector<Tokens> top_tokens;
+  std::vector<std::vector<float>> top_logits;
+  const auto read = [&](const char* key, const char* kind, auto& value) {
+    try {
+      object.at(key).get_to(value);
+    } catch (const json::exception&) {
+      return absl::InvalidArgumentError(absl::StrCat("\"", key, "\" is not ", kind));
+    }
+    return absl::OkStatus();
+  };
+  DRAFTD_RETURN_IF_ERROR(read("length", "a number", pass.length));
+  DRAFTD_ASSIGN_OR_RETURN(pass.tokens, TokensAt(object, "tokens"));
+  DRAFTD_RETURN_IF_ERROR(read("parents", "an array of numbers", pass.parents));
+  DRAFTD_RETURN_IF_ERROR(read("top_tokens", "an array of arrays of ids", top_tokens));
+  DRAFTD_RETURN_IF_ERROR(read("top_logits", "an array of arrays of numbers", top_logits));
+  bool fits = pass.parents.size() == pass.tokens.size() &&
+              top_tokens.size() == 1 + pass.tokens.size() && top_logits.size() == top_tokens.size();
+  for (size_t i = 0; fits && i < top_tokens.size(); ++i) {
+    fits = top_tokens[i].size() == top_tokens[0].size() &&
+           top_logits[i].size() == top_tokens[0].size();
+    pass.top_tokens.insert(pass.top_tokens.end(), top_tokens[i].begin(), top_tokens[i].end());
+    pass.top_logits.insert(pass.top_logits.end(), top_logits[i].begin(), top_logits[i].end());
+  }
+  if (fits) return pass;
+  return absl::InvalidArgumentError(
+      "it needs a parent for each token, and one more forecast than tokens, all of one size");
+}
+
 }  // namespace
 
 std::string Describe(const std::string& path, const Place& place) {
@@ -183,6 +213,16 @@ absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path) {
         return absl::OkStatus();
       }));
   return schemas;
+}
+
+absl::StatusOr<std::vector<RecordedPass>> ReadPasses(const std::string& path) {
+  std::vector<RecordedPass> passes;
+  DRAFTD_RETURN_IF_ERROR(
+      ForEachObject(path, [&](const Place& place, const json& object) -> absl::Status {
+        DRAFTD_ASSIGN_OR_RETURN(passes.emplace_back(), ToPass(place, object));
+        return absl::OkStatus();
+      }));
+  return passes;
 }
 
 absl::Status ForEachDocument(const std::string& path,

@@ -34,6 +34,17 @@ struct Recording {
   Tokens response;  // Never empty.
 };
 
+// A forward pass, as a row of Forecasts in draftd.proto.
+struct RecordedPass {
+  Place place;
+  int32_t length = 0;
+  Tokens tokens;
+  std::vector<int32_t> parents;
+  // Its forecasts, end to end.
+  Tokens top_tokens;
+  std::vector<float> top_logits;
+};
+
 // Ids apart by commas or white space, with or without square brackets.
 absl::StatusOr<Tokens> ParseTokens(absl::string_view text);
 absl::StatusOr<Tokens> ReadTokensFile(const std::string& path);
@@ -44,6 +55,10 @@ absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path);
 // For each recording of a trace, the text of its "schema", or nothing. A schema is JSON, or a
 // string that holds it. Its keys keep their order.
 absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path);
+
+// One JSON object a line, with those fields. The last two are arrays with an array for each
+// forecast.
+absl::StatusOr<std::vector<RecordedPass>> ReadPasses(const std::string& path);
 
 // Calls `handle(tokens)` for each line, until it fails. A line is a recording, of which only the
 // response is taken, or {"tokens": [...]}. There must be one.

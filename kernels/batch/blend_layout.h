@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/batch/count_layout.h"
+#include "kernels/batch/forecast_layout.h"
 #include "kernels/batch/token.h"
 #include "kernels/common/portable.h"
 
@@ -99,9 +100,10 @@ struct Cursor {
 // A row's part that is blend's.
 struct RowState {
   IndexView index;
-  int32_t indexed = 0;    // At 0 the index is cleared first.
-  SourceView corpus;      // Empty if there is none.
-  CountsView counts;      // The corpus's, if it has any.
+  int32_t indexed = 0;  // At 0 the index is cleared first.
+  SourceView corpus;    // Empty if there is none.
+  CountsView counts;    // The corpus's, if it has any.
+  ForecastsView forecasts;
   Tag tag = kContextTag;  // Corpus lines with it are the request's own, and are passed over.
   // Cursors: the one that the draft starts from, then the one after each query.
   Cursor* trail = nullptr;
@@ -124,5 +126,7 @@ struct Node {
   uint32_t origin;
 };
 inline constexpr uint32_t kInCorpus = 1U << 31;
+// The origin of a token that forecasts propose, and no match does.
+inline constexpr uint32_t kFromForecast = kInCorpus - 1;
 
 }  // namespace draftd::blend

@@ -16,7 +16,7 @@ DRAFTD_HD constexpr int ContextLength(int order) { return order < 4 ? order + 1 
 
 // A token, and the probability that it follows some context. Zeroed, it is none.
 struct Follower {
-  // Tokens from this one up are not counted.
+  // Tokens from this one up are neither counted nor forecast.
   static constexpr Token kTokenLimit = 1 << 20;
   static constexpr int kShareBits = 12;
 
@@ -25,6 +25,17 @@ struct Follower {
 
   uint32_t bits;
 };
+
+// Zero if the token is not among them.
+template <int kCount>
+DRAFTD_HD uint32_t ShareOf(const Follower (&followers)[kCount], Token token) {
+  uint32_t share = 0;
+  DRAFTD_UNROLL
+  for (const Follower& follower : followers) {
+    share |= follower.token() == token ? follower.share() : 0;
+  }
+  return share;
+}
 
 inline constexpr int kFollowers = 7;
 

@@ -30,6 +30,7 @@ enum class Source : int32_t {
   kOutput,
   kCorpus,
   kGrammar,  // Never from a back end.
+  kForecast,
 };
 
 // One request's part in a batch. Its text is [hint, separator] prompt, output.
@@ -44,7 +45,8 @@ struct Row {
   int32_t output_begin = 0;
 
   // The row's part of the payload: the text from `stored` to context_length(), then the tokens that
-  // must not be drafted, in ascending order, then a mask for each of the draft's first depths.
+  // must not be drafted, in ascending order, then a mask for each of the draft's first depths, and
+  // then blend's new forecasts.
   int32_t payload_begin = 0;
   int32_t forbidden_count = 0;
   int32_t mask_count = 0;

@@ -63,6 +63,7 @@ DRAFTD_HD bool MayDraft(const BatchView& batch, const Row& row, Token token) {
 // For a position in the row's text, or a blend::Node's origin.
 DRAFTD_HD Source SourceAt(const Row& row, uint32_t origin) {
   if ((origin & blend::kInCorpus) != 0) return Source::kCorpus;
+  if (origin == blend::kFromForecast) return Source::kForecast;
   const auto position = static_cast<int32_t>(origin);
   if (position < row.prompt_begin) return Source::kHint;
   return position < row.output_begin ? Source::kPrompt : Source::kOutput;

@@ -4,25 +4,31 @@
 #include <cstdint>
 
 #include "kernels/blend/counts.h"
+#include "kernels/blend/forecasts.h"
 #include "kernels/blend/occurrence.h"
 
 namespace draftd::blend {
 
-// Each voter has a number: first the probes, then the followers of each order's record, and then
-// the history's common tokens.
-inline constexpr int kFirstFollower = kProbes;
+// Each voter has a number: first the probes, then the likeliest tokens under each key of the
+// forecasts, then the followers of each order's record, and then the history's common tokens.
+inline constexpr int kFirstForecast = kProbes;
+inline constexpr int kVotersInMean = 8;
+inline constexpr int kFirstFollower = kFirstForecast + kForecastKeys * kVotersInMean;
 inline constexpr int kFirstCommonToken = kFirstFollower + kCountOrders * kFollowers;
 inline constexpr int kCommonTokens = kWarpSize;
 inline constexpr int kVoters = kFirstCommonToken + kCommonTokens;
-static_assert(kVoters < 256);
 
 // A token and its votes. Below them in the weight is the token's first voter, so no two are equal.
 struct alignas(8) Ballot {
+  static constexpr int kVoterBits = 9;
+  static constexpr uint32_t kVoterMask = (1U << kVoterBits) - 1;
+  static_assert(kVoters <= kVoterMask);
+
   static DRAFTD_HD Ballot Cast(Token token, uint32_t votes, int voter) {
-    return {token, votes << 8 | (0xff - voter)};
+    return {token, votes << kVoterBits | (kVoterMask - voter)};
   }
-  DRAFTD_HD uint32_t votes() const { return weight >> 8; }
-  DRAFTD_HD int voter() const { return static_cast<int>(0xff - (weight & 0xff)); }
+  DRAFTD_HD uint32_t votes() const { return weight >> kVoterBits; }
+  DRAFTD_HD int voter() const { return static_cast<int>(kVoterMask - (weight & kVoterMask)); }
 
   Token token;
   uint32_t weight;
@@ -35,6 +41,13 @@ DRAFTD_HD Ballot FollowerBallot(const CountRecord& record, uint32_t mixing_weigh
   const Follower follower = record.followers[place];
   return Ballot::Cast(follower.token(), follower.share() * mixing_weight >> 20,
                       kFirstFollower + order * kFollowers + place);
+}
+
+DRAFTD_HD Ballot ForecastBallot(const ForecastMean& mean, int kind, int place) {
+  const Follower follower = mean.followers[place];
+  return Ballot::Cast(follower.token(),
+                      follower.share() * VotesOf(mean, kind) >> Follower::kShareBits,
+                      kFirstForecast + kind * kVotersInMean + place);
 }
 
 // A token that is frequent whatever the context, such as a comma. A wide tree falls back on these.

@@ -46,13 +46,4 @@ DRAFTD_HD uint32_t MixingWeight(const CountRecord* records, int order) {
   return weight;
 }
 
-DRAFTD_HD uint32_t ShareOf(const CountRecord& record, Token token) {
-  uint32_t share = 0;
-  DRAFTD_UNROLL
-  for (const Follower& follower : record.followers) {
-    share |= follower.token() == token ? follower.share() : 0;
-  }
-  return share;
-}
-
 }  // namespace draftd::blend

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/blend/counts.h"
+#include "kernels/blend/forecasts.h"
 #include "kernels/blend/inputs.h"
 #include "kernels/blend/tally.h"
 
@@ -132,6 +133,65 @@ DRAFTD_HD void WriteQueryCountInputs(const CountsView& counts, const CountRecord
   out.Log((1 << 16) / Max(MixingWeight(records, 0), 1U) - 1, kMany);
   out.Flag(counts.set_count != 0);
   out.Flag(wide);
+}
+
+// `standings` are the token's in each key's mean. With none, every input is zero.
+template <typename Writer, typename Word>
+DRAFTD_HD void WriteOptionForecastInputs(Writer& out, const Word* standings,
+                                         const ForecastMean* means) {
+  Word mixed = {};
+  Word greatest = {};
+  Word keys = {};
+  Word newest = {};
+  Word places = {};
+  uint32_t votes = 0;
+  DRAFTD_UNROLL
+  for (int kind = 0; kind < kForecastKeys; ++kind) {
+    const ForecastMean& mean = means[kind];
+    const Word share = standings[kind] & 0xffff;
+    out.Put(share >> (Follower::kShareBits - 8));
+    out.Log(share, kMany);
+    out.Share(share, mean.followers[0].share());
+    out.Put(standings[kind] >> 16 & 0xff);
+    out.Put(standings[kind] >> 24);
+    mixed += share * VotesOf(mean, kind);
+    votes += VotesOf(mean, kind);
+    greatest = Max(greatest, share);
+    keys += (share + (1U << Follower::kShareBits) - 1) >> Follower::kShareBits;
+    places += standings[kind] >> 16 & 0xff;
+    newest += standings[kind] >> 24;
+  }
+  out.Log(mixed >> Follower::kShareBits, 20);
+  out.Log(greatest, kMany);
+  out.Put(48 * keys);
+  out.Put(places >> 3);
+  out.Put(newest >> 2);
+  mixed = mixed * ((1U << 16) / Max(votes, 1U)) >> 16;
+  out.Put(mixed >> (Follower::kShareBits - 8));
+  out.Log(mixed, kMany);
+}
+
+// For a request with no forecasts, every input is zero.
+DRAFTD_HD void WriteQueryForecastInputs(const ForecastsView& forecasts, const ForecastMean* means,
+                                        int32_t context_length, uint8_t* inputs) {
+  if (forecasts.sets == nullptr) {
+    for (int i = 0; i < kQueryForecastInputs; ++i) inputs[i] = 0;
+    return;
+  }
+  ByteWriter out(inputs);
+  DRAFTD_UNROLL
+  for (int kind = 0; kind < kForecastKeys; ++kind) {
+    out.Log(means[kind].evidence, 24);
+    out.Put(means[kind].followers[0].share() >> (Follower::kShareBits - 8));
+  }
+  const int32_t ago = static_cast<int16_t>(context_length - means[kLastToken].position);
+  out.Log(means[kLastToken].evidence == 0 ? 0 : 1 + Min(Max(ago, -ago), 1023), 24);
+  // In a tree this is the node's depth. Far beyond that, the engine has stopped sending forecasts.
+  out.Log(Min(Max(context_length - forecasts.length, 0), 63), 40);
+  out.Put(forecasts.agreement.likeliest);
+  out.Put(forecasts.agreement.named);
+  out.Put(forecasts.agreement.share);
+  out.Put(forecasts.agreement.certainty);
 }
 
 // `frequency` is that of the context's last token.

@@ -17,18 +17,25 @@ inline constexpr int kNoneOfThem = kCandidates;
 inline constexpr int kRunnersUp = 8;
 inline constexpr int kRanked = kCandidates + kRunnersUp;
 
+// Each forecast is filed under so many keys, and a query looks them all up.
+inline constexpr int kForecastKeys = 5;
+
 // Each part of input_writer.h fills exactly its own count of bytes. Weights of version 1 know only
-// the inputs about matches.
+// the inputs about matches, and those of version 2 the inputs about text.
 inline constexpr int kOptionSourceInputs = 23;
 inline constexpr int kOptionOwnInputs = 6 + 4 * kAnchors;
 inline constexpr int kOptionMatchInputs = kSources * kOptionSourceInputs + kOptionOwnInputs;
 inline constexpr int kOptionCountInputs = 2 * kCountOrders + 4;
-inline constexpr int kOptionInputs = kOptionMatchInputs + kOptionCountInputs;
+inline constexpr int kOptionTextInputs = kOptionMatchInputs + kOptionCountInputs;
+inline constexpr int kOptionForecastInputs = 5 * kForecastKeys + 7;
+inline constexpr int kOptionInputs = kOptionTextInputs + kOptionForecastInputs;
 inline constexpr int kQuerySourceInputs = 14;
 inline constexpr int kQueryOwnInputs = 8 + 4 * kAnchors;
 inline constexpr int kQueryMatchInputs = kSources * kQuerySourceInputs + kQueryOwnInputs;
 inline constexpr int kQueryCountInputs = 2 * kCountOrders + 4;
-inline constexpr int kQueryInputs = kQueryMatchInputs + kQueryCountInputs;
+inline constexpr int kQueryTextInputs = kQueryMatchInputs + kQueryCountInputs;
+inline constexpr int kQueryForecastInputs = 2 * kForecastKeys + 6;
+inline constexpr int kQueryInputs = kQueryTextInputs + kQueryForecastInputs;
 inline constexpr int kInputs = kOptionInputs + kQueryInputs;
 
 struct alignas(16) Inputs {

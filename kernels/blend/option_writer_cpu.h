@@ -47,6 +47,9 @@ class OptionWriter {
     ++count_;
   }
 
+  // Leaves that many inputs at zero.
+  void Skip(int inputs) { count_ += inputs; }
+
   template <typename Truths>
   void Flag(const Truths& truths) {
     Put(reinterpret_cast<Words>(truths) & 128);

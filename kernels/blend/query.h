@@ -14,17 +14,25 @@ struct QueryState {
   // Set by the caller.
   SourceView sources[kSources];
   CountsView counts;
+  ForecastsView forecasts;
   Context context;
   Cursor cursor;
   bool wide;  // Whether the common tokens vote.
   CommonToken common[kCommonTokens];
 
-  Probe probes[kProbes];
+  // A block's shared memory is scarce, and each of these is done with before its partner begins.
+  union {
+    Probe probes[kProbes];
+    Ballot totals[kVoters];  // One for each distinct token.
+  };
+  union {
+    Ballot ballots[kVoters];
+    Tally tallies[kOptions];  // A result. The last is of all occurrences.
+  };
   Occurrence occurrences[kProbes];  // In no fixed order.
   CountRecord records[kCountOrders];
-  Ballot ballots[kVoters];
-  Ballot totals[kVoters];     // One for each distinct token.
-  uint32_t occurrence_count;  // The caller zeroes all three counts.
+  ForecastMean means[kForecastKeys];  // Only if the request has forecasts.
+  uint32_t occurrence_count;          // The caller zeroes all three counts.
   uint32_t ballot_count;
   uint32_t token_count;
 
@@ -32,10 +40,10 @@ struct QueryState {
   DRAFTD_HD int candidate_count() const { return Min(static_cast<int>(token_count), kCandidates); }
   Ballot ranked[kRanked];                    // The candidates, and then the runners-up.
   uint32_t probe_origins[kProbes];           // As in Node, for each probe that has voted.
-  Tally tallies[kOptions];                   // The last is of all occurrences.
   uint32_t frequencies[kOptions][kSources];  // The last is of the context's last token.
   uint32_t last_seen[kOptions];
   uint32_t shares[kOptions][kCountOrders];
+  uint32_t standings[kOptions][kForecastKeys];
   Inputs inputs;
 
   Token guesses[kSources][kLongestOrder];  // The end of the next query's context, probably.
@@ -60,6 +68,7 @@ class Query {
     FindOccurrences();
     if (Team::Takes(kCountsGroup)) FindCounts();
     if (Team::Takes(kCommonGroup) && state_.wide) VoteForCommonTokens();
+    if (Team::Takes(kForecastsGroup) && state_.forecasts.sets != nullptr) FindForecasts();
     Team::Sync();
     CountVotes();
     Team::Sync();
@@ -93,9 +102,10 @@ class Query {
  private:
   using Lanes = typename Team::Lanes;
 
-  // Two groups that have no probes.
+  // Three groups that have no probes.
   static constexpr int kCountsGroup = kProbeGroups;
   static constexpr int kCommonGroup = kProbeGroups + 1;
+  static constexpr int kForecastsGroup = kProbeGroups + 2;
 
   DRAFTD_HD int SourceOf(int group) const {
     return group < kSources ? group : state_.cursor.anchors[group - kSources].source;
@@ -150,6 +160,18 @@ class Query {
     }
   }
 
+  DRAFTD_HD void FindForecasts() {
+    for (int kind = Lanes::index(); kind < kForecastKeys; kind += Lanes::kCount) {
+      state_.means[kind] =
+          FindMean(state_.forecasts.sets, {state_.context.end(), settings_.context_length, kind});
+    }
+    Lanes::Sync();
+    for (int i = Lanes::index(); i < kForecastKeys * kVotersInMean; i += Lanes::kCount) {
+      const int kind = i / kVotersInMean;
+      VoteIfAllowed(ForecastBallot(state_.means[kind], kind, i % kVotersInMean));
+    }
+  }
+
   DRAFTD_HD void VoteForCommonTokens() {
     for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
       const CommonToken common = state_.common[i];
@@ -172,10 +194,10 @@ class Query {
       for (uint32_t j = 0; j < count; ++j) {
         const Ballot other = state_.ballots[j];
         const uint32_t weight = other.token == own.token ? other.weight : 0;
-        votes += weight & ~0xffU;
-        first = Max(first, weight & 0xff);
+        votes += weight & ~Ballot::kVoterMask;
+        first = Max(first, weight & Ballot::kVoterMask);
       }
-      if (first != (own.weight & 0xff)) continue;
+      if (first != (own.weight & Ballot::kVoterMask)) continue;
       state_.totals[AtomicAdd(state_.token_count, 1)] = {own.token, votes | first};
       for (const SourceView& source : state_.sources) {
         if (source.size() > 0) Prefetch(&CounterFor(source.index, own.token));
@@ -216,7 +238,13 @@ class Query {
     }
     seen = Lanes::Union(seen);
     for (int order = Lanes::index(); order < kCountOrders; order += Lanes::kCount) {
-      state_.shares[option][order] = all ? 0 : ShareOf(state_.records[order], token);
+      state_.shares[option][order] = all ? 0 : ShareOf(state_.records[order].followers, token);
+    }
+    for (int kind = Lanes::index(); kind < kForecastKeys; kind += Lanes::kCount) {
+      state_.standings[option][kind] =
+          all || state_.forecasts.sets == nullptr
+              ? 0
+              : StandingIn(state_.means[kind], static_cast<uint32_t>(token));
     }
     if (Lanes::index() != 0) return;
     state_.tallies[option] = tally;
@@ -255,6 +283,12 @@ class Query {
       ByteWriter out(inputs.options[option] + kOptionMatchInputs);
       WriteOptionCountInputs(out, state_.shares[option], state_.records);
     }
+    for (int option = Lanes::index(); Team::Takes(kCommonGroup) && option < kOptions;
+         option += Lanes::kCount) {
+      if (option >= candidates && option != kNoneOfThem) continue;
+      ByteWriter out(inputs.options[option] + kOptionTextInputs);
+      WriteOptionForecastInputs(out, state_.standings[option], state_.means);
+    }
   }
 
   DRAFTD_HD void WriteQueryInputs() {
@@ -272,6 +306,10 @@ class Query {
                           inputs.query + kSources * kQuerySourceInputs);
       WriteQueryCountInputs(state_.counts, state_.records, state_.wide,
                             inputs.query + kQueryMatchInputs);
+    }
+    if (Team::Takes(kForecastsGroup) && Lanes::index() == 0) {
+      WriteQueryForecastInputs(state_.forecasts, state_.means, settings_.context_length,
+                               inputs.query + kQueryTextInputs);
     }
   }
 

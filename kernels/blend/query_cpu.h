@@ -29,6 +29,9 @@ class SerialQuery {
     for (int order = 0; order < kCountOrders && counts.set_count > 0; ++order) {
       Prefetch(counts.sets + CountKey(state_.context.end(), order).Set(counts.set_count));
     }
+    for (int kind = 0; kind < kForecastKeys && has_forecasts(); ++kind) {
+      PrefetchSet(state_.forecasts.sets[KeyOf(kind).set()]);
+    }
     for (const Anchor& anchor : state_.cursor.anchors) {
       const SourceView& source = state_.sources[anchor.source];
       if (Holds(source, anchor.position)) PrefetchOccurrence(source, anchor.position);
@@ -45,6 +48,7 @@ class SerialQuery {
   void Finish(Cursor& next) {
     CheckProbes();
     FindCounts();
+    FindForecasts();
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
@@ -53,6 +57,11 @@ class SerialQuery {
 
  private:
   static_assert(sizeof(Words) == sizeof(Bucket));
+
+  bool has_forecasts() const { return state_.forecasts.sets != nullptr; }
+  ForecastKey KeyOf(int kind) const {
+    return {state_.context.end(), settings_.context_length, kind};
+  }
 
   // Bit i says whether tokens[i] is `token`.
   static uint32_t Find(const Token* tokens, Token token) {
@@ -142,12 +151,24 @@ class SerialQuery {
     }
   }
 
-  // Those of the counts and of the common tokens. Returns the end of `ballots`.
+  void FindForecasts() {
+    if (!has_forecasts()) return;
+    DRAFTD_UNROLL
+    for (int kind = 0; kind < kForecastKeys; ++kind) {
+      state_.means[kind] = FindMean(state_.forecasts.sets, KeyOf(kind));
+    }
+  }
+
+  // Those of the forecasts, the counts and the common tokens. Returns the end of `ballots`.
   Ballot* ListOtherBallots(Ballot* ballots) const {
     const auto add = [&](Ballot ballot) {
       *ballots = ballot;
       ballots += ballot.votes() > 0 && settings_.mask.Allows(ballot.token) ? 1 : 0;
     };
+    for (int kind = 0; kind < kForecastKeys && has_forecasts(); ++kind) {
+      if (state_.means[kind].evidence == 0) continue;
+      for (int i = 0; i < kVotersInMean; ++i) add(ForecastBallot(state_.means[kind], kind, i));
+    }
     for (int order = 0; order < kCountOrders; ++order) {
       if (state_.records[order].evidence == 0) continue;
       const uint32_t weight = MixingWeight(state_.records, order);
@@ -167,23 +188,25 @@ class SerialQuery {
     // so that an empty slot ends the search as a hit does.
     Token tokens[1 + kVoters];
     uint32_t weights[1 + kVoters + kBucketSlots];
-    uint8_t table[256 + kVoters] = {};
+    uint16_t table[256 + kVoters] = {};
     uint32_t count = 0;
     // Voters must come in order. Returns the token's number.
     const auto vote = [&](Ballot ballot) {
       tokens[0] = ballot.token;
-      weights[0] = ballot.weight & 0xff;
-      uint8_t* slot = table + (static_cast<uint32_t>(ballot.token) * 0x9e3779b1U >> 24);
+      weights[0] = ballot.weight & Ballot::kVoterMask;
+      uint16_t* slot = table + (static_cast<uint32_t>(ballot.token) * 0x9e3779b1U >> 24);
       while (tokens[*slot] != ballot.token) ++slot;
       const uint32_t known = *slot;
       count += known == 0 ? 1 : 0;
       const uint32_t number = known == 0 ? count : known;
       tokens[number] = ballot.token;
-      weights[number] = weights[known] + (ballot.weight & ~0xffU);
-      return *slot = static_cast<uint8_t>(number);
+      weights[number] = weights[known] + (ballot.weight & ~Ballot::kVoterMask);
+      *slot = static_cast<uint16_t>(number);
+      return number;
     };
     for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
       const Occurrence occurrence = state_.occurrences[i];
+      // They vote first, so their numbers fit a byte.
       options[i] = vote(Ballot::Cast(occurrence.token, occurrence.vote(), occurrence.probe));
       state_.probe_origins[occurrence.probe] = occurrence.origin();
     }
@@ -261,15 +284,35 @@ class SerialQuery {
     WriteOptionSourceInputs(out, tallies.sources[kCorpus], all.sources[kCorpus],
                             frequencies[kCorpus], state_.sources[kCorpus].size());
     WriteOptionOwnInputs(out, tallies, all, Words{0, 1, 2, 3, 4, 5, 6, 7}, last_seen);
-    if (state_.counts.set_count > 0) WriteCountInputs(out);
+    if (state_.counts.set_count > 0) {
+      WriteCountInputs(out);
+    } else {
+      out.Skip(kOptionCountInputs);
+    }
+    if (has_forecasts()) WriteForecastInputs(out);
     out.CopyTo(state_.inputs);
   }
 
-  void WriteCountInputs(OptionWriter& out) const {
+  Words CandidateTokens() const {
     Words tokens = Words{} + static_cast<uint32_t>(kNothing);
     for (int option = 0; option < state_.candidate_count(); ++option) {
       tokens[option] = state_.ranked[option].token;
     }
+    return tokens;
+  }
+
+  void WriteForecastInputs(OptionWriter& out) const {
+    const Words tokens = CandidateTokens();
+    Words standings[kForecastKeys] = {};
+    for (int kind = 0; kind < kForecastKeys; ++kind) {
+      if (state_.means[kind].evidence == 0) continue;
+      standings[kind] = StandingIn(state_.means[kind], tokens);
+    }
+    WriteOptionForecastInputs(out, standings, state_.means);
+  }
+
+  void WriteCountInputs(OptionWriter& out) const {
+    const Words tokens = CandidateTokens();
     Words shares[kCountOrders] = {};
     for (int order = 0; order < kCountOrders; ++order) {
       if (state_.records[order].evidence == 0) continue;

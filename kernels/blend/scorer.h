@@ -31,7 +31,7 @@ struct alignas(16) Layer {
 };
 
 // Names the network's shape, the meaning of its inputs, and where its candidates come from.
-inline constexpr uint32_t kWeightsVersion = 2;
+inline constexpr uint32_t kWeightsVersion = 3;
 
 struct Weights {
   Layer<kFirstUnits, kInputs> first;        // On an option's inputs, then the query's.

@@ -121,15 +121,15 @@ class PackedScorer : public CpuScorer {
     alignas(64) int32_t shared[kFirstUnits];
     alignas(64) int32_t sums[kFirstUnits];
     alignas(64) uint8_t activations[kOptions][kFirstUnits];
-    first_.Sum(first_.bias, std::span(inputs.query), kOptionInputs, shared);
+    const std::span<const uint8_t, kQueryInputs> query(inputs.query);
+    first_.Sum(first_.bias, query.first<kQueryTextInputs>(), kOptionInputs, shared);
+    AddUnlessZero(query.last<kQueryForecastInputs>(), kOptionInputs + kQueryTextInputs, shared);
     for (int i = 0; i <= candidates; ++i) {
       const std::span bytes(inputs.options[option(i)]);
       first_.Sum(shared, bytes.template first<kOptionMatchInputs>(), 0, sums);
-      // These are zero for a token that the counts lack, and so for all without a large corpus.
-      const auto counted = bytes.template last<kOptionCountInputs>();
-      if (std::memcmp(counted.data(), kZeros, sizeof(kZeros)) != 0) {
-        first_.Sum(sums, counted, kOptionMatchInputs, sums);
-      }
+      AddUnlessZero(bytes.template subspan<kOptionMatchInputs, kOptionCountInputs>(),
+                    kOptionMatchInputs, sums);
+      AddUnlessZero(bytes.template last<kOptionForecastInputs>(), kOptionTextInputs, sums);
       for (int unit = 0; unit < kFirstUnits; ++unit) {
         activations[i][unit] = UnitActivation(sums[unit], first_.gain[unit]);
       }
@@ -145,7 +145,12 @@ class PackedScorer : public CpuScorer {
   }
 
  private:
-  static constexpr uint8_t kZeros[kOptionCountInputs] = {};
+  // For the inputs about counts and forecasts, which many requests do not have.
+  template <size_t kCount>
+  void AddUnlessZero(std::span<const uint8_t, kCount> bytes, int first, int32_t* sums) const {
+    static constexpr uint8_t kZeros[kCount] = {};
+    if (std::memcmp(bytes.data(), kZeros, kCount) != 0) first_.Sum(sums, bytes, first, sums);
+  }
 
   const PackedLayer<Unit, kFirstUnits, kInputs> first_;
   const PackedLayer<Unit, kSecondUnits, kFirstUnits> second_;

@@ -1,9 +1,11 @@
-// One row's turn with blend: index the new tokens, then grow a draft by one query per token.
+// One row's turn with blend: take in its new tokens and forecasts, then grow a draft by one query
+// per token.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/batch/row_ops.h"
+#include "kernels/blend/forecast_filing.h"
 #include "kernels/blend/query.h"
 #include "kernels/blend/scorer.h"
 
@@ -27,7 +29,10 @@ struct StepState {
   QueryState query;
   int32_t logits[kOptions];
 
-  Token contexts[kMaxDraftTokens][kContextTokens];
+  union {
+    MergeSpace merge_spaces[kOptions];  // One for each group, before the first query.
+    Token contexts[kMaxDraftTokens][kContextTokens];
+  };
   Cursor cursors[kMaxDraftTokens];  // After each query.
   Offer offers[kOffers];
   uint32_t origins[kOffers];
@@ -63,6 +68,7 @@ class RowStep {
     const bool drafts = row_.method == Method::kBlend;
     const bool wide = drafts && row_.blend.tree;
     if (drafts && Team::Takes(Team::kGroups - 1)) Start(wide);
+    FileForecasts<Team>(batch_, row_, state_.merge_spaces);
     IndexNewTokens();
     if (!wide) return drafts;
     if (Team::Takes(0)) {
@@ -127,6 +133,7 @@ class RowStep {
     query.sources[kOwn] = OwnSource();
     query.sources[kCorpus] = row_.blend.corpus;
     query.counts = row_.blend.counts;
+    query.forecasts = row_.blend.forecasts;
     query.wide = wide;
     query.cursor = row_.blend.resume < 0 ? Cursor{} : row_.blend.trail[row_.blend.resume];
     row_.blend.trail[0] = query.cursor;
@@ -170,7 +177,8 @@ class RowStep {
       const uint32_t rank = kCandidates + i;
       state_.offers[place] = {};
       if (rank >= query.token_count || (number == 0 && row_.min_match > 1)) continue;
-      state_.offers[place] = OfferOf(query.ranked[rank].token, none_of_them / (48 + 8 * i));
+      const uint32_t parts = query.forecasts.sets == nullptr ? 48 + 8 * i : 24 + 6 * i;
+      state_.offers[place] = OfferOf(query.ranked[rank].token, none_of_them / parts);
       state_.origins[place] = OriginOf(query.ranked[rank].voter());
     }
   }
@@ -199,7 +207,8 @@ class RowStep {
   }
 
   DRAFTD_HD uint32_t OriginOf(int voter) const {
-    if (voter < kFirstFollower) return state_.query.probe_origins[voter];
+    if (voter < kFirstForecast) return state_.query.probe_origins[voter];
+    if (voter < kFirstFollower) return kFromForecast;
     if (voter < kFirstCommonToken) return row_.blend.corpus.begin | kInCorpus;
     return state_.query.common[voter - kFirstCommonToken].position;
   }

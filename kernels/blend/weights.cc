@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstring>
 #include <fstream>
+#include <functional>
 
 #include "absl/strings/str_cat.h"
 #include "base/escape.h"
@@ -27,8 +28,10 @@ struct Header {
   uint32_t checksum;  // Of the layers, which follow.
 };
 
-struct LayersOfVersion1 {
-  Layer<kFirstUnits, kOptionMatchInputs + kQueryMatchInputs> first;
+// Each version has added inputs at the end of an option's, and at the end of the query's.
+template <int kOption, int kQuery>
+struct OlderLayers {
+  Layer<kFirstUnits, kOption + kQuery> first;
   Layer<kSecondUnits, kFirstUnits> second;
 };
 
@@ -49,13 +52,16 @@ absl::StatusOr<AnyLayers> ParseLayers(const Header& header, absl::string_view by
   return layers;
 }
 
-Weights Widen(const LayersOfVersion1& old) {
+template <int kOption, int kQuery>
+absl::StatusOr<Weights> Widen(const Header& header, absl::string_view bytes) {
+  using Layers = OlderLayers<kOption, kQuery>;
+  DRAFTD_ASSIGN_OR_RETURN(const Layers old, ParseLayers<Layers>(header, bytes));
   Weights weights = {.second = old.second};
   for (int unit = 0; unit < kFirstUnits; ++unit) {
     const int8_t* const from = old.first.weights[unit];
     int8_t* const to = weights.first.weights[unit];
-    std::copy_n(from, kOptionMatchInputs, to);
-    std::copy_n(from + kOptionMatchInputs, kQueryMatchInputs, to + kOptionInputs);
+    std::copy_n(from, kOption, to);
+    std::copy_n(from + kOption, kQuery, to + kOptionInputs);
   }
   std::ranges::copy(old.first.bias, weights.first.bias);
   std::ranges::copy(old.first.gain, weights.first.gain);
@@ -63,10 +69,8 @@ Weights Widen(const LayersOfVersion1& old) {
 }
 
 absl::StatusOr<Weights> ParseAfterHeader(const Header& header, absl::string_view bytes) {
-  if (header.version == 1) {
-    DRAFTD_ASSIGN_OR_RETURN(const auto old, ParseLayers<LayersOfVersion1>(header, bytes));
-    return Widen(old);
-  }
+  if (header.version == 1) return Widen<kOptionMatchInputs, kQueryMatchInputs>(header, bytes);
+  if (header.version == 2) return Widen<kOptionTextInputs, kQueryTextInputs>(header, bytes);
   if (header.version != kWeightsVersion) {
     return absl::InvalidArgumentError(absl::StrCat("weights of version ", header.version,
                                                    ", and this build reads versions 1 to ",
@@ -114,6 +118,12 @@ absl::StatusOr<Weights> ReadWeights(const std::string& path) {
       file || file.eof() ? ParseWeights(bytes) : absl::InvalidArgumentError(std::strerror(errno));
   if (weights.ok()) return weights;
   return absl::InvalidArgumentError(absl::StrCat(Escaped(path), ": ", weights.status().message()));
+}
+
+bool WeighsForecasts(const Weights& weights) {
+  return std::ranges::any_of(weights.first.weights, [](const auto& unit) {
+    return std::any_of(unit + kOptionTextInputs, unit + kOptionInputs, std::identity());
+  });
 }
 
 const Weights& DefaultWeights() {

@@ -13,9 +13,13 @@ namespace draftd::blend {
 std::string SerializeWeights(const Weights& weights);
 
 // INVALID_ARGUMENT unless the bytes are whole, of a known version, and within the scorer's bounds.
-// A file of version 1 is widened: the inputs that it does not know get weights of zero.
+// An older file is widened: the inputs that it does not know get weights of zero.
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes);
 absl::StatusOr<Weights> ReadWeights(const std::string& path);
+
+// False for older weights, and for those that were trained on text alone. Forecasts would only
+// take the places of better candidates.
+bool WeighsForecasts(const Weights& weights);
 
 // default.weights, which is built in.
 const Weights& DefaultWeights();

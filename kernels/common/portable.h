@@ -13,10 +13,17 @@
 
 #ifdef __CUDA_ARCH__
 #define DRAFTD_UNROLL _Pragma("unroll")
+#define DRAFTD_UNROLL_ALL _Pragma("unroll")
+#define DRAFTD_VECTOR_LOOP
 #elif defined(__CUDACC__) || defined(__clang__)
 #define DRAFTD_UNROLL
+#define DRAFTD_UNROLL_ALL
+#define DRAFTD_VECTOR_LOOP
 #else
 #define DRAFTD_UNROLL _Pragma("GCC unroll 8")
+// GCC makes vectors of an outer loop only if it is left whole, and the inner ones are gone.
+#define DRAFTD_UNROLL_ALL _Pragma("GCC unroll 32")
+#define DRAFTD_VECTOR_LOOP _Pragma("GCC unroll 1")
 #endif
 
 // Compiles a host function, and all that it calls, once per vector width; the loader picks one.

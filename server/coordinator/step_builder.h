@@ -26,6 +26,7 @@ class StepBuilder {
   StepBuilder& Fork(RequestId id, RequestId parent_id);
   StepBuilder& Truncate(RequestId id, int32_t length);
   StepBuilder& Append(RequestId id, int32_t offset, std::span<const Token> tokens);
+  StepBuilder& Forecast(RequestId id, const ForwardPass& pass);
   StepBuilder& Draft(RequestId id, const DraftSettings& row);
   StepBuilder& Close(RequestId id);
 
@@ -40,6 +41,10 @@ class StepBuilder {
   std::vector<Token> tokens_, provisional_tokens_;
   std::vector<int32_t> mask_counts_, mask_words_;
   std::vector<uint32_t> masks_;
+  std::vector<RequestId> forecast_ids_;
+  std::vector<int32_t> pass_lengths_, pass_counts_, pass_widths_, pass_parents_;
+  std::vector<Token> pass_tokens_, top_tokens_;
+  std::vector<float> top_logits_;
 };
 
 }  // namespace draftd

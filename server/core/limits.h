@@ -34,6 +34,7 @@ struct Limits {
   // What compiling one grammar may take: CPU time, and memory outside memory_bytes.
   std::chrono::seconds grammar_time{10};
   size_t grammar_memory_bytes = size_t{1} << 30;
+  bool takes_forecasts = true;  // Only weights that know them gain from them.
 };
 
 // INVALID_ARGUMENT, naming the limit that is out of range.

@@ -101,6 +101,7 @@ void StepOutput::Clear() {
   mask_words.clear();
   masks.clear();
   drafted = accepted = {};
+  forecasts = {};
   times = {};
 }
 

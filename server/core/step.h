@@ -13,6 +13,7 @@
 #include "server/core/checks.h"
 #include "server/core/corpus_key.h"
 #include "server/core/draft_options.h"
+#include "server/core/forecasts.h"
 #include "server/core/grammar_spec.h"
 #include "server/core/limits.h"
 #include "server/core/step_times.h"
@@ -79,6 +80,7 @@ struct StepInput {
   Forks forks;
   Truncates truncates;
   Appends appends;
+  ForecastColumns forecasts;
   Drafts drafts;
   std::span<const RequestId> closes;
   bool wait = false;
@@ -103,10 +105,11 @@ struct Masks {
   std::vector<uint32_t> words;
 };
 
-enum class Section { kOpens = 1, kForks, kTruncates, kAppends, kDrafts, kCloses };
+enum class Section { kOpens = 1, kForks, kTruncates, kAppends, kDrafts, kCloses, kForecasts };
 
 constexpr const char* NameOf(Section section) {
-  constexpr const char* kNames[] = {"opens", "forks", "truncates", "appends", "drafts", "closes"};
+  constexpr const char* kNames[] = {"opens",  "forks",  "truncates", "appends",
+                                    "drafts", "closes", "forecasts"};
   return kNames[static_cast<int>(section) - 1];
 }
 
@@ -148,6 +151,7 @@ struct StepOutput {
 
   TokenCounts drafted;
   TokenCounts accepted;  // Of earlier drafts, by this step's appends.
+  ForecastCounts forecasts;
   StepTimes times;
 };
 

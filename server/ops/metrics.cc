@@ -80,6 +80,7 @@ class PrometheusMetrics final : public Metrics {
     drafts_.Increment(static_cast<double>(output.counts.size()));
     drafted_.Add(output.drafted);
     accepted_.Add(output.accepted);
+    AddForecasts(output.forecasts);
     std::map<std::pair<Section, absl::StatusCode>, int> errors;
     for (const ItemError& error : output.errors) ++errors[{error.section, error.status.code()}];
     for (const auto& [kind, count] : errors) Refused(NameOf(kind.first), kind.second, count);
@@ -115,6 +116,16 @@ class PrometheusMetrics final : public Metrics {
   }
 
  private:
+  void AddForecasts(const ForecastCounts& counts) {
+    const auto add = [](Counter& counter, int64_t count) {
+      if (count > 0) counter.Increment(static_cast<double>(count));
+    };
+    add(kept_forecasts_, counts.kept);
+    add(ignored_forecasts_, counts.ignored);
+    add(drafted_from_forecasts_, counts.drafted_tokens);
+    add(accepted_from_forecasts_, counts.accepted_tokens);
+  }
+
   void SetBroker(const fleet::Health& health, const fleet::Totals& totals) {
     const auto raise = [](Counter& counter, uint64_t total) {
       counter.Increment(static_cast<double>(total) - counter.Value());
@@ -154,6 +165,13 @@ class PrometheusMetrics final : public Metrics {
   const TokenCounters drafted_{Make<Counter>("drafted_tokens_total", "Tokens drafted.")};
   const TokenCounters accepted_{
       Make<Counter>("accepted_tokens_total", "Drafted tokens that the next append followed.")};
+  Family<Counter>& forecasts_ = Make<Counter>("forecasts_total", "Forecasts that engines sent.");
+  Counter& kept_forecasts_ = forecasts_.Add({{"fate", "kept"}});
+  Counter& ignored_forecasts_ = forecasts_.Add({{"fate", "ignored"}});
+  Family<Counter>& forecast_tokens_ =
+      Make<Counter>("forecast_tokens_total", "Draft tokens that forecasts proposed, and no match.");
+  Counter& drafted_from_forecasts_ = forecast_tokens_.Add({{"fate", "drafted"}});
+  Counter& accepted_from_forecasts_ = forecast_tokens_.Add({{"fate", "accepted"}});
   Family<Counter>& refusals_ = Make<Counter>("refusals_total", "Failed calls, steps and rows.");
   Family<Counter>& evicted_ = Make<Counter>("evicted_tokens_total", "Corpus text given up.");
   const std::array<Counter*, std::size(kLosses)> losses_ = {

@@ -1,5 +1,5 @@
 // The blend policy: a small learned model scores what followed similar places in the history and
-// the corpus. docs/blend.md gives the method.
+// the corpus, and what the model has forecast. docs/blend.md gives the method.
 #pragma once
 
 #include <utility>
@@ -44,7 +44,11 @@ class BlendState final : public DraftState {
 class BlendPolicy final : public Policy {
  public:
   BlendPolicy()
-      : Policy({.name = "blend", .trees = true, .corpora = true, .index_bytes_per_token = 14}) {}
+      : Policy({.name = "blend",
+                .trees = true,
+                .corpora = true,
+                .forecasts = true,
+                .index_bytes_per_token = 14}) {}
 
   Method MethodFor(const DraftOptions& /*options*/, bool /*provisional*/) const override {
     return Method::kBlend;

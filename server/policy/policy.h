@@ -56,6 +56,7 @@ class Policy {
     bool trees = false;
     bool corpora = false;
     bool split_prompt = false;
+    bool forecasts = false;
     // For ordinary text. An open is admitted if there is room for that much.
     size_t index_bytes_per_token = 0;
     // The most new tokens that a batch is asked to index. The indexer's threads take any more.

@@ -16,28 +16,34 @@ void LastDraft::Set(const Work& work, size_t row) {
   length_ = work.outcomes[row].draft_length;
   if (std::ssize(tokens_) < length_) tokens_.resize(length_);
   std::copy_n(work.drafts.data() + asked.draft_begin, length_, tokens_.data());
+  from_forecasts_.reset();
+  for (int32_t i = 0; i < length_ && asked.blend.forecasts.sets != nullptr; ++i) {
+    from_forecasts_[i] = work.nodes[asked.draft_begin + i].origin == blend::kFromForecast;
+  }
   if (!asked.blend.tree) return;
   parents_.resize(length_);
   for (int32_t i = 0; i < length_; ++i) parents_[i] = work.nodes[asked.draft_begin + i].parent;
 }
 
-int32_t LastDraft::Follow(std::span<const Token> added) {
-  if (added.empty()) return 0;
+LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
+  if (added.empty()) return {};
   Walk walk = walk_;
   auto token = added.begin();
   for (; walk.provisional < provisional_.size() && walk.on_draft && token != added.end(); ++token) {
     walk.on_draft = provisional_[walk.provisional++] == *token;
   }
-  int32_t accepted = 0;
+  Accepted accepted;
   for (; walk.on_draft && token != added.end(); ++token) {
     if (walk.node + 1 < queries_) walk.cursor = walk.node + 2;
     walk.node = ChildWith(walk.node, *token);
     walk.on_draft = walk.node >= 0;
-    accepted += walk.on_draft ? 1 : 0;
+    if (!walk.on_draft) break;
+    ++accepted.tokens;
+    accepted.from_forecasts += from_forecasts_[walk.node] ? 1 : 0;
   }
   const bool first = !std::exchange(walk.begun, true);
   walk_ = walk;
-  return first ? accepted : 0;
+  return first ? accepted : Accepted{};
 }
 
 int32_t LastDraft::ChildWith(int32_t node, Token token) const {

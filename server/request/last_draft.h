@@ -1,6 +1,7 @@
 // A request's latest draft, kept to see how far the tokens that come next follow it.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -12,13 +13,18 @@ namespace draftd {
 
 class LastDraft {
  public:
+  struct Accepted {
+    int32_t tokens = 0;
+    int32_t from_forecasts = 0;  // Those of them that no text proposed.
+  };
+
   // Takes the draft that a batch has made for a row.
   void Set(const Work& work, size_t row);
   void Forget() { walk_ = {}; }
 
   // To be given every token that is added to the text. Returns how many of the draft's the engine
   // accepted, which only the first append after a draft shows.
-  int32_t Follow(std::span<const Token> added);
+  Accepted Follow(std::span<const Token> added);
 
   // A blend draft leaves a cursor behind for each query that it made. This names, as
   // RowState::resume does, that of the last query whose context is a proper prefix of the text.
@@ -43,6 +49,7 @@ class LastDraft {
   int32_t length_ = 0;
   absl::InlinedVector<Token, 8> tokens_;  // It never shrinks.
   std::vector<int16_t> parents_;          // Empty for a chain.
+  std::bitset<kMaxDraftTokens> from_forecasts_;
   std::vector<Token> provisional_;
 };
 

@@ -113,7 +113,7 @@ absl::StatusOr<Request> Request::Fork() {
   return fork;
 }
 
-absl::Status Request::Append(int32_t offset, std::span<const Token> tokens, TokenCounts& accepted) {
+absl::Status Request::Append(int32_t offset, std::span<const Token> tokens, StepOutput& output) {
   const int32_t length = history_.length();
   if (offset < 0 || offset > length) return WrongOffset(offset, length);
   DRAFTD_RETURN_IF_ERROR(
@@ -125,8 +125,21 @@ absl::Status Request::Append(int32_t offset, std::span<const Token> tokens, Toke
   }
   const std::span<const Token> added = tokens.subspan(repeated);
   DRAFTD_RETURN_IF_ERROR(history_.Append(added));
-  const int32_t followed = last_draft_.Follow(added);
-  accepted.AddChain(options_.policy, grammar_ ? grammar_->sent().Follow(added) : followed);
+  LastDraft::Accepted accepted = last_draft_.Follow(added);
+  if (grammar_) accepted = grammar_->sent().Follow(added);
+  output.accepted.AddChain(options_.policy, accepted.tokens);
+  output.forecasts.accepted_tokens += accepted.from_forecasts;
+  return absl::OkStatus();
+}
+
+absl::Status Request::TakeForecasts(const ForwardPass& pass, ForecastCounts& counts) {
+  DRAFTD_RETURN_IF_ERROR(CheckPass(pass, history_.length(), vocab_size_));
+  bool kept = false;
+  if (policy_->traits().forecasts && resources_->limits.takes_forecasts) {
+    if (!forecasts_) forecasts_ = std::make_unique<RequestForecasts>(updater_.spec().place.heap);
+    DRAFTD_ASSIGN_OR_RETURN(kept, forecasts_->Take(pass, history_));
+  }
+  (kept ? counts.kept : counts.ignored) += 1 + std::ssize(pass.tokens);
   return absl::OkStatus();
 }
 
@@ -208,6 +221,7 @@ absl::Status Request::FillRow(const DraftParams& params, size_t index, WorkFilli
     row.mask_words = params.masks.width;
     row.mask_count = static_cast<int32_t>(masks.size()) / params.masks.width;
   }
+  if (forecasts_) forecasts_->FillRow(row, payload);
   row.draft_begin = std::exchange(filling.draft_tokens, filling.draft_tokens + params.max_draft);
   return absl::OkStatus();
 }
@@ -252,6 +266,7 @@ void Request::NoteSentDraft(const Work& work, size_t index) {
 
 void Request::DiscardIndex() {
   updater_.Discard();
+  if (forecasts_) forecasts_->Forget();
   last_draft_.Forget();
 }
 
@@ -262,8 +277,10 @@ RequestInfo Request::info() const {
           .indexed_length = std::max(0, updater_.indexed().synced() - history_.prompt_begin()),
           .last_match_length = last_match_length_,
           .last_source = last_source_,
-          .host_bytes = history_.bytes() + own_charge_.bytes(),
-          .backend_bytes = updater_.indexed().bytes() + (state_ ? state_->bytes() : 0)};
+          .host_bytes =
+              history_.bytes() + own_charge_.bytes() + (forecasts_ ? forecasts_->host_bytes() : 0),
+          .backend_bytes = updater_.indexed().bytes() + (state_ ? state_->bytes() : 0) +
+                           (forecasts_ ? forecasts_->backend_bytes() : 0)};
 }
 
 }  // namespace draftd

@@ -13,6 +13,7 @@
 #include "server/request/history.h"
 #include "server/request/index_updater.h"
 #include "server/request/last_draft.h"
+#include "server/request/request_forecasts.h"
 #include "server/request/resources.h"
 
 namespace draftd {
@@ -58,15 +59,17 @@ struct RequestInfo {
 class Request {
  public:
   static absl::StatusOr<Request> Create(Resources& resources, const Open& open);
-  // The two share the work of indexing a long prompt.
+  // The two share the work of indexing a long prompt. The fork has no forecasts.
   absl::StatusOr<Request> Fork();
   Request(Request&&) noexcept;
   Request& operator=(Request&&) noexcept;
   ~Request();
 
   // Whatever part of `tokens` is stored already must be equal, and is not applied again. Adds those
-  // of them that the last draft held to `accepted`.
-  absl::Status Append(int32_t offset, std::span<const Token> tokens, TokenCounts& accepted);
+  // of them that the last draft held to the output's counts.
+  absl::Status Append(int32_t offset, std::span<const Token> tokens, StepOutput& output);
+  // For the next row to carry. The tokens that the pass led to must have been appended.
+  absl::Status TakeForecasts(const ForwardPass& pass, ForecastCounts& counts);
   absl::Status Truncate(int32_t length);
 
   // Works out the room that a row of drafts leaves.
@@ -117,7 +120,8 @@ class Request {
   History history_;
   IndexUpdater updater_;
   LastDraft last_draft_;
-  std::unique_ptr<DraftState> state_;  // Null for a policy with none.
+  std::unique_ptr<DraftState> state_;            // Null for a policy with none.
+  std::unique_ptr<RequestForecasts> forecasts_;  // Null until it is sent some.
   std::optional<CorpusHandle> corpus_;
   std::unique_ptr<GrammarTracker> grammar_;
   MemoryBudget::Charge own_charge_;  // For this object and its small parts.

@@ -16,7 +16,8 @@ static_assert(static_cast<int>(Source::kNone) == v1::SOURCE_NONE &&
               static_cast<int>(Source::kPrompt) == v1::SOURCE_PROMPT &&
               static_cast<int>(Source::kOutput) == v1::SOURCE_OUTPUT &&
               static_cast<int>(Source::kCorpus) == v1::SOURCE_CORPUS &&
-              static_cast<int>(Source::kGrammar) == v1::SOURCE_GRAMMAR);
+              static_cast<int>(Source::kGrammar) == v1::SOURCE_GRAMMAR &&
+              static_cast<int>(Source::kForecast) == v1::SOURCE_FORECAST);
 static_assert(static_cast<int>(TokenEncoding::kByteFallback) ==
                   v1::Vocabulary::ENCODING_BYTE_FALLBACK &&
               static_cast<int>(TokenEncoding::kByteLevel) == v1::Vocabulary::ENCODING_BYTE_LEVEL);
@@ -33,7 +34,8 @@ static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &
               static_cast<int>(Section::kTruncates) == v1::RowError::SECTION_TRUNCATES &&
               static_cast<int>(Section::kAppends) == v1::RowError::SECTION_APPENDS &&
               static_cast<int>(Section::kDrafts) == v1::RowError::SECTION_DRAFTS &&
-              static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES);
+              static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES &&
+              static_cast<int>(Section::kForecasts) == v1::RowError::SECTION_FORECASTS);
 
 template <typename From, typename To>
 void SetColumn(const std::vector<From>& values, google::protobuf::RepeatedField<To>* field) {
@@ -122,6 +124,12 @@ StepInput::Drafts FromWire(const v1::Drafts& wire) {
       .want_masks = wire.want_masks()};
 }
 
+ForecastColumns FromWire(const v1::Forecasts& wire) {
+  return {Column(wire.ids()),        Column(wire.lengths()),   Column(wire.counts()),
+          Column(wire.widths()),     Column(wire.tokens()),    Column(wire.parents()),
+          Column(wire.top_tokens()), Column(wire.top_logits())};
+}
+
 void SetError(const ItemError& error, v1::RowError& wire) {
   wire.set_section(static_cast<v1::RowError::Section>(error.section));
   wire.set_row(error.row);
@@ -167,6 +175,7 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
           .truncates = {Column(request.truncates().ids()), Column(request.truncates().lengths())},
           .appends = {Column(appends.ids()), Column(appends.offsets()), Column(appends.counts()),
                       Column(appends.tokens())},
+          .forecasts = FromWire(request.forecasts()),
           .drafts = FromWire(request.drafts()),
           .closes = Column(request.closes()),
           .wait = request.wait(),

@@ -110,6 +110,7 @@ void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
            output);
   }
   ApplyAppends(step, output);
+  TakeForecasts(step.forecasts, output);
 }
 
 // This thread may have woken on another core, or after a forward pass, with nothing in its cache.
@@ -131,8 +132,23 @@ void Client::ApplyAppends(const StepInput& step, StepOutput& output) {
     }
     NoteChange(*entries_[row]);
     Report(Section::kAppends, row, id,
-           entries_[row]->request.Append(step.appends.offsets[row], tokens, output.accepted),
-           output);
+           entries_[row]->request.Append(step.appends.offsets[row], tokens, output), output);
+  }
+}
+
+// They are only advice, so even columns that do not fit fail these rows and not the step.
+void Client::TakeForecasts(ForecastColumns columns, StepOutput& output) {
+  const absl::Status shape = CheckForecastColumns(columns, resources_.limits);
+  const auto ids =
+      columns.ids.first(std::min<size_t>(columns.ids.size(), resources_.limits.step_rows));
+  const auto take = [&](RequestId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    DRAFTD_RETURN_IF_ERROR(shape);
+    const ForwardPass pass = columns.TakeFront();
+    DRAFTD_ASSIGN_OR_RETURN(Request* const request, FindToChange(id));
+    return request->TakeForecasts(pass, output.forecasts);
+  };
+  for (size_t row = 0; row < ids.size(); ++row) {
+    Report(Section::kForecasts, row, ids[row], take(ids[row]), output);
   }
 }
 

@@ -47,8 +47,9 @@ void Explain(const Work& work, const Row& row, const Outcome& outcome, StepOutpu
                                                      : row.prompt_begin;
     output.origin_sources.push_back(source);
     output.origin_positions.push_back(
-        source == Source::kGrammar ? 0
-                                   : static_cast<int32_t>((origin & ~blend::kInCorpus) - first));
+        source == Source::kGrammar || source == Source::kForecast
+            ? 0
+            : static_cast<int32_t>((origin & ~blend::kInCorpus) - first));
   }
 }
 
@@ -84,8 +85,14 @@ void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output)
   if (!work.nodes.empty()) FillPlainChains(work, output);
 }
 
-int32_t CountDraft(const Work& work, size_t row, PolicyId policy, TokenCounts& counts) {
+int32_t CountDraft(const Work& work, size_t row, PolicyId policy, StepOutput& output) {
   const int32_t length = work.outcomes[row].draft_length;
+  if (length > 0 && work.rows[row].blend.forecasts.sets != nullptr) {
+    output.forecasts.drafted_tokens +=
+        std::ranges::count(std::span(work.nodes).subspan(work.rows[row].draft_begin, length),
+                           blend::kFromForecast, &blend::Node::origin);
+  }
+  TokenCounts& counts = output.drafted;
   if (!work.rows[row].blend.tree) {
     counts.AddChain(policy, length);
     return length;

@@ -13,7 +13,7 @@ Source SourceOf(const Row& row, uint32_t origin);
 // Fills the output's columns from the first `rows` rows of `work`.
 void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output);
 
-// Counts a row's tokens by depth, and returns how many are on its longest path.
-int32_t CountDraft(const Work& work, size_t row, PolicyId policy, TokenCounts& counts);
+// Adds a row's tokens to the output's counts, and returns how many are on its longest path.
+int32_t CountDraft(const Work& work, size_t row, PolicyId policy, StepOutput& output);
 
 }  // namespace draftd

@@ -9,7 +9,7 @@ void FinishedStep::WriteDrafts(const StepInput::Drafts& drafts, StepOutput& outp
   for (size_t i = 0; i < drafts.ids.size(); ++i) {
     const StepRows::Planned& row = rows_->planned[i];
     if (!row.status.ok()) continue;
-    const int32_t depth = CountDraft(rows_->work, i, row.request->policy(), output.drafted);
+    const int32_t depth = CountDraft(rows_->work, i, row.request->policy(), output);
     if (depth == row.params.masks.dead_end) output.dead_ends.push_back(static_cast<int32_t>(i));
   }
   output.logits_rows = static_cast<int32_t>(drafts.ids.size() + drafts.provisional_tokens.size() +

@@ -1,5 +1,5 @@
-"""Drafts are those of release cf0c461, which recorded tests/data/digests.json. For that it was
-changed in one way: it published no token of a prompt.
+"""With its weights, drafts are those of release cf0c461, which recorded tests/data/digests.json.
+For that it was changed in one way: it published no token of a prompt.
 
 A digest is a hash of all the drafts of a replay, with their parents and probabilities. Change one
 only together with a deliberate change to a policy or to the built-in weights.
@@ -13,13 +13,24 @@ from conftest import ROOT, started
 
 DATA = ROOT / "tests/data"
 RECORDED = json.loads((DATA / "digests.json").read_text())
+RELEASED = "--weights", DATA / "v2-cf0c461.weights"
 # The state folder has one corpus, into which the sample's first 12 lines were loaded.
 RESTORED = "--corpus kept --publish never --tree --max-draft 16"
 
 
-@pytest.mark.parametrize(("flags", "digest"), RECORDED["built-in"].items())
-def test_a_replay_drafts_what_it_always_has(daemon, sample, flags, digest):
-    assert daemon.json("replay", sample, *flags.split())["digest"] == digest
+@pytest.mark.parametrize(("flags", "digest"), RECORDED["cf0c461"].items())
+def test_a_replay_drafts_what_it_always_has(sample, flags, digest):
+    with started(*RELEASED) as daemon:
+        assert daemon.json("replay", sample, *flags.split())["digest"] == digest
+
+
+@pytest.mark.parametrize(
+    "weights", [(), ("--weights", DATA / "v3.weights")], ids=["built-in", "v3"]
+)
+@pytest.mark.parametrize(("flags", "digest"), RECORDED["v3"].items())
+def test_weights_of_version_3_draft_what_they_did(sample, weights, flags, digest):
+    with started(*weights) as daemon:
+        assert daemon.json("replay", sample, *flags.split())["digest"] == digest
 
 
 @pytest.mark.parametrize(("flags", "digest"), RECORDED["v2"].items())
@@ -36,6 +47,6 @@ def test_weights_of_version_1_lose_at_most_2_percent_by_being_widened(sample, fl
 
 def test_an_old_snapshot_drafts_what_it_did(sample, tmp_path):
     shutil.copytree(DATA / "state-3146e36", tmp_path / "state")
-    with started("--state-dir", tmp_path / "state") as daemon:
+    with started(*RELEASED, "--state-dir", tmp_path / "state") as daemon:
         replay = daemon.json("replay", sample, *RESTORED.split())
         assert replay["digest"] == RECORDED["state-3146e36"]

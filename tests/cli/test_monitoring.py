@@ -1,13 +1,11 @@
 """Metrics and logs, from real daemons."""
 
-import http.client
 import json
 import re
 import signal
 
 import pytest
 from conftest import LOOP, ROOT, eventually, run, started
-from prometheus_client.parser import text_string_to_metric_families
 
 from draftd import Drafter, Recovery
 
@@ -20,52 +18,36 @@ def daemon():
         yield running
 
 
-def scrape(daemon):
-    connection = http.client.HTTPConnection(re.search("http://(.*)/metrics", daemon.log)[1])
-    connection.request("GET", "/metrics")
-    families = text_string_to_metric_families(connection.getresponse().read().decode())
-    connection.close()
-    return [sample for family in families for sample in family.samples]
-
-
-def total(daemon, name, **labels):
-    return sum(
-        sample.value
-        for sample in scrape(daemon)
-        if sample.name == f"draftd_{name}" and labels.items() <= sample.labels.items()
-    )
-
-
 @pytest.mark.parametrize("flags", [["--policy", "ngram"], ["--policy", "blend", "--tree"]])
 def test_tokens_by_position_are_those_that_a_replay_counts(daemon, sample, flags):
     replay = daemon.json("replay", sample, "--concurrency", 4, *flags)
     # A step is counted after its reply.
-    eventually(lambda: total(daemon, "step_seconds_count") == daemon.json("inspect")["steps"])
-    assert total(daemon, "drafts_total") == replay["steps"]
-    assert total(daemon, "drafted_tokens_total", policy=flags[1]) == replay["drafted"]
+    eventually(lambda: daemon.metric("step_seconds_count") == daemon.json("inspect")["steps"])
+    assert daemon.metric("drafts_total") == replay["steps"]
+    assert daemon.metric("drafted_tokens_total", policy=flags[1]) == replay["drafted"]
     for depth, counts in enumerate(replay["positions"]):
-        assert total(daemon, "accepted_tokens_total", position=str(depth + 1)) == counts["accepted"]
-    assert total(daemon, "batch_rows_sum") >= replay["steps"]
-    assert 0 < total(daemon, "queue_seconds_sum") < total(daemon, "step_seconds_sum")
+        assert daemon.metric("accepted_tokens_total", position=str(depth + 1)) == counts["accepted"]
+    assert daemon.metric("batch_rows_sum") >= replay["steps"]
+    assert 0 < daemon.metric("queue_seconds_sum") < daemon.metric("step_seconds_sum")
 
 
 def test_memory_evictions_and_refusals_are_counted_under_no_name_of_a_caller(daemon, sample):
     daemon.json("replay", sample, "--corpus", "secret", "--tenant", "secret")
     daemon.error("corpus", "drop", "secret")
     daemon.error("draft", "--tokens", "9", "--vocab-size", 5)
-    assert total(daemon, "evicted_tokens_total", cause="bound") > 0
-    assert total(daemon, "refusals_total", what="call", code="NOT_FOUND") == 1
-    eventually(lambda: total(daemon, "refusals_total", what="opens", code="INVALID_ARGUMENT") == 1)
+    assert daemon.metric("evicted_tokens_total", cause="bound") > 0
+    assert daemon.metric("refusals_total", what="call", code="NOT_FOUND") == 1
+    eventually(lambda: daemon.metric("refusals_total", what="opens", code="INVALID_ARGUMENT") == 1)
     used = daemon.json("inspect")["used_bytes"]
-    eventually(lambda: total(daemon, "memory_bytes", use="corpora") == used)
-    assert (total(daemon, "corpora"), total(daemon, "serving")) == (1, 1)
-    assert "secret" not in str(scrape(daemon))
+    eventually(lambda: daemon.metric("memory_bytes", use="corpora") == used)
+    assert (daemon.metric("corpora"), daemon.metric("serving")) == (1, 1)
+    assert "secret" not in str(daemon.scrape())
 
 
 def test_every_token_that_a_corpus_loses_is_logged(daemon, sample):
     for _ in range(2):
         daemon.json("replay", sample, "--corpus", "c")
-    counted = total(daemon, "evicted_tokens_total")
+    counted = daemon.metric("evicted_tokens_total")
     daemon.process.terminate()
     lines = re.findall(r'corpus "c" lost (\d+) tokens: .*-corpus-bytes', daemon.later_log())
     assert sum(map(int, lines)) == counted > 0
@@ -78,12 +60,12 @@ def test_requests_that_wait_for_their_turn_to_open_are_no_refusals(daemon):
             drafter.open(id, LOOP)
         for drafted in [True, False], [True, True]:
             assert (drafter.submit([1, 2]).result().counts > 0).tolist() == drafted
-    assert total(daemon, "refusals_total") == 0
+    assert daemon.metric("refusals_total") == 0
 
 
 def test_the_dashboard_the_alerts_and_the_docs_name_only_real_metrics(daemon):
     daemon.error("corpus", "drop", "c")
-    real = {sample.name for sample in scrape(daemon) if sample.name.startswith("draftd_")}
+    real = {sample.name for sample in daemon.scrape() if sample.name.startswith("draftd_")}
     for path in (ROOT / "deploy/monitoring").iterdir():
         assert set(re.findall(r"draftd_\w+", path.read_text())) <= real
     docs = (ROOT / "docs/monitoring.md").read_text()

@@ -117,7 +117,8 @@ def test_the_kernels_compile_for_hopper():
     environment = os.environ | {"TRITON_INTERPRET": "0"}
     compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
     assert compiled.split() == [
-        *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths", "share", "apply_masks")
+        *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths"),
+        *("post_forecasts", "share", "apply_masks"),
     ]
 
 

@@ -31,7 +31,7 @@ class WholeEngine:
     @pytest.fixture(scope="class")
     @staticmethod
     def shared_daemon():
-        with started() as daemon:
+        with started("--metrics-listen", "127.0.0.1:0") as daemon:
             yield daemon
 
     def settings(self, **settings):
@@ -54,6 +54,14 @@ class WholeEngine:
             with self.drafts_accepted(server, shared_daemon):
                 assert server.chat(0) == plain(0)
         assert server.metric(self.cached_tokens) > cached
+
+    def test_the_models_own_forecasts_give_accepted_tokens(self, server, plain, shared_daemon):
+        story = {"messages": [{"role": "user", "content": "Tell me about the sea."}]}
+        before = shared_daemon.metric("forecast_tokens_total", fate="accepted")
+        assert server.chat(max_tokens=64, **story) == plain(max_tokens=64, **story)
+        eventually(lambda: shared_daemon.metric("forecast_tokens_total", fate="accepted") > before)
+        assert shared_daemon.metric("forecasts_total", fate="ignored") == 0
+        assert shared_daemon.metric("refusals_total", what="forecasts") == 0
 
     def test_preemption(self, server, plain, shared_daemon):
         before = server.metric(self.preemptions)

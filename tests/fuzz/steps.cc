@@ -2,6 +2,7 @@
 // columns that fit, so most of a step is built row by row, and raw bytes are then merged into it.
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
+#include <bit>
 #include <numeric>
 
 #include "draftd/step.h"
@@ -60,6 +61,21 @@ void AddDraft(Input& input, uint64_t id, client::Step& step) {
   step.Draft(id, {input.Mostly(12), input.Mostly(200), provisional, words, masks});
 }
 
+void AddForecasts(Input& input, uint64_t id, int32_t length, client::Step& step) {
+  const std::vector<int32_t> tokens = SomeTokens(input);
+  std::vector<int32_t> parents(std::min<size_t>(tokens.size(), 200));
+  for (int32_t i = 0; i < std::ssize(parents); ++i) parents[i] = input.Mostly(i + 1) - 1;
+  std::vector<int32_t> top_tokens((1 + parents.size()) * input.Below(10));
+  std::vector<float> top_logits;
+  for (int32_t& token : top_tokens) {
+    token = input.Mostly(6);
+    const int32_t bits = input.Mostly(8);
+    top_logits.push_back(bits >= 0 && bits < 8 ? static_cast<float>(bits)
+                                               : std::bit_cast<float>(bits));
+  }
+  step.Forecast(id, input.Mostly(length + 1), {tokens, parents, top_tokens, top_logits});
+}
+
 void MergeRawBytes(absl::string_view bytes, v1::StepRequest& message) {
   google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
   // Said to be large, so that it is counted.
@@ -71,7 +87,7 @@ void MergeRawBytes(absl::string_view bytes, v1::StepRequest& message) {
 client::Step SomeStep(Input& input, Coordinator& coordinator) {
   client::Step step;
   v1::StepRequest& message = step.message();
-  while (const int kind = input.Below(11)) {
+  while (const int kind = input.Below(12)) {
     const uint64_t id = input.Below(kIds);
     const auto length = static_cast<int32_t>(
         coordinator.ReadHistory(kClient, id).value_or(std::vector<Token>()).size());
@@ -84,7 +100,8 @@ client::Step SomeStep(Input& input, Coordinator& coordinator) {
     if (kind == 7) step.Close(id);
     if (kind == 8) message.mutable_drafts()->set_threshold(input.Mostly(20));
     if (kind == 9) message.mutable_drafts()->set_token_budget(input.Mostly(20));
-    if (kind == 10) {
+    if (kind == 10) AddForecasts(input, id, length, step);
+    if (kind == 11) {
       MergeRawBytes(input.Take(input.Below(64)), message);
       break;
     }

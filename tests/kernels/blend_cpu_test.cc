@@ -6,7 +6,7 @@
 #include "kernels/blend/step_cpu.h"
 #include "tests/support/backend_test.h"
 #include "tests/support/kernel_test.h"
-#include "tests/support/random_text.h"
+#include "tests/support/random_forecast.h"
 #include "tests/support/simulated_block.h"
 
 namespace draftd::blend {
@@ -72,6 +72,7 @@ struct RowMemory {
   test::Tokens text = test::Tokens(1024);
   std::vector<uint32_t> index = std::vector<uint32_t>(IndexView::WordsFor(512));
   std::array<Cursor, 25> trail = {};
+  std::vector<ForecastSet> forecasts = std::vector<ForecastSet>(kForecastSets);
 };
 
 void AddRandomRow(test::RandomText& random, const test::Tokens& text, const SourceView& corpus,
@@ -96,6 +97,23 @@ void AddRandomRow(test::RandomText& random, const test::Tokens& text, const Sour
   work.drafts.resize(work.drafts.size() + work.rows.back().max_draft);
   work.nodes.resize(work.drafts.size());
   work.outcomes.emplace_back();
+}
+
+// For the last row. They follow places in its text, and predict positions near its end.
+void AddRandomForecasts(test::RandomText& random, const test::Tokens& text, int vocab, Work& work) {
+  Row& row = work.rows.back();
+  row.blend.forecasts = {.begin = static_cast<int32_t>(work.payload.size()) - row.payload_begin,
+                         .count = static_cast<int16_t>(random.Between(1, 60)),
+                         .clear = random.OneIn(2),
+                         .length = row.length,
+                         .agreement = {200, 250, 150, 170}};
+  for (int i = 0; i < row.blend.forecasts.count; ++i) {
+    const auto context = std::span(text).first(random.Between(kForecastContext, row.length));
+    const Forecast forecast =
+        test::RandomForecast(random, context, row.length + random.Between(-2, 6), 2 * vocab);
+    const auto* const words = reinterpret_cast<const Token*>(&forecast);
+    work.payload.insert(work.payload.end(), words, words + sizeof(forecast) / sizeof(Token));
+  }
 }
 
 Cursor RandomCursor(test::RandomText& random, const Row& row) {
@@ -129,8 +147,11 @@ class TwinRows {
     }
     counts_ = CountFollowers(random.Next(shared, 8000, vocab), 512).value();
     for (int i = 0; i < rows; ++i) {
-      AddRandomRow(random, random.Next(shared, random.Between(1, 600), vocab), ring_->view(),
-                   works_[0]);
+      const test::Tokens text = random.Next(shared, random.Between(1, 600), vocab);
+      AddRandomRow(random, text, ring_->view(), works_[0]);
+      if (text.size() >= kForecastContext && random.OneIn(2)) {
+        AddRandomForecasts(random, text, vocab, works_[0]);
+      }
       Row& row = works_[0].rows.back();
       if (row.blend.corpus.size() > 0 && !random.OneIn(3)) row.blend.counts = {counts_.data(), 512};
       memories_[0].emplace_back().trail[0] = RandomCursor(random, row);
@@ -143,6 +164,8 @@ class TwinRows {
         row.text = memories_[side][i].text.data();
         row.blend.index = {memories_[side][i].index.data(), 512 / kBucketSlots};
         row.blend.trail = memories_[side][i].trail.data();
+        if (row.blend.forecasts.count > 0)
+          row.blend.forecasts.sets = memories_[side][i].forecasts.data();
       }
     }
     EXPECT_OK(backend.Run(std::array{&works_[0]}, [] {}));
@@ -159,6 +182,7 @@ class TwinRows {
             .Run(PlainScorer<Team>{DefaultWeights()});
       });
       ASSERT_EQ(BytesOf(memories_[0][i].trail), BytesOf(memories_[1][i].trail));
+      ASSERT_TRUE(BytesOf(memories_[0][i].forecasts) == BytesOf(memories_[1][i].forecasts));
     }
     ASSERT_EQ(works_[0].drafts, works_[1].drafts);
     ASSERT_EQ(BytesOf(works_[0].nodes), BytesOf(works_[1].nodes));

@@ -64,7 +64,7 @@ void CheckRecord(const CountRecord& record, const std::map<Token, uint32_t>& fol
   std::ranges::stable_sort(ranked, std::greater(), &std::pair<Token, uint32_t>::second);
   for (size_t i = 0; i < ranked.size(); ++i) {
     const double share = i < kFollowers ? std::floor(4096 * (ranked[i].second - 0.75) / total) : 0;
-    ASSERT_EQ(ShareOf(record, ranked[i].first), share);
+    ASSERT_EQ(ShareOf(record.followers, ranked[i].first), share);
   }
 }
 

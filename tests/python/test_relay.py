@@ -13,6 +13,7 @@ from draftd import Connection, Options
 from draftd._native import Lengths
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
+from draftd.engines.gpu.forecasts import Verified
 from draftd.engines.gpu.relay import Relay, TokenTable
 
 WIDTH, SLOTS, LONGEST = 3, 5, 2000
@@ -51,6 +52,22 @@ class Engine:
         """Without waiting for the stream."""
         host = torch.tensor(values, dtype=torch.int32, pin_memory=self.device.type == "cuda")
         return host.to(self.device, non_blocking=True)
+
+    def verify(self, passes):
+        """Each is a slot, its chain, and what the model expects after its root and each token.
+        Returns whether the relay took those forecasts."""
+        rows = [
+            (slot, node, token, expected[node])
+            for slot, chain, expected in passes
+            for node, token in enumerate([self.texts[slot][-1], *chain])
+        ]
+        if not self.relay.wants_forecasts(len(passes), len(rows)):
+            return False
+        slots, nodes, tokens, expected = map(self.upload, zip(*rows, strict=True))
+        logits = 20 * torch.nn.functional.one_hot(expected.long(), 100).float()
+        step = Verified(tokens, self.upload(range(len(rows))), slots, nodes, None)
+        self.relay.post_forecasts(logits - torch.arange(100, device=self.device) / 100, step)
+        return True
 
     def exchange(self, slots, max_length=LONGEST):
         drafts = torch.full((len(slots), WIDTH), -7, device=self.device)
@@ -125,6 +142,55 @@ def test_a_tree_comes_with_its_parents_and_is_filled_up_as_a_chain(daemon, devic
     assert sorted(drafts[0, :2].tolist()) == [2, 3]
     assert parents.tolist() == [[-1, -1, 1]]
     engine.relay.shutdown()
+
+
+@pytest.mark.parametrize("round_trip", ["side_thread", "blocking"])
+def test_each_request_drafts_from_its_own_forecasts(daemon, device, round_trip):
+    engine, rng = Engine(daemon, device, policy="blend", round_trip=round_trip), random.Random(3)
+    steps = []
+    for _ in range(40):
+        slots = rng.sample(range(SLOTS), rng.randint(1, SLOTS))
+        # The model rejects 99 in favour of a, and shows that b and c would follow. A short draft
+        # ends in a filler, and a request in its prefill gains no token.
+        texts = {slot: rng.sample(range(20, 99), 3) for slot in slots}
+        kinds = {slot: rng.choice(["whole", "short", "prefill"]) for slot in slots}
+        passes = []
+        for slot, (a, b, c) in texts.items():
+            engine.relay.close(100 + slot)
+            engine.open(slot, [11, 12, 13])
+            chain = {"whole": [99, a, b], "short": [99, a, 13], "prefill": []}[kinds[slot]]
+            passes.append((slot, chain, [a, a, b, c]))
+        assert engine.verify(passes)
+        for slot in slots:
+            engine.add(slot, texts[slot][: kinds[slot] != "prefill"])
+        steps.append((engine.exchange(slots), [(kinds[slot], texts[slot]) for slot in slots]))
+    for (drafts, chances), expected in steps:
+        for draft, own, (kind, (_, b, c)) in zip(drafts.tolist(), chances, expected, strict=True):
+            assert (draft[0] == b, draft[1] == c) == (kind != "prefill", kind == "whole")
+            assert own.any() == (kind != "prefill")
+    assert engine.bridge.totals()["row_errors"] == 0
+
+
+def test_forecasts_stop_while_they_do_not_pay_and_start_again(daemon, device):
+    engine = Engine(daemon, device, policy="blend")
+    engine.open(0, LOOP)
+
+    def taken(steps, expected):
+        count = 0
+        for _ in range(steps):
+            count += engine.verify([(0, [], [expected])])
+            engine.add(0, [50])
+            engine.exchange([0])
+            engine.relay.await_idle()
+        return count
+
+    assert taken(20, 50) == 20
+    taken(40, 60)
+    assert (taken(64, 60), engine.relay.forecasts_agree) == (2, False)
+    taken(160, 50)
+    assert (taken(20, 50), engine.relay.forecasts_agree) == (20, True)
+    shadow = Engine(daemon, device, policy="blend", mode="shadow")
+    assert not shadow.relay.wants_forecasts(1, 1)
 
 
 def test_chances_are_conditional_and_a_draft_leaves_room_for_the_last_token(daemon, device):

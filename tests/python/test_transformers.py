@@ -55,6 +55,26 @@ def test_greedy_output_is_the_same_in_fewer_passes_than_prompt_lookup(engine, da
     eventually(lambda: daemon.requests() == 0)
 
 
+@pytest.mark.parametrize("shape", ["chain", "tree"])
+def test_forecasts_save_passes_on_text_that_repeats_nothing(engine, daemon, monkeypatch, shape):
+    def tell(**options):
+        chat = [{"role": "user", "content": "Tell me about the sea."}]
+        inputs = engine.tokenizer.apply_chat_template(
+            chat, add_generation_prompt=True, return_tensors="pt"
+        )
+        engine.passes = 0
+        output = engine.model.generate(**inputs, max_new_tokens=100, do_sample=False, **options)
+        return output.tolist(), engine.passes
+
+    ours = speculator(engine, daemon, shape=shape, max_draft=12)
+    text, passes = tell(custom_generate=ours)
+    monkeypatch.setattr(ours.bridge, "forecast", lambda *_: None)
+    same_text, passes_without = tell(custom_generate=ours)
+    assert text == same_text
+    assert passes < passes_without
+    assert ours.bridge.totals()["row_errors"] == 0
+
+
 def test_output_is_the_same_with_lengths_by_cost(engine, daemon):
     ours = speculator(engine, daemon, lengths="auto")
     tokens, passes = engine.edit(0, custom_generate=ours)

@@ -23,6 +23,7 @@ def test_a_trial_starts_clean_and_ends_in_advice(daemon, sample, tmp_path, monke
         assert run(monkeypatch, trial, sample, *flags) == 0
         outputs.append(capsys.readouterr().out)
     assert outputs[0] == outputs[1]
+    assert "tokens per step are a floor" in outputs[0]
     assert daemon.json("inspect")["steps"] == 0
     ngram = daemon.json("replay", sample, "--policy=ngram", "--min-ngram=1", "--max-ngram=8")
     suffix = daemon.json("replay", sample, "--vllm-suffix")

@@ -50,6 +50,25 @@ class DrafterTest : public ::testing::TestWithParam<std::string> {
   std::optional<client::Drafter> drafter_;
 };
 
+TEST_P(DrafterTest, ForecastsGiveDraftsAndWrongOnesCostNothingElse) {
+  Connect({.deadline = 1min, .log = nullptr});
+  const Tokens rejected = {90, 20, 21};
+  const Tokens parents = {-1, 0, 1};
+  const std::vector<float> logits(4);
+  v1::Open open;
+  open.mutable_options()->set_max_draft(2);
+  for (const uint64_t id : {1, 2, 3}) drafter_->Open(id, kLoop, open);
+  drafter_->Forecast(1, {rejected, parents, Tokens{20, 20, 21, 22}, logits});
+  drafter_->Forecast(2, {rejected, parents, Tokens{20, 20, 21}, logits});
+  drafter_->Forecast(3, {rejected, parents, Tokens{20, 20, 21, -1}, logits});
+  drafter_->Append(1, Tokens{20});
+  EXPECT_THAT(Step({1, 2, 3}), ElementsAre(Tokens{21, 22}, Tokens{13, 14}, Tokens{13, 14}));
+  EXPECT_THAT(drafter_->error(2).ToString(), HasSubstr("do not fit"));
+  EXPECT_THAT(drafter_->error(3).ToString(), HasSubstr("top_tokens[3]"));
+  EXPECT_THAT(Step({3}), ElementsAre(Tokens{13, 14}));
+  EXPECT_EQ(stats().reopens, 0);
+}
+
 TEST_P(DrafterTest, AGrammarGivesDraftsMasksAndMaskedLogitsEvenAfterARestart) {
   Connect({.deadline = 1min, .jitter = 0ms});
   v1::Open open;

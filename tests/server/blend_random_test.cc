@@ -6,7 +6,7 @@
 
 #include "kernels/backend/cpu_backend.h"
 #include "tests/support/coordinator_test.h"
-#include "tests/support/random_text.h"
+#include "tests/support/random_pass.h"
 
 namespace draftd::test {
 namespace {
@@ -80,6 +80,10 @@ class Workload {
     const Tokens more = Text(sequence, random.Between(0, random.OneIn(10) ? 120 : 2));
     tokens.insert(tokens.end(), more.begin(), more.end());
     step.Append(id, static_cast<int32_t>(history.size()), tokens);
+    if (id % 3 != 0 && !history.empty() && !random.OneIn(6)) {
+      step.Forecast(id, OwnedPass::Random(random, static_cast<int32_t>(history.size()), tokens,
+                                          sequence.corpus * kVocab, kVocab));
+    }
     history.insert(history.end(), tokens.begin(), tokens.end());
     if (random.OneIn(8)) return;
     step.Draft(id, {.max_draft = random.Between(0, random.OneIn(20) ? kMaxDraftTokens : 12),
@@ -113,6 +117,7 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondCoordinatorOnTheCpu) {
   const auto twin = Coordinator::Create(MakeCpuBackend(), options_).value();
   Workload workload(21);
   int from_corpus = 0;
+  int64_t from_forecasts = 0;
   for (int number = 0; number < 800; ++number) {
     SCOPED_TRACE(number);
     StepBuilder builder = workload.NextStep();
@@ -140,8 +145,10 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondCoordinatorOnTheCpu) {
       sequence.last_draft = DraftAt(output, row);
       from_corpus += output.sources[row] == Source::kCorpus ? 1 : 0;
     }
+    from_forecasts += output.forecasts.drafted_tokens;
     workload.sequences.erase(closed);
   }
+  EXPECT_GT(from_forecasts, 200);
   EXPECT_GT(from_corpus, 200);
   EXPECT_EQ(coordinator().corpora().List()[0].tokens, (96 << 10) / kCorpusBytesPerToken);
 }

@@ -54,13 +54,13 @@ TEST(LastDraftTest, FindsTheCursorAndTheAcceptedTokensThatASearchDoes) {
     for (Tokens text; text.size() < 8;) {
       const Tokens added = random.Next({}, random.Between(1, 5), 2);
       const int first_hit = text.empty() ? std::max(0, draft.Deepest(added, kMaxDraftTokens)) : 0;
-      ASSERT_EQ(last.Follow(added), draft.paths[first_hit].size() - draft.paths[0].size());
+      ASSERT_EQ(last.Follow(added).tokens, draft.paths[first_hit].size() - draft.paths[0].size());
       text.insert(text.end(), added.begin(), added.end());
       const int queries = draft.work.rows[0].max_draft;
       ASSERT_EQ(last.cursor(), 1 + draft.Deepest(std::span(text).first(text.size() - 1), queries));
     }
     last.Forget();
-    ASSERT_EQ(last.Follow(Tokens{0}), 0);
+    ASSERT_EQ(last.Follow(Tokens{0}).tokens, 0);
     ASSERT_EQ(last.cursor(), -1);
   }
 }

@@ -19,6 +19,18 @@ struct Seen {
   std::vector<Token> candidates;
 };
 
+// Sends the forward pass that ended with the append's last token, if one did.
+void AddForecasts(const Pass& pass, const trace::ReplayStep::Append& append, StepBuilder& step) {
+  if (pass.forward_passes.empty()) return;
+  const std::vector<ForwardPass>& all = pass.forward_passes[append.id];
+  const auto next =
+      std::ranges::find(all, append.offset + std::ssize(append.tokens), &ForwardPass::length);
+  if (next == all.begin() || next == all.end()) return;
+  constexpr size_t kPause = 24;
+  const size_t number = next - all.begin() + append.id;
+  if (!pass.pausing || number / kPause % 2 == 0) step.Forecast(append.id, next[-1]);
+}
+
 StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
                    const trace::ReplayStep& next) {
   StepBuilder step;
@@ -29,7 +41,10 @@ StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
                .corpus = {pass.corpus},
                .publish = *pass.corpus == '\0' ? Publish::kNever : Publish::kRunning});
   }
-  for (const auto& append : next.appends) step.Append(append.id, append.offset, append.tokens);
+  for (const auto& append : next.appends) {
+    step.Append(append.id, append.offset, append.tokens);
+    AddForecasts(pass, append, step);
+  }
   for (const size_t id : next.drafts) step.Draft(id, {1});
   for (const size_t id : next.closes) step.Close(id);
   return step;

@@ -8,6 +8,7 @@
 
 #include "client/trace/token_files.h"
 #include "kernels/blend/inputs.h"
+#include "server/core/forecasts.h"
 
 namespace draftd::train {
 
@@ -24,6 +25,9 @@ struct Pass {
   size_t examples;                           // The most that it gives.
   std::span<const trace::Tokens> documents;  // That the corpus starts with.
   bool quoting = false;  // Whether it replays the trace with quotes planted in it.
+  // Of each request of a live recording. They are sent as the engine sent them.
+  std::span<const std::vector<ForwardPass>> forward_passes;
+  bool pausing = false;  // Whether some are left out, as when a large batch comes and goes.
 };
 
 // Replays the trace once for each pass, and keeps a bounded random sample of the queries.

@@ -10,6 +10,7 @@
 #include "base/status_macros.h"
 #include "kernels/blend/weights.h"
 #include "tools/train/network.h"
+#include "tools/train/recording.h"
 
 namespace draftd::train {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 struct Flags {
   std::vector<std::string> traces;
   std::vector<std::pair<std::string, std::string>> large_corpora;
+  std::vector<std::string> recordings;
   std::string out;
   uint64_t seed = 1;
   int epochs = 16;
@@ -60,6 +62,18 @@ absl::StatusOr<Examples> Collect(const Flags& flags) {
     // A few with documents from another kind of work teach the network to doubt a corpus.
     DRAFTD_RETURN_IF_ERROR(add(path, trace, {{1, "train", 20'000, corpora[i % corpora.size()]}}));
   }
+  for (const std::string& path : flags.recordings) {
+    DRAFTD_ASSIGN_OR_RETURN(const LiveRecording live, ReadLiveRecording(path));
+    DRAFTD_RETURN_IF_ERROR(add(
+        path, live.trace,
+        {{.concurrency = 8, .corpus = "", .examples = 60'000, .forward_passes = live.passes},
+         {.concurrency = 8, .corpus = "train", .examples = 60'000, .forward_passes = live.passes},
+         {.concurrency = 1,
+          .corpus = "train",
+          .examples = 10'000,
+          .forward_passes = live.passes,
+          .pausing = true}}));
+  }
   return examples;
 }
 
@@ -95,6 +109,9 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
 }
 
 absl::Status Run(const Flags& flags) {
+  if (flags.traces.empty() && flags.recordings.empty()) {
+    return absl::InvalidArgumentError("it needs a trace, or a --recording");
+  }
   // First, so that a bad path shows before the work is done.
   DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(flags.out));
   DRAFTD_ASSIGN_OR_RETURN(const Examples examples, Collect(flags));
@@ -108,7 +125,9 @@ absl::Status Run(const Flags& flags) {
 int main(int argc, char** argv) {
   draftd::train::Flags flags;
   CLI::App app("Trains blend's scorer on recorded generations.", "draftd-train");
-  app.add_option("traces", flags.traces, "Trace files, one for each kind of work")->required();
+  app.add_option("traces", flags.traces, "Trace files, one for each kind of work");
+  app.add_option("--recording", flags.recordings, "A file from draftd-record")
+      ->allow_extra_args(false);
   app.add_option("--large-corpus", flags.large_corpora,
                  "Another trace, and a file of earlier responses to the same kind of work")
       ->type_name("TRACE DOCUMENTS")

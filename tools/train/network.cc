@@ -29,6 +29,8 @@ Network::Network(std::span<const Example* const> sample, std::mt19937_64& random
     // Keeps an input that hardly varies from taking the whole range of a unit's 8-bit weights.
     constexpr double kLeastVariance = 400;
     means_[input] = static_cast<float>(sum / count);
+    // One that is always zero teaches nothing, and gets weights of zero.
+    if (sum == 0) continue;
     scales_[input] = static_cast<float>(
         1 / std::sqrt(squares / count - sum * sum / count / count + kLeastVariance));
   }

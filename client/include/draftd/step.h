@@ -21,8 +21,19 @@ struct DraftRow {
   std::span<const uint32_t> masks;
 };
 
-// The calls may come in any order: the daemon applies opens, forks, truncates, appends, drafts and
-// closes, in that order.
+// One request's part in a forward pass, with what the model expected.
+struct ForwardPass {
+  // The draft that it verified, which may be empty. A parent is -1 for the history.
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> parents;
+  // A forecast after the history, and then one after each of those tokens. Each is the 8 likeliest
+  // tokens, or fewer, with their logits before any temperature, penalty or mask.
+  std::span<const int32_t> top_tokens;
+  std::span<const float> top_logits;
+};
+
+// The calls may come in any order: the daemon applies opens, forks, truncates, appends, forecasts,
+// drafts and closes, in that order.
 class Step {
  public:
   // The rest of the request's settings go in the message returned.
@@ -30,6 +41,8 @@ class Step {
   void Fork(uint64_t id, uint64_t parent_id);
   void Truncate(uint64_t id, int32_t length);
   void Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens);
+  // `length` is that of the history when the pass began.
+  void Forecast(uint64_t id, int32_t length, const ForwardPass& pass);
   // Use one of these two forms for all the rows of a step.
   void Draft(uint64_t id);
   void Draft(uint64_t id, const DraftRow& row);

@@ -55,6 +55,32 @@ void Append(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle
   drafter.Report();
 }
 
+void Forecast(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle tokens,
+              nb::handle parent_array, nb::handle top_token_array, nb::handle top_logit_array) {
+  const Int32s parents(parent_array);
+  const Int32s top_tokens(top_token_array);
+  const Borrowed<const float> top_logits(top_logit_array);
+  WithRows(id_array, counts, tokens, [&](auto ids, const auto& drafts) {
+    size_t drafted = 0;
+    for (const auto& draft : drafts) drafted += draft.size();
+    const size_t width = ids.empty() ? 0 : (*top_tokens).size() / (ids.size() + drafted);
+    Require((*parents).size() == drafted && (*top_tokens).size() == (*top_logits).size() &&
+                (*top_tokens).size() == width * (ids.size() + drafted),
+            "expected a parent for each token, and a forecast for each id and each token");
+    drafter.Use([&](core::Client& client) {
+      for (size_t row = 0, begin = 0; row < ids.size(); begin += drafts[row++].size()) {
+        const size_t count = drafts[row].size();
+        const auto own = [&](auto top) {
+          return top.subspan((row + begin) * width, (1 + count) * width);
+        };
+        client.requests().Forecast(ids[row], {drafts[row], (*parents).subspan(begin, count),
+                                              own(*top_tokens), own(*top_logits)});
+      }
+    });
+  });
+  drafter.Report();
+}
+
 void BindShadow(nb::module_& module) {
   nb::class_<core::Shadow>(module, "Shadow")
       .def(nb::init())
@@ -174,6 +200,7 @@ void BindDrafter(nb::module_& module) {
             return self.Use([&](Client& client) { return client.requests().Truncate(id, length); });
           })
       .def("append", Append)
+      .def("forecast", Forecast)
       .def("submit", Submit)
       .def("collect", Collect)
       .def("expect_step", [](Drafter& self) { self.Use(std::mem_fn(&Client::ExpectStep)); })

@@ -13,21 +13,38 @@ namespace {
 class BoundRelay {
  public:
   BoundRelay(nb::object drafter, size_t width, nb::handle words, nb::handle tails,
-             nb::handle drafts, nb::handle parents, nb::handle chances, core::Lengths* lengths,
-             core::Shadow* shadow)
+             nb::handle drafts, nb::handle parents, nb::handle chances, const nb::tuple& forecasts,
+             core::Lengths* lengths, core::Shadow* shadow)
       : drafter_(std::move(drafter)),
         words_(words, PyBUF_WRITABLE),
         tails_(tails),
         drafts_(drafts, PyBUF_WRITABLE),
         parents_(parents, PyBUF_WRITABLE),
         chances_(chances, PyBUF_WRITABLE),
+        verified_(forecasts[0]),
+        verified_parents_(forecasts[1]),
+        top_tokens_(forecasts[2]),
+        top_logits_(forecasts[3]),
         rows_((*tails_).size() / (width + 2)) {
     Require((*words_).size() >= 2 && (*drafts_).size() == rows_ * width &&
                 (*parents_).size() == rows_ * width && (*chances_).size() == rows_ * width,
             "the relay's arrays do not fit each other");
+    const size_t forecast_rows = (*verified_).size();
+    Require((*verified_parents_).size() == forecast_rows &&
+                (*top_tokens_).size() == forecast_rows * client::ForecastBoard::kWidth &&
+                (*top_logits_).size() == (*top_tokens_).size(),
+            "the arrays of forecasts do not fit each other");
     relay_ = nb::cast<Drafter&>(drafter_).StartRelay(
-        {rows_, width, &(*words_).front(), &(*words_).back(), (*tails_).data(), (*drafts_).data(),
-         (*parents_).data(), (*chances_).data()},
+        {rows_,
+         width,
+         &(*words_).front(),
+         &(*words_).back(),
+         (*tails_).data(),
+         (*drafts_).data(),
+         (*parents_).data(),
+         (*chances_).data(),
+         {forecast_rows, (*verified_).data(), (*verified_parents_).data(), (*top_tokens_).data(),
+          (*top_logits_).data()}},
         {lengths, shadow});
   }
 
@@ -38,14 +55,16 @@ class BoundRelay {
   }
 
   uint32_t QueueStep(nb::handle ids, nb::handle max_lengths, int32_t max_draft, double deadline,
-                     std::optional<float> draft_cost, bool is_awaited) {
+                     std::optional<float> draft_cost, bool is_awaited, size_t forecast_rows) {
     client::Relay::Step step = {CopyOf<uint64_t>(ids),
                                 CopyOf<int32_t>(max_lengths),
                                 std::max(max_draft, 0),
                                 FromSeconds(deadline),
                                 draft_cost,
-                                is_awaited};
-    Require(step.ids.size() <= rows_ && step.ids.size() == step.max_lengths.size(),
+                                is_awaited,
+                                forecast_rows};
+    Require(step.ids.size() <= rows_ && step.ids.size() == step.max_lengths.size() &&
+                forecast_rows <= (*verified_).size(),
             "the step's rows do not fit the relay");
     return relay().Queue(std::move(step));
   }
@@ -63,6 +82,10 @@ class BoundRelay {
   const Borrowed<int32_t> drafts_;
   const Borrowed<int32_t> parents_;
   const Borrowed<float> chances_;
+  const Int32s verified_;
+  const Int32s verified_parents_;
+  const Int32s top_tokens_;
+  const Borrowed<const float> top_logits_;
   const size_t rows_;
   ProcessOwned<client::Relay> relay_;
 };
@@ -72,9 +95,9 @@ class BoundRelay {
 void BindRelay(nb::module_& module) {
   nb::class_<BoundRelay>(module, "Relay")
       .def(nb::init<nb::object, size_t, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle,
-                    core::Lengths*, core::Shadow*>(),
-           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg().none(), nb::keep_alive<1, 9>(), nb::keep_alive<1, 10>())
+                    const nb::tuple&, core::Lengths*, core::Shadow*>(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg().none(), nb::keep_alive<1, 10>(), nb::keep_alive<1, 11>())
       .def("open",
            [](BoundRelay& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) {
@@ -96,7 +119,12 @@ void BindRelay(nb::module_& module) {
            })
       .def("stop", &BoundRelay::Stop)
       .def("queue_step", &BoundRelay::QueueStep, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg())
+           nb::arg().none(), nb::arg(), nb::arg())
+      .def("wants_forecasts",
+           [](BoundRelay& self, size_t requests, size_t rows) {
+             return self.relay().WantsForecasts(requests, rows);
+           })
+      .def("forecasts_agree", [](BoundRelay& self) { return self.relay().forecasts_agree(); })
       .def("totals",
            [](BoundRelay& self) {
              const client::Relay::Totals totals = self.relay().totals();

@@ -116,6 +116,11 @@ class DaemonProcess:
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
+def environment_without_settings() -> dict[str, str]:
+    """Without the credentials and flags that are meant for another daemon."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("DRAFTD_")}
+
+
 def _read(pipe: IO[str], start_log: Future[str], on_line: Callable[[str], object]) -> None:
     log = ""
     try:

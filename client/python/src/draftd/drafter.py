@@ -135,6 +135,29 @@ class Drafter:
         """
         self._core.append(_wire.ids(ids), _wire.integers(counts), _wire.integers(tokens))
 
+    def forecast(
+        self,
+        ids: ArrayLike,
+        counts: ArrayLike,
+        tokens: ArrayLike,
+        parents: ArrayLike,
+        top_tokens: ArrayLike,
+        top_logits: ArrayLike,
+    ) -> None:
+        """Lets drafts learn from a forward pass. Call it before appending what the pass gave.
+
+        `counts`, `tokens` and `parents` are the drafts that it verified, as in Drafts. The last two
+        are `logits.topk(8)`, before any temperature, penalty or mask. For each id they have a row
+        for its history, and then one for each token of its draft.
+
+        They go out with each request's next draft. A row that is wrong costs only its forecasts.
+        """
+        self._core.forecast(
+            _wire.ids(ids),
+            *map(_wire.integers, (counts, tokens, parents, top_tokens)),
+            np.asarray(top_logits, np.float32).ravel(),
+        )
+
     def expect_step(self) -> None:
         """Has a daemon on this host keep its threads awake until the next step, for at most 0.1 s.
         Call it about a millisecond before that step."""

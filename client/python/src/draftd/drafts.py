@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from draftd import _wire
 from draftd._wire import Int32s
 
+FORECAST_TOKENS = 8  # The most that the daemon takes in one forecast.
+
 _T = TypeVar("_T", bound=np.generic)
 _DraftResults = _wire.message("DraftResults")
 
@@ -22,6 +24,7 @@ class Source(enum.IntEnum):
     OUTPUT = 4
     CORPUS = 5
     GRAMMAR = 6
+    FORECAST = 7
 
 
 class _Columns(NamedTuple):

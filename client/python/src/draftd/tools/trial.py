@@ -5,14 +5,13 @@ It starts a daemon of its own, so the corpus starts empty and no running daemon 
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from draftd import __version__
-from draftd._daemon_process import DaemonProcess
+from draftd._daemon_process import DaemonProcess, environment_without_settings
 from draftd.tools import plot
 
 _NGRAM = "The engine's n-gram rule"
@@ -34,6 +33,7 @@ _CLEAR_GAIN = 1.05
 _LEAST_SPEED_UP = 1.1
 _LEAST_TOKENS_PER_STEP = 1.2
 _FEW_TOKENS = 10_000
+_ONLY_FORECASTS = "Only a run in the engine shows what forecasts add."
 
 
 def prompt_share(replay: dict[str, Any], batch: int) -> float:
@@ -61,13 +61,15 @@ def verdict(replays: dict[str, Any], batch: int) -> str:
         "which drafts do not shorten.",
         f"So draftd is up to {speed_up[best]:.2f} times as fast as no drafts, "
         f"and {gain:.2f} times as fast as {rule}.",
+        "draftd's tokens per step are a floor. A trace has no logits, and in an engine it also "
+        "drafts from the model's own forecasts.",
     ]
     if max(per_step.values()) < _LEAST_TOKENS_PER_STEP:
-        lines.append("These answers repeat too little for any drafts to be worth running.")
+        lines.append(f"These answers repeat too little for drafts from text. {_ONLY_FORECASTS}")
     elif max(speed_up.values()) < _LEAST_SPEED_UP:
         lines.append("Prompts take too much of the time for any drafts to be worth running.")
     elif gain < _CLEAR_GAIN:
-        lines.append(f"That is too little to run a daemon for, so use {rule}.")
+        lines.append(f"For drafts from text alone, use {rule}. {_ONLY_FORECASTS}")
     else:
         wins_alone = speed_up[_ALONE] >= _CLEAR_GAIN * speed_up[rival]
         needs_corpus = not wins_alone or per_step[_SHARED] > _CLEAR_GAIN * per_step[_ALONE]
@@ -76,11 +78,6 @@ def verdict(replays: dict[str, Any], batch: int) -> str:
     if tokens < _FEW_TOKENS:
         lines.append(f"With fewer than {_FEW_TOKENS:,} tokens, this is only a rough guide.")
     return "\n".join(lines)
-
-
-def _environment() -> dict[str, str]:
-    """Without the credentials and flags that are meant for another daemon."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("DRAFTD_")}
 
 
 def main() -> None:
@@ -102,15 +99,15 @@ def main() -> None:
         str(flags.bin.absolute() / name) if flags.bin else name for name in ("draftd", "draftctl")
     )
     try:
-        replays = {}
+        replays, environment = {}, environment_without_settings()
         # Detached, it outlives a signal to this whole group, and removes its folder.
-        daemon = DaemonProcess([server, "--device=cpu"], environment=_environment(), detached=True)
+        daemon = DaemonProcess([server, "--device=cpu"], environment=environment, detached=True)
         with daemon:
             for name, options in _REPLAYS.items():
                 print(f"Replaying: {name}", file=sys.stderr)
                 command = [client, f"--server={daemon.address}", "--json", "replay", *options]
                 command += [f"--max-draft={flags.max_draft}", str(flags.trace.absolute())]
-                replay = subprocess.run(command, capture_output=True, text=True, env=_environment())
+                replay = subprocess.run(command, capture_output=True, text=True, env=environment)
                 if replay.returncode:
                     raise ValueError(replay.stderr.strip())
                 replays[name] = json.loads(replay.stdout)

@@ -23,6 +23,7 @@ class Feature(enum.Enum):
     LENGTHS = "lengths by cost"
     UNEVEN = "uneven lengths"
     TREES = "trees"
+    FORECASTS = "forecasts"
     FEWER_MASKS = "masks only for verified tokens"
     HEAD = "drafts beside a head"
     NODES = "common settings for all nodes"

@@ -120,6 +120,17 @@ class Bridge:
             self.report()
         return Drafts.empty(np.size(ids))
 
+    @property
+    def wants_forecasts(self) -> bool:
+        return self.settings.mode == "on" and self.settings.may_blend
+
+    def forecast(self, *columns: ArrayLike) -> None:
+        """As Drafter.forecast."""
+        try:
+            self.drafter.forecast(*columns)
+        except Exception as error:
+            warn("a step goes without forecasts", error)
+
     def note_step(self) -> None:
         """Times the engine's step, from the call before."""
         now = time.monotonic()

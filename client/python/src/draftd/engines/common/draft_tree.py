@@ -12,25 +12,25 @@ class DraftTree:
     """A node is an index into `tokens`, and comes after its parent."""
 
     def __init__(self, tokens: Sequence[int] = (), parents: Sequence[int] = ()) -> None:
-        self.tokens, self._parents = list(tokens), list(parents)
+        self.tokens, self.parents = list(tokens), list(parents)
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     @property
     def is_chain(self) -> bool:
-        return self._parents == list(range(ROOT, len(self) - 1))
+        return self.parents == list(range(ROOT, len(self) - 1))
 
     def child(self, node: int, token: int) -> int | None:
         for child in range(node + 1, len(self.tokens)):
-            if self.tokens[child] == token and self._parents[child] == node:
+            if self.tokens[child] == token and self.parents[child] == node:
                 return child
         return None
 
     def first_branch(self) -> "DraftTree":
         """The chain that takes each node's first child."""
         tokens, last = [], ROOT
-        for node, parent in enumerate(self._parents):
+        for node, parent in enumerate(self.parents):
             if parent == last:
                 tokens.append(self.tokens[node])
                 last = node
@@ -40,6 +40,6 @@ class DraftTree:
         """A row and a column for the root, and then for each node. (i, j) is true if j is i or an
         ancestor of it, so a row's sum is one more than that node's depth."""
         seen = np.eye(len(self) + 1, dtype=np.bool_)
-        for node, parent in enumerate(self._parents):
+        for node, parent in enumerate(self.parents):
             seen[node + 1] |= seen[parent + 1]
         return seen

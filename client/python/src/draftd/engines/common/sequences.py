@@ -6,6 +6,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from draftd._log import logger
 from draftd._native import Lengths
 from draftd.engines.common.bridge import Bridge
@@ -55,6 +57,14 @@ class SequenceDrafts:
             if self._lengths:
                 length = self._lengths.cut(length, drafts.probabilities.tolist())
         return DraftTree(drafts.tokens[:length].tolist(), drafts.parents[:length].tolist())
+
+    def forecast(
+        self, id: int, verified: DraftTree, top_tokens: ArrayLike, top_logits: ArrayLike
+    ) -> None:
+        """As Drafter.forecast, before the `draft` that adds the tokens of that pass."""
+        draft = len(verified), verified.tokens, verified.parents
+        with self.lock:
+            self.bridge.forecast(id, *draft, top_tokens, top_logits)
 
     def note_time(self, draft_tokens: int, seconds: float) -> None:
         """Of a forward pass that verified that many."""

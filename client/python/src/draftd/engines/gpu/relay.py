@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike
 from draftd import _native, _wire
 from draftd._log import logger
 from draftd.engines.common.bridge import Bridge
+from draftd.engines.gpu.forecasts import ForecastBoard, Verified
 from draftd.engines.gpu.launcher import Launcher
 
 _FETCH_BLOCK = 128
+_MOST_FORECASTS = 1 << 14  # In a step.
 _Boards = tuple[torch.Tensor, ...]  # Drafts, chances and parents.
 
 
@@ -58,6 +60,8 @@ class Relay:
         chances = shared(rows, width, dtype=torch.float32)
         self._boards = drafts, chances, parents
         self._blank_boards = tuple(board.to(table.lengths.device) for board in self._boards)
+        self._forecasts = ForecastBoard(min(rows * (width + 1), _MOST_FORECASTS), on_gpu)
+        self._forecast_rows = 0  # Of the step that is under way.
         self._stream: _Stream | None = None
         if (
             on_gpu
@@ -74,6 +78,7 @@ class Relay:
             drafts.numpy(),
             parents.numpy(),
             chances.numpy(),
+            tuple(array.numpy() for array in self._forecasts.arrays),
             lengths,
             bridge.shadow,
         )
@@ -109,6 +114,25 @@ class Relay:
         self._update_tally()
         self._bridge.report(at_once=True)
 
+    @property
+    def forecasts_agree(self) -> bool:
+        """Whether they have lately named the tokens that came."""
+        return self._relay.forecasts_agree()
+
+    def wants_forecasts(self, requests: int, rows: int) -> bool:
+        """Whether they pay in a step with that many rows of logits. Ask once for each step."""
+        self._forecast_rows = 0  # Those of a step that failed must not go to other requests.
+        return self._relay.wants_forecasts(requests, rows)
+
+    def post_forecasts(self, logits: torch.Tensor, step: Verified) -> None:
+        """If they are wanted. They go with the next exchange, which must have the same requests."""
+        if self._stream is None:
+            self._forecasts.fill_and_wait(logits, step)
+        else:
+            self._stream.await_last()
+            self._forecasts.fill(logits, step)
+        self._forecast_rows = logits.shape[0]
+
     def exchange(
         self,
         ids: ArrayLike,
@@ -132,7 +156,9 @@ class Relay:
             self._bridge.drafter.deadline,
             cost,
             wanted and self._table.lengths.is_cuda,
+            self._forecast_rows,
         )
+        self._forecast_rows = 0
         targets = drafts, chances, parents
         if self._stream is not None:
             self._stream.post(number, slots, wait=wanted)
@@ -179,11 +205,17 @@ class _Stream:
         self._fetch = Launcher(cuda.fetch_drafts)
         self._unanswered: int | None = None  # The last step, if the stream has not waited for it.
 
+    def await_last(self) -> None:
+        """Until then the relay's thread may still be reading the board."""
+        if self._unanswered is not None:
+            stream = torch.cuda.current_stream(self._table.lengths.device)
+            self._cuda.wait(stream, self._answered, self._unanswered)
+            self._unanswered = None
+
     def post(self, number: int, slots: torch.Tensor, wait: bool) -> None:
         cuda, table, columns = self._cuda, self._table, self._tails.shape[1]
         stream = torch.cuda.current_stream(slots.device)
-        if self._unanswered is not None:
-            cuda.wait(stream, self._answered, self._unanswered)
+        self.await_last()
         self._post(
             (len(slots), 1, 1),
             (slots, table.lengths, table.histories, self._tails),

@@ -2,7 +2,7 @@
 
 from draftd.engines.common.boundary import Feature, Table, Use
 
-_DRAFTS, _GRAMMARS = {Feature.DRAFTS}, {Feature.GRAMMARS}
+_DRAFTS, _FORECASTS, _GRAMMARS = {Feature.DRAFTS}, {Feature.FORECASTS}, {Feature.GRAMMARS}
 _SRT = "sglang.srt"
 _REQUEST = f"{_SRT}.managers.req:Req"
 _SAMPLING = f"{_SRT}.sampling.sampling_params:SamplingParams"
@@ -45,6 +45,13 @@ TABLE = Table("sglang", REGISTRIES.tested_with, [
     Use(_DRAFTS, "The longest hint.", f"{_SRT}.configs.model_config:ModelConfig", "context_len"),
     Use(_DRAFTS, "Its choices.", _SAMPLING,
         "custom_params max_new_tokens stop_token_ids ignore_eos"),
+
+    Use(_FORECASTS, "Replaced, to read the logits of a step that verifies.",
+        f"{_SRT}.managers.tp_worker:TpModelWorker", "forward_batch_generation(batch)"),
+    Use(_FORECASTS, "What it returns.", f"{_SRT}.managers.utils:GenerationBatchResult",
+        "logits_output"),
+    Use(_FORECASTS, "Those logits.", f"{_SRT}.layers.logits_processor:LogitsProcessorOutput",
+        "next_token_logits"),
 
     Use({Feature.PUBLISHING}, "A request's salt.", _REQUEST,
         "_plain_cache_salt() extra_key lora_id"),

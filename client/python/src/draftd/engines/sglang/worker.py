@@ -18,6 +18,7 @@ from draftd.engines.common.boundary import Feature, Features
 from draftd.engines.common.bridge import Bridge, tokenizer_id
 from draftd.engines.common.metrics import Reporter
 from draftd.engines.common.settings import Bounds, Settings
+from draftd.engines.sglang.forecasts import Forecasts
 from draftd.engines.sglang.names import TABLE
 from draftd.options import Options
 
@@ -62,7 +63,9 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         self._next_sweep = 0.0
         self.bridge: Bridge | None = None
         self._grammars: SglangGrammars | None = None
-        self._features = Features([Feature.DRAFTS, Feature.GRAMMARS, Feature.PUBLISHING])
+        self._forecasts: Forecasts | None = None
+        wanted = Feature.DRAFTS, Feature.FORECASTS, Feature.GRAMMARS, Feature.PUBLISHING
+        self._features = Features(wanted)
         if settings.mode != "off" and get_parallel().tp_group.rank_in_group == 0:
             with self._features.guard(Feature.DRAFTS):
                 self._connect(settings)
@@ -84,6 +87,9 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         if settings.shape == "tree" and not options.tree:
             logger.warning("draftd: trees are off, because the breadth of NGRAM is 1")
         self.bridge = Bridge("sglang", settings, options, Reporter(logger))
+        if self.bridge.wants_forecasts and Feature.FORECASTS in self._features:
+            sizes = self.draft_token_num, self.model_runner.model_config.vocab_size
+            self._forecasts = Forecasts(self.target_worker, self.bridge, self._features, *sizes)
 
     def insert_prompt_tails(self, batch: Any) -> None:
         """Called as a prefill is launched, a retracted request's too. Indexing overlaps it."""
@@ -149,7 +155,8 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
 
     def _step(self, bridge: Bridge, outputs: list[tuple[Any, list[int]]]) -> Drafts:
         now = time.monotonic()
-        ids, counts, tokens, left = [], [], [], []
+        counts, tokens, left = [], [], []
+        sent_before, sent = {}, {}
         for req, late in outputs:
             running = self._follow(bridge, req, len(req.output_ids) + len(late))
             limit = req.sampling_params.max_new_tokens
@@ -160,13 +167,18 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
                 *req.output_ids[running.sent :],
                 *late[max(0, running.sent - len(req.output_ids)) :],
             ]
+            sent_before[running.id], sent[running.id] = running.sent, length
             running.sent, running.seen = length, now
-            ids.append(running.id)
             counts.append(len(added))
             tokens += added
             left.append(max(0, limit - length))
         self._sweep(bridge, spared=now)
-        return bridge.step(ids, counts, tokens, tokens_left=left)
+        if self._forecasts:
+            self._forecasts.send(sent_before)
+        drafts = bridge.step(list(sent), counts, tokens, tokens_left=left)
+        if self._forecasts:
+            self._forecasts.expect(sent, drafts)
+        return drafts
 
     def _sweep(self, bridge: Bridge, spared: float | None = None) -> bool:
         """Closes the requests whose end no hook told of, such as those that end at their prefill.

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from draftd.drafts import FORECAST_TOKENS
 from draftd.engines.common.draft_tree import ROOT, DraftTree
 from draftd.engines.common.sequences import SequenceDrafts
 from draftd.engines.transformers.safety import growing_layers
@@ -45,6 +46,7 @@ class LookAhead:
         self._pass_start: float | None = None
         self._began_recording: list[Any] = []
         self._positions = context_of(model)
+        self._vocabulary: int = model.config.get_text_config(decoder=True).vocab_size
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
@@ -86,6 +88,7 @@ class LookAhead:
         if (node := self._draft.child(self._newest_node(), newest)) is not None:
             self._path.append(node)
             return self._outputs_so_far()
+        self._send_forecasts()
         self._cut_draft()
         draft = self._new_draft()
         self._pass_start = time.perf_counter()
@@ -138,6 +141,14 @@ class LookAhead:
     def _keep(self, outputs: Any, draft: DraftTree) -> Any:
         self._outputs, self._draft = outputs, draft
         return self._outputs_so_far()
+
+    def _send_forecasts(self) -> None:
+        """The loop changes only copies of the logits."""
+        if self._outputs is None or not self._drafts.bridge.wants_forecasts:
+            return
+        logits = self._outputs.logits[0, -1 - len(self._draft) :, : self._vocabulary]
+        top = logits.topk(min(FORECAST_TOKENS, logits.shape[1]))
+        self._drafts.forecast(self._id, self._draft, top.indices.cpu(), top.values.float().cpu())
 
     def _newest_node(self) -> int:
         return self._path[-1] if self._path else ROOT

@@ -12,7 +12,7 @@ from draftd._log import logger
 from draftd.engines.common.boundary import Feature, Features, cause_of, first_cause
 from draftd.engines.common.settings import Settings
 from draftd.engines.vllm import front_end
-from draftd.engines.vllm.lengths.ceilings import BY_BATCH, plan_width
+from draftd.engines.vllm.lengths.ceilings import BY_BATCH, is_ours, plan_width
 from draftd.engines.vllm.names import TABLE
 from draftd.engines.vllm.plan import Plan, set_uneven, settings_from
 
@@ -32,6 +32,7 @@ _OF_THE_WORKER = {
     Feature.LENGTHS,
     Feature.UNEVEN,
     Feature.TREES,
+    Feature.FORECASTS,
     Feature.FEWER_MASKS,
     Feature.NODES,
 }
@@ -80,6 +81,7 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
         Feature.LENGTHS: by_cost,
         Feature.UNEVEN: by_cost,
         Feature.TREES: settings.mode == "on" and (settings.shape == "tree" or trees_pay),
+        Feature.FORECASTS: settings.mode == "on" and settings.may_blend,
         Feature.FEWER_MASKS: settings.mode == "on",
         Feature.HEAD: head,
         Feature.NODES: nodes > 1,
@@ -123,7 +125,8 @@ class _Planner:
         if cause := _why_others_decide(least):
             features.turn_off([Feature.LENGTHS, Feature.TREES], cause)
         if least.parallel_config.enable_batch_sharded_sampling:
-            features.turn_off([Feature.UNEVEN, Feature.FEWER_MASKS], "sampling is sharded by batch")
+            unshared = Feature.UNEVEN, Feature.FORECASTS, Feature.FEWER_MASKS
+            features.turn_off(unshared, "sampling is sharded by batch")
         asked = self._given.get("enable_adaptive_verification")
         if Feature.UNEVEN in features and not asked and (cause := _why_even(least, asked)):
             features.turn_off([Feature.UNEVEN], cause)
@@ -137,14 +140,15 @@ class _Planner:
         arguments = copy.deepcopy(self._arguments)
         head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
         by_cost = Feature.LENGTHS in features
-        width, ceilings = plan_width(self._least, spec, self._settings, head, by_cost)
+        wide = by_cost and features.on >= {Feature.TREES, Feature.FORECASTS} and is_ours(spec)
+        width, ceilings = plan_width(self._least, spec, self._settings, head, by_cost, wide)
         spec[BY_BATCH] = ceilings if ceilings and not _has_ranks_in_step(self._least) else None
         if by_cost:
             self._choose_graphs(arguments)
         if Feature.UNEVEN in features:
             spec["enable_adaptive_verification"] = True
         names = sorted(each.name for each in features.on)
-        plan = Plan(self._settings.mode, names, width, head, ceilings)
+        plan = Plan(self._settings.mode, names, width, head, ceilings, wide)
         config = self._resolve(arguments, spec | self._options_with(plan))
         # vLLM has now accepted it. Only a worker can see whether the model's layers take it.
         if Feature.UNEVEN in features and not self._given.get("enable_adaptive_verification"):

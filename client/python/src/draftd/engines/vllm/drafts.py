@@ -20,6 +20,7 @@ from draftd.engines.gpu.relay import Relay, TokenTable
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.front_end import SEEN
 from draftd.engines.vllm.grammars import VllmGrammars
+from draftd.engines.vllm.lengths.ceilings import ceiling_from_text
 from draftd.engines.vllm.plan import own_plan, settings_from
 from draftd.engines.vllm.sharing import Sharing, is_salted
 from draftd.engines.vllm.tree_safety import why_chain_for_request
@@ -40,6 +41,7 @@ class Drafts:
         plan, self._states = own_plan(spec), req_states
         self.features = plan.to_features(quiet=not asks)
         self.is_on = plan.mode == "on"
+        self._is_wide = plan.is_wide
         self.has_head = plan.head_tokens > 0
         self.width: int = spec.num_speculative_tokens
         self.lengths = Lengths(self.width, plan.head_tokens, *self._graph_sizes(vllm_config))
@@ -107,11 +109,14 @@ class Drafts:
         tokens, chances = self.tokens[: batch.num_reqs], self.chances[: batch.num_reqs]
         parents, slots = self._parents[: batch.num_reqs], batch.idx_mapping
         if self.relay is not None:
+            max_draft = self.width if max_draft is None else max_draft
+            if self._is_wide and not self._gains_from_width(self.relay, batch):
+                max_draft = min(max_draft, ceiling_from_text(batch.num_reqs))
             self.relay.exchange(
                 self._id_of_slot[batch.idx_mapping_np],
                 slots,
                 self._states.max_seq_len[batch.idx_mapping_np],
-                self.width if max_draft is None else max_draft,
+                max_draft,
                 tokens,
                 chances,
                 parents,
@@ -129,6 +134,10 @@ class Drafts:
         if self.relay is not None:
             self.relay.shutdown()
             self.relay = None
+
+    def _gains_from_width(self, relay: Relay, batch: Any) -> bool:
+        has_trees = self.trees.allowed_on_host[batch.idx_mapping_np].any()
+        return bool(has_trees) and Feature.FORECASTS in self.features and relay.forecasts_agree
 
     def _graph_sizes(self, config: Any) -> tuple[list[int], list[int]]:
         """In tokens, for steps that only decode and for the rest. An even step fits its graph."""

@@ -6,8 +6,9 @@ from draftd.engines.common.boundary import Feature, Table, Use
 _DRAFTS, _HEAD, _TREES = {Feature.DRAFTS}, {Feature.HEAD}, {Feature.TREES}
 _LENGTHS, _UNEVEN = {Feature.LENGTHS}, {Feature.UNEVEN}
 _PUBLISHING, _MASKS = {Feature.PUBLISHING}, {Feature.FEWER_MASKS}
+_FORECASTS = {Feature.FORECASTS}
 _RUNNER = _UNEVEN | _TREES
-_WORKER = _LENGTHS | _RUNNER | _MASKS | {Feature.NODES}
+_WORKER = _LENGTHS | _RUNNER | _MASKS | _FORECASTS | {Feature.NODES}
 
 _GPU = "vllm.v1.worker.gpu"
 _SPEC = f"{_GPU}.spec_decode"
@@ -128,6 +129,13 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_MASKS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
         "req_ids cu_num_logits logits_indices input_ids num_draft_tokens"),
     Use(_MASKS | _RUNNER, "The drafts, by slot.", f"{_GPU}.states:RequestState", "draft_tokens"),
+
+    Use(_FORECASTS, "The first is replaced, to learn of the step that is sampled.", _MODEL_RUNNER,
+        "sample(hidden_states input_batch grammar_output) model_state vocab_size"),
+    Use(_FORECASTS, "Replaced, to read the logits.", f"{_GPU}.model_states.interface:ModelState",
+        "compute_sample_logits(hidden_states)"),
+    Use(_FORECASTS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
+        "input_ids logits_indices expanded_idx_mapping expanded_local_pos"),
 
     Use(_RUNNER, "The base of the runner.", _MODEL_RUNNER,
         """__init__(vllm_config device) load_model(load_dummy_weights)

@@ -22,6 +22,7 @@ class Plan:
     head_tokens: int = 0
     # Batch sizes from and to, and their longest draft. A gap has that of the range before it.
     ceilings: list[tuple[int, int, int]] = dataclasses.field(default_factory=list)
+    is_wide: bool = False  # Whether those are for trees with forecasts, and too high for others.
 
     def has(self, feature: Feature) -> bool:
         return feature.name in self.features

@@ -1,4 +1,4 @@
-"""vLLM's worker, made to verify trees, and only the draft tokens that are likely to pay.
+"""vLLM's worker, made to send forecasts, and to verify trees and only the tokens that pay.
 
 vLLM takes a worker's class by name. This module has a subclass of any worker, under that worker's
 qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
@@ -31,6 +31,7 @@ def __getattr__(name: str) -> type:
         _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
         _own_runner: Any = None
         _masks: Any = None
+        _forecasts: Any = None
 
         def _make_model_runner(self, *args: Any, **kwargs: Any) -> Any:
             if self._plans(Feature.NODES):
@@ -50,6 +51,8 @@ def __getattr__(name: str) -> type:
 
                 self._masks = MaskApplier(self.model_runner)
                 self.model_runner.structured_outputs_worker = self._masks
+            if self._plans(Feature.FORECASTS) and self._forecasts is None:
+                self._watch_logits()
             if self._own_runner:
                 self._own_runner.start_warm_up()
             elif self._plans(*_OF_THE_RUNNER):
@@ -80,6 +83,15 @@ def __getattr__(name: str) -> type:
 
         def _plans(self, *features: Feature) -> bool:
             return any(map(own_plan(self.vllm_config.speculative_config).has, features))
+
+        def _watch_logits(self) -> None:
+            # Only a pipeline's last stage has a speculator.
+            drafts = getattr(self.model_runner.speculator, "drafts", None)
+            if drafts is not None and drafts.relay is not None:
+                with drafts.features.guard(Feature.FORECASTS):
+                    from draftd.engines.vllm.forecasts import Forecasts
+
+                    self._forecasts = Forecasts(self.model_runner, drafts)
 
         def _start_serving(self) -> None:
             if self._own_runner:

@@ -7,11 +7,13 @@ from draftd.engines.common.settings import Settings
 
 BY_BATCH = "num_speculative_tokens_per_batch_size"
 USUAL_WIDTH = 8
-_WIDEST, _WITH_RECURRENT_STATE = 32, 2
+_WIDEST_FROM_TEXT, _WITH_RECURRENT_STATE = 32, 2
+_WIDEST = 63  # The most nodes in a tree.
 
 # Each gives the longest draft up to a batch size.
 _ANY = 1 << 20
-_BY_COST = ((8, _WIDEST), (16, 16), (128, 8), (_ANY, 4))
+_BY_COST = ((8, _WIDEST_FROM_TEXT), (16, 16), (128, 8), (_ANY, 4))
+_WIDE = ((8, _WIDEST), (16, 32), (32, 16), (128, 8), (_ANY, 4))
 # Where steps cannot be cut, every place is verified. Ranks that run in step should seldom differ in
 # their lengths, since they then lose their CUDA graphs, so experts have few ranges.
 _UNCUT = ((8, 8), (32, 4), (128, 2), (_ANY, 0))
@@ -20,12 +22,14 @@ _FIXED_BESIDE_HEAD = ((32, 8), (_ANY, 0))
 
 
 def plan_width(
-    config: Any, given: dict[str, Any], settings: Settings, head: int, by_cost: bool
+    config: Any, given: dict[str, Any], settings: Settings, head: int, by_cost: bool, wide: bool
 ) -> tuple[int, list[tuple[int, int, int]]]:
     """Returns vLLM's num_speculative_tokens, and ceilings for it: batch sizes from and to, and
-    their longest draft. `given` is the operator's speculative config; `head` is a head's tokens."""
+    their longest draft. `given` is the operator's speculative config; `head` is a head's tokens.
+    `wide` is for trees with forecasts."""
     model, asked = config.model_config, None if head else given.get("num_speculative_tokens")
-    usual = min(_WIDEST if by_cost and settings.may_blend else USUAL_WIDTH, _room(config))
+    by_text = _WIDEST_FROM_TEXT if by_cost and settings.may_blend else USUAL_WIDTH
+    usual = min(_WIDEST if wide else by_text, _room(config))
     if settings.mode != "on" or not config.num_scheduled_spec_tokens:
         return head or asked or usual, []
     if own := given.get(BY_BATCH):
@@ -37,13 +41,25 @@ def plan_width(
         usual = head or min(usual, _WITH_RECURRENT_STATE)
     table: tuple[tuple[int, int], ...] = _FIXED_BESIDE_HEAD if head else ()
     if settings.lengths != "fixed":
-        table = _BY_COST if by_cost else _UNCUT_EXPERTS if model.is_moe else _UNCUT
+        uncut = _UNCUT_EXPERTS if model.is_moe else _UNCUT
+        table = _WIDE if wide else _BY_COST if by_cost else uncut
     firsts = [1, *(last + 1 for last, _ in table)]
     ceilings = [
         (first, last, max(min(ceiling, asked or usual), head))
         for first, (last, ceiling) in zip(firsts, table, strict=False)
     ]
     return (ceilings[0][2] if ceilings else asked or usual), ceilings
+
+
+def is_ours(given: dict[str, Any]) -> bool:
+    """Whether the operator has left the lengths to draftd."""
+    return not (given.get("num_speculative_tokens") or given.get(BY_BATCH))
+
+
+def ceiling_from_text(batch: int) -> int:
+    """In a wide plan, for chains or while there are no forecasts. A longer draft would then take
+    the daemon more time than it gains."""
+    return next(ceiling for last, ceiling in _BY_COST if batch <= last)
 
 
 def _room(config: Any) -> int:

@@ -1,0 +1,125 @@
+#include "server/request/request_forecasts.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+namespace draftd {
+namespace {
+
+using blend::Follower;
+using blend::Forecast;
+
+constexpr uint32_t kWholeShare = (1U << Follower::kShareBits) - 1;
+// What the forecast after a rejected token counts for.
+constexpr uint32_t kAfterExpected = 14;
+constexpr uint32_t kAfterUnexpected = 4;
+
+// Shares are at a temperature of 1. The scorer sees from a request's agreement how it samples.
+void SetFollowers(std::span<const Token> tokens, std::span<const float> logits,
+                  Forecast& forecast) {
+  const size_t likeliest = std::ranges::max_element(logits) - logits.begin();
+  std::ranges::fill(forecast.followers, Follower{});
+  if (std::isinf(logits[likeliest])) return;
+  std::array<float, blend::kForecastTokens> odds = {};
+  float total = 0;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    total += odds[i] = std::exp(logits[i] - logits[likeliest]);
+  }
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (tokens[i] >= Follower::kTokenLimit || ShareOf(forecast.followers, tokens[i]) != 0) continue;
+    const auto share = static_cast<uint32_t>(std::max(kWholeShare * (odds[i] / total), 1.0F));
+    forecast.followers[i] = {static_cast<uint32_t>(tokens[i]) << Follower::kShareBits | share};
+  }
+  std::swap(forecast.followers[0], forecast.followers[likeliest]);
+}
+
+// The forecast after the history's last token comes first. Only accepted ones get a whole weight.
+void ReadPass(const ForwardPass& pass, const History& history, std::span<Forecast> forecasts) {
+  const std::span<const Token> text = history.text();
+  for (size_t node = 0; node < forecasts.size(); ++node) {
+    Forecast& forecast = forecasts[node];
+    SetFollowers(pass.top_tokens.subspan(node * pass.width, pass.width),
+                 pass.top_logits.subspan(node * pass.width, pass.width), forecast);
+    if (node == 0) {
+      forecast.position = history.prompt_begin() + pass.length;
+      forecast.weight = blend::kWholeForecast;
+      for (int i = 0; i < blend::kForecastContext; ++i) {
+        const int32_t place = forecast.position - blend::kForecastContext + i;
+        forecast.context[i] = place < history.prompt_begin() ? kSeparator : text[place];
+      }
+      continue;
+    }
+    const Forecast& parent = forecasts[1 + pass.parents[node - 1]];
+    const Token token = pass.tokens[node - 1];
+    std::copy(parent.context + 1, std::end(parent.context), forecast.context);
+    forecast.context[blend::kForecastContext - 1] = token;
+    forecast.position = parent.position + 1;
+    const bool accepted = parent.weight == blend::kWholeForecast &&
+                          parent.position < std::ssize(text) && text[parent.position] == token;
+    // After a token that the model did not expect, it is surprised rather than informative.
+    const bool expected = ShareOf(parent.followers, token) != 0;
+    forecast.weight = accepted   ? blend::kWholeForecast
+                      : expected ? kAfterExpected
+                                 : kAfterUnexpected;
+  }
+}
+
+}  // namespace
+
+void RequestForecasts::Agreement::Add(const Forecast& forecast, Token real) {
+  constexpr float kKept = 1 - 1.0F / 32;
+  const uint32_t real_share = ShareOf(forecast.followers, real);
+  forecasts = kKept * forecasts + 1;
+  likeliest = kKept * likeliest + (forecast.followers[0].token() == real ? 1.0F : 0.0F);
+  named = kKept * named + (real_share != 0 ? 1.0F : 0.0F);
+  share = kKept * share + static_cast<float>(real_share) / kWholeShare;
+  certainty = kKept * certainty + static_cast<float>(forecast.followers[0].share()) / kWholeShare;
+}
+
+bool RequestForecasts::Agreement::is_trusted() const { return 4 * named >= forecasts; }
+
+blend::ForecastAgreement RequestForecasts::Agreement::InBytes() const {
+  // As if a few more had agreed by half, so that the first ones do not say too much.
+  const auto mean = [&](float sum) {
+    return static_cast<uint8_t>(255 * (sum + 1) / (forecasts + 2));
+  };
+  return {mean(likeliest), mean(named), mean(share), mean(certainty)};
+}
+
+absl::StatusOr<bool> RequestForecasts::Take(const ForwardPass& pass, const History& history) {
+  std::array<Forecast, 1 + kMaxDraftTokens> all;
+  const std::span<Forecast> forecasts = std::span(all).first(1 + pass.tokens.size());
+  ReadPass(pass, history, forecasts);
+  const auto is_accepted = [](const Forecast& one) { return one.weight == blend::kWholeForecast; };
+  for (const Forecast& forecast : forecasts) {
+    if (!is_accepted(forecast) || forecast.position >= history.text_length()) continue;
+    agreement_.Add(forecast, history.text()[forecast.position]);
+  }
+  if (!agreement_.is_trusted()) return false;
+  DRAFTD_RETURN_IF_ERROR(waiting_.ReserveExactly(RoundUp<size_t>(forecasts.size(), 32)));
+  DRAFTD_RETURN_IF_ERROR(table_.ReserveExactly(blend::kForecastSets));
+  // A mean remembers best what came last, and a draft's likeliest tokens come first.
+  Forecast* const rest =
+      std::remove_copy_if(forecasts.rbegin(), forecasts.rend(), waiting_.data(), is_accepted);
+  std::ranges::copy_if(forecasts, rest, is_accepted);
+  waiting_count_ = static_cast<int32_t>(forecasts.size());
+  length_ = history.text_length();
+  return true;
+}
+
+void RequestForecasts::FillRow(Row& row, std::vector<Token>& payload) {
+  const int32_t count = std::exchange(waiting_count_, 0);
+  if (table_.data() == nullptr || !agreement_.is_trusted()) return;
+  row.blend.forecasts = {.sets = table_.data(),
+                         .begin = static_cast<int32_t>(payload.size()) - row.payload_begin,
+                         .count = static_cast<int16_t>(count),
+                         .clear = !std::exchange(is_clear_, true),
+                         .length = length_,
+                         .agreement = agreement_.InBytes()};
+  payload.insert(payload.end(), reinterpret_cast<const Token*>(waiting_.data()),
+                 reinterpret_cast<const Token*>(waiting_.data() + count));
+}
+
+}  // namespace draftd

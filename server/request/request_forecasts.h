@@ -1,0 +1,56 @@
+// A request's forecasts: their table on the back end, those that are on their way to it, and how
+// far they deserve trust. They can quote its prompt, so nothing here is ever copied or shared.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/batch/row.h"
+#include "kernels/runtime/buffer.h"
+#include "server/core/forecasts.h"
+#include "server/request/history.h"
+
+namespace draftd {
+
+// Not thread-safe. It holds no memory until it keeps a forecast.
+class RequestForecasts {
+ public:
+  explicit RequestForecasts(Heap backend)
+      : table_(backend), waiting_({&HostMemory(), backend.budget}) {}
+
+  // Takes a checked pass, whose accepted tokens the history has, in place of any that still waits
+  // for a batch. Returns whether it is kept. It is not while forecasts disagree with the history,
+  // as they do if an engine forces its tokens.
+  absl::StatusOr<bool> Take(const ForwardPass& pass, const History& history);
+
+  // Points the row at the table, and ends its payload with the forecasts that wait.
+  void FillRow(Row& row, std::vector<Token>& payload);
+  // For after a failed batch.
+  void Forget() { is_clear_ = false; }
+
+  size_t host_bytes() const { return waiting_.bytes(); }
+  size_t backend_bytes() const { return table_.bytes(); }
+
+ private:
+  // Fading sums over the forecasts whose real token is known.
+  struct Agreement {
+    void Add(const blend::Forecast& forecast, Token real);
+    bool is_trusted() const;
+    blend::ForecastAgreement InBytes() const;
+
+    float forecasts = 0;
+    float likeliest = 0;
+    float named = 0;
+    float share = 0;
+    float certainty = 0;
+  };
+
+  Buffer<blend::ForecastSet> table_;
+  bool is_clear_ = false;  // Whether the table holds only this request's forecasts.
+  Buffer<blend::Forecast> waiting_;
+  int32_t waiting_count_ = 0;
+  int32_t length_ = 0;  // Of the text, when the last were kept.
+  Agreement agreement_;
+};
+
+}  // namespace draftd
