@@ -67,6 +67,12 @@ class TestInSglang(WholeEngine):
         with sglang(shared_daemon, *request.param, **GATEWAY) as server:
             yield server
 
+    def test_tokens_that_only_forecasts_proposed_are_accepted(self, server, plain, shared_daemon):
+        story = {"messages": [{"role": "user", "content": "Tell me about the sea."}]}
+        before = shared_daemon.metric("forecast_tokens_total", fate="accepted")
+        assert server.chat(max_tokens=100, **story) == plain(max_tokens=100, **story)
+        eventually(lambda: shared_daemon.metric("forecast_tokens_total", fate="accepted") > before)
+
     def test_a_request_with_an_extra_key_publishes_nothing(self, server, shared_daemon):
         server.chat(max_tokens=8, extra_key="mine", **self.settings(draftd_corpus="keyed"))
         assert take_published(shared_daemon, "keyed") == []

@@ -83,6 +83,11 @@ class TestTreesInVllm(WholeEngine):
             assert "verified as trees" in server.log
             yield server
 
+    def test_tokens_that_only_forecasts_proposed_are_accepted(self, server, plain, shared_daemon):
+        before = shared_daemon.metric("forecast_tokens_total", fate="accepted")
+        assert server.chat(**STORY) == plain(**STORY)
+        eventually(lambda: shared_daemon.metric("forecast_tokens_total", fate="accepted") > before)
+
     def test_blocks_that_side_branches_wrote_serve_a_later_request(self, server, plain):
         before = server.metric(SIDE_BRANCHES)
         assert server.chat(**STORY) == plain(**STORY)

@@ -55,11 +55,11 @@ class WholeEngine:
                 assert server.chat(0) == plain(0)
         assert server.metric(self.cached_tokens) > cached
 
-    def test_the_models_own_forecasts_give_accepted_tokens(self, server, plain, shared_daemon):
-        story = {"messages": [{"role": "user", "content": "Tell me about the sea."}]}
-        before = shared_daemon.metric("forecast_tokens_total", fate="accepted")
-        assert server.chat(max_tokens=64, **story) == plain(max_tokens=64, **story)
-        eventually(lambda: shared_daemon.metric("forecast_tokens_total", fate="accepted") > before)
+    def test_the_models_own_forecasts_reach_the_daemon(self, server, plain, shared_daemon):
+        """It would ignore any that were not those of the tokens that came."""
+        before = shared_daemon.metric("forecasts_total", fate="kept")
+        assert server.chat(max_tokens=16) == plain(max_tokens=16)
+        eventually(lambda: shared_daemon.metric("forecasts_total", fate="kept") > before)
         assert shared_daemon.metric("forecasts_total", fate="ignored") == 0
         assert shared_daemon.metric("refusals_total", what="forecasts") == 0
 

@@ -192,7 +192,7 @@ TEST(WeightsTest, FileIsReadBackOrRefusedWithItsCause) {
     return ParseWeights(damaged).status();
   };
   EXPECT_THAT(flipped(0), StatusIs(kInvalid, "not a draftd weights file"));
-  EXPECT_THAT(flipped(8), StatusIs(kInvalid, "version 3"));
+  EXPECT_THAT(flipped(9), StatusIs(kInvalid, "version 259"));
   EXPECT_THAT(flipped(5000), StatusIs(kInvalid, "damaged"));
   EXPECT_THAT(ParseWeights(bytes + "x").status(), StatusIs(kInvalid, "damaged"));
   EXPECT_THAT(ParseWeights(bytes.substr(0, 100)).status(), StatusIs(kInvalid, "damaged"));
