@@ -27,6 +27,8 @@ def replay(
     **extra_args: Any,
 ) -> dict[str, Any]:
     """Keeps the run's batch full. `events` are called at even shares of the tokens."""
+    if not run.is_forced:
+        requests = [request._replace(response=None) for request in requests]
     outputs: list[list[int]] = []
     whole, phases = _Tally(), [_Tally()]
     running = done = 0

@@ -6,7 +6,8 @@ from pathlib import Path
 class Run:
     """BATCH, and then any of: ,requests=N (in place of --requests) ,trace=FILE (in place of
     --traces) ,load=FILE (lines of {"tokens": [...]} that the corpus starts with) ,slowdown=N (the
-    engine's thread takes N times as long). With --questions also: ,temperature=T and ,schema=FILE
+    engine's thread takes N times as long). With --traces also: ,unforced (the model chooses its own
+    tokens, so its forecasts are used). With --questions also: ,temperature=T and ,schema=FILE
     (every answer must fit that JSON schema). With --draftd also: ,cuda (the daemon is on the
     engine's GPU) ,dead (it is killed first) ,faults (it is killed, restarted, frozen and resumed)
     and ,FLAG=VALUE (its flag, such as cpu-threads=4)."""
@@ -16,7 +17,7 @@ class Run:
         self.text, self.batch = text, int(batch)
         values = dict(word.split("=", 1) for word in words if "=" in word)
         switches = {word for word in words if "=" not in word}
-        if self.batch < 1 or switches - {"cuda", "dead", "faults"}:
+        if self.batch < 1 or switches - {"cuda", "dead", "faults", "unforced"}:
             raise ValueError(text)
         self.requests = int(values.pop("requests", 0))
         self.temperature = float(values.pop("temperature", 0))
@@ -25,6 +26,7 @@ class Run:
         self.trace = Path(values.pop("trace")) if "trace" in values else None
         self.load = Path(values.pop("load")) if "load" in values else None
         self.dead, self.faults = "dead" in switches, "faults" in switches
-        self.needs_own_daemon = bool(values or switches)
+        self.is_forced = "unforced" not in switches
+        self.needs_own_daemon = bool(values or switches - {"unforced"})
         self.flags = ["--device=" + ("cuda" if "cuda" in switches else "cpu")]
         self.flags += [f"--{flag}={value}" for flag, value in values.items()]

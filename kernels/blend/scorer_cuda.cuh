@@ -38,20 +38,10 @@ class BlockScorer {
 
   // Options that are not there are scored too, from stale inputs: a branch would cost more.
   __device__ void Score(const QueryState& query, int32_t* logits) const {
-    int32_t shared = first_bias_;
-#pragma unroll
-    for (int i = kOptionWords; i < kWords; ++i) {
-      shared += Dot(Words(query.inputs.query)[i - kOptionWords], first_[i]);
-    }
-#pragma unroll
-    for (int first = 0; first < kOptions; first += Team::kCount / kFirstUnits) {
-      const int option = first + Team::index() / kFirstUnits;
-      int32_t sum = shared;
-#pragma unroll
-      for (int i = 0; i < kOptionWords; ++i) {
-        sum += Dot(Words(query.inputs.options[option])[i], first_[i]);
-      }
-      storage_.activations[option][Team::index() % kFirstUnits] = UnitActivation(sum, first_gain_);
+    if (query.forecasts.sets == nullptr) {
+      RunFirstLayer<kOptionTextInputs, kQueryTextInputs>(query.inputs);
+    } else {
+      RunFirstLayer<kOptionInputs, kQueryInputs>(query.inputs);
     }
     Team::Sync();
 
@@ -66,10 +56,30 @@ class BlockScorer {
   }
 
  private:
-  static_assert(kOptionInputs % kWordBytes == 0 && kInputs % kWordBytes == 0 &&
-                kSecondUnits == kWarpSize);
+  static_assert(kSecondUnits == kWarpSize);
   static constexpr int kOptionWords = kOptionInputs / kWordBytes;
   static constexpr int kWords = kInputs / kWordBytes;
+
+  // On so many of an option's inputs, and of the query's. The rest must be zero.
+  template <int kOption, int kQuery>
+  __device__ void RunFirstLayer(const Inputs& inputs) const {
+    static_assert(kOption % kWordBytes == 0 && kQuery % kWordBytes == 0);
+    int32_t shared = first_bias_;
+#pragma unroll
+    for (int i = 0; i < kQuery / kWordBytes; ++i) {
+      shared += Dot(Words(inputs.query)[i], first_[kOptionWords + i]);
+    }
+#pragma unroll
+    for (int first = 0; first < kOptions; first += Team::kCount / kFirstUnits) {
+      const int option = first + Team::index() / kFirstUnits;
+      int32_t sum = shared;
+#pragma unroll
+      for (int i = 0; i < kOption / kWordBytes; ++i) {
+        sum += Dot(Words(inputs.options[option])[i], first_[i]);
+      }
+      storage_.activations[option][Team::index() % kFirstUnits] = UnitActivation(sum, first_gain_);
+    }
+  }
 
   static __device__ const uint4* Words(const void* bytes) {
     return static_cast<const uint4*>(bytes);

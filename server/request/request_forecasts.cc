@@ -98,6 +98,14 @@ absl::StatusOr<bool> RequestForecasts::Take(const ForwardPass& pass, const Histo
     agreement_.Add(forecast, history.text()[forecast.position]);
   }
   if (!agreement_.is_trusted()) return false;
+  if (table_.data() == nullptr) {
+    // Advice evicts no text, and leaves live requests their room to grow.
+    DRAFTD_RETURN_IF_ERROR(table_.heap()
+                               .budget
+                               ->TakeIfFree(blend::kForecastSets * sizeof(blend::ForecastSet),
+                                            MemoryBudget::Purpose::kNewWork)
+                               .status());
+  }
   DRAFTD_RETURN_IF_ERROR(waiting_.ReserveExactly(RoundUp<size_t>(forecasts.size(), 32)));
   DRAFTD_RETURN_IF_ERROR(table_.ReserveExactly(blend::kForecastSets));
   // A mean remembers best what came last, and a draft's likeliest tokens come first.

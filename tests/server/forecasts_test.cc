@@ -147,7 +147,8 @@ TEST_P(ForecastsTest, ColumnsThatDoNotFitLeaveTheRestOfTheStep) {
 
 TEST_P(ForecastsTest, TheirTableIsChargedAndARequestWithNoRoomForItStillDrafts) {
   constexpr size_t kTableBytes = 256 << 10;
-  options_.limits.memory_bytes = kTableBytes * 3 / 2;
+  // Two would fit, but only in the part that is kept for live requests.
+  options_.limits.memory_bytes = kTableBytes * 9 / 4;
   const auto first_step = [](RequestId id) {
     return StepBuilder()
         .Open({.id = id, .tokens = kLoop})
