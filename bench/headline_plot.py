@@ -16,8 +16,8 @@ COLOURS = {
 def rates_of(name: str) -> list[float]:
     """Where a cell has several runs, their mean."""
     lines = (DOCS / "performance.md").read_text().splitlines()
-    cells = next(line for line in lines if line.startswith(f"| {name} |")).split("|")[2:-1]
-    return [mean(map(float, cell.replace(",", "").split(";"))) for cell in cells]
+    cells = next(line for line in lines if line.startswith(f"| {name} |")).split("|")[2:]
+    return [mean(map(float, cell.replace(",", "").split(";"))) for cell in cells[: len(BATCHES)]]
 
 
 def main() -> None:

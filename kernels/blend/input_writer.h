@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/blend/counts.h"
 #include "kernels/blend/forecasts.h"
@@ -16,6 +17,12 @@ class ByteWriter {
   DRAFTD_HD explicit ByteWriter(uint8_t* inputs) : next_(inputs) {}
 
   DRAFTD_HD void Put(uint32_t value) { *next_++ = static_cast<uint8_t>(value); }
+  // They must begin at a multiple of 16 bytes.
+  template <int kCount>
+  DRAFTD_HD void Zeros() {
+    memset(__builtin_assume_aligned(next_, 16), 0, kCount);
+    next_ += kCount;
+  }
   DRAFTD_HD void Flag(bool value) { Put(value ? 128 : 0); }
   DRAFTD_HD void Share(uint32_t part, uint32_t whole) { Put(part * 128 / Max(whole, 1U)); }
 
@@ -174,11 +181,8 @@ DRAFTD_HD void WriteOptionForecastInputs(Writer& out, const Word* standings,
 // For a request with no forecasts, every input is zero.
 DRAFTD_HD void WriteQueryForecastInputs(const ForecastsView& forecasts, const ForecastMean* means,
                                         int32_t context_length, uint8_t* inputs) {
-  if (forecasts.sets == nullptr) {
-    for (int i = 0; i < kQueryForecastInputs; ++i) inputs[i] = 0;
-    return;
-  }
   ByteWriter out(inputs);
+  if (forecasts.sets == nullptr) return out.Zeros<kQueryForecastInputs>();
   DRAFTD_UNROLL
   for (int kind = 0; kind < kForecastKeys; ++kind) {
     out.Log(means[kind].evidence, 24);

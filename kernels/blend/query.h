@@ -68,7 +68,7 @@ class Query {
     FindOccurrences();
     if (Team::Takes(kCountsGroup)) FindCounts();
     if (Team::Takes(kCommonGroup) && state_.wide) VoteForCommonTokens();
-    if (Team::Takes(kForecastsGroup) && state_.forecasts.sets != nullptr) FindForecasts();
+    if (Team::Takes(kForecastsGroup) && has_forecasts()) FindForecasts();
     Team::Sync();
     CountVotes();
     Team::Sync();
@@ -106,6 +106,8 @@ class Query {
   static constexpr int kCountsGroup = kProbeGroups;
   static constexpr int kCommonGroup = kProbeGroups + 1;
   static constexpr int kForecastsGroup = kProbeGroups + 2;
+
+  DRAFTD_HD bool has_forecasts() const { return state_.forecasts.sets != nullptr; }
 
   DRAFTD_HD int SourceOf(int group) const {
     return group < kSources ? group : state_.cursor.anchors[group - kSources].source;
@@ -240,11 +242,10 @@ class Query {
     for (int order = Lanes::index(); order < kCountOrders; order += Lanes::kCount) {
       state_.shares[option][order] = all ? 0 : ShareOf(state_.records[order].followers, token);
     }
-    for (int kind = Lanes::index(); kind < kForecastKeys; kind += Lanes::kCount) {
+    for (int kind = Lanes::index(); has_forecasts() && kind < kForecastKeys;
+         kind += Lanes::kCount) {
       state_.standings[option][kind] =
-          all || state_.forecasts.sets == nullptr
-              ? 0
-              : StandingIn(state_.means[kind], static_cast<uint32_t>(token));
+          all ? 0 : StandingIn(state_.means[kind], static_cast<uint32_t>(token));
     }
     if (Lanes::index() != 0) return;
     state_.tallies[option] = tally;
@@ -287,7 +288,11 @@ class Query {
          option += Lanes::kCount) {
       if (option >= candidates && option != kNoneOfThem) continue;
       ByteWriter out(inputs.options[option] + kOptionTextInputs);
-      WriteOptionForecastInputs(out, state_.standings[option], state_.means);
+      if (has_forecasts()) {
+        WriteOptionForecastInputs(out, state_.standings[option], state_.means);
+      } else {
+        out.Zeros<kOptionForecastInputs>();
+      }
     }
   }
 

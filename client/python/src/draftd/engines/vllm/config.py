@@ -140,7 +140,7 @@ class _Planner:
         arguments = copy.deepcopy(self._arguments)
         head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
         by_cost = Feature.LENGTHS in features
-        wide = by_cost and features.on >= {Feature.TREES, Feature.FORECASTS} and is_ours(spec)
+        wide = by_cost and is_ours(spec) and self._expects_trees_with_forecasts()
         width, ceilings = plan_width(self._least, spec, self._settings, head, by_cost, wide)
         spec[BY_BATCH] = ceilings if ceilings and not _has_ranks_in_step(self._least) else None
         if by_cost:
@@ -157,6 +157,15 @@ class _Planner:
             base = config.parallel_config.worker_cls.replace(".", ":")
             config.parallel_config.worker_cls = f"{__package__}.worker.{base}"
         return config
+
+    def _expects_trees_with_forecasts(self) -> bool:
+        """Only a worker can be sure of trees. But places have a price even if they are not used."""
+        if self._features.on >= {Feature.TREES, Feature.FORECASTS}:
+            with self._features.guard(Feature.TREES):
+                from draftd.engines.vllm.tree_safety import may_get_trees
+
+                return may_get_trees(self._least)
+        return False
 
     def _options_with(self, plan: Plan) -> dict[str, Any]:
         return {"speculator_options": plan.among(self._given.get("speculator_options"))}

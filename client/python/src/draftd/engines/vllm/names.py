@@ -173,6 +173,8 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_TREES, "The first two are overridden, to lay trees out.", _MODEL_RUNNER,
         """prepare_attn(input_batch) prepare_dummy_attn(input_batch valid_state_slots) sampler
         rejection_sampler req_states"""),
+    Use(_TREES, "Says if the GPU is a Hopper.", "vllm.platforms.interface:Platform",
+        "is_device_capability(capability)"),
     Use(_TREES, "A step's rows.", f"{_GPU}.input_batch:InputBatch",
         "cu_num_logits query_start_loc positions num_draft_tokens"),
     Use(_TREES, "What the walk reads.", f"{_GPU}.states:RequestState",

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from vllm import envs
+from vllm.platforms import current_platform
 from vllm.sampling_params import SamplingParams
 
 from draftd.engines.common.boundary import first_cause
@@ -48,6 +49,12 @@ def why_chains_for_engine(config: Any, layers: Iterable[Any], logits_processors:
         "microbatches": parallel.use_ubatching,
     }
     return first_cause(obstacles) or next(filter(None, map(_why_chains_for_layer, layers)), None)
+
+
+def may_get_trees(config: Any) -> bool:
+    """As far as can be told before the model is built. Only Hopper has FlashAttention 3."""
+    on_hopper = current_platform.is_cuda() and current_platform.is_device_capability(90)
+    return bool(on_hopper) and why_chains_for_engine(config, (), 0) is None
 
 
 def _why_chains_for_layer(layer: Any) -> str | None:
