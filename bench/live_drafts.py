@@ -8,13 +8,16 @@ import json
 import random
 
 import numpy as np
+from numpy.typing import NDArray
 
 from draftd.tools import record
 
 BINS = 10
 
 
-def calibration(probabilities, accepted):
+def calibration(
+    probabilities: NDArray[np.float64], accepted: NDArray[np.bool_]
+) -> dict[str, float]:
     """By tenths of probability: the mean gap to the share accepted, and the largest."""
     bins = np.minimum((probabilities * BINS).astype(int), BINS - 1)
     counts = np.bincount(bins, minlength=BINS)
@@ -26,14 +29,16 @@ def calibration(probabilities, accepted):
     }
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     record.add_flags(parser)
     parser.add_argument("--no-forecasts", action="store_true", help="draft from text alone")
     flags = parser.parse_args()
     prompts = record.read_prompts(flags)
     random.Random(0).shuffle(prompts)
-    tokens, steps, probabilities, accepted = 0, 0, [], []
+    tokens = steps = 0
+    probabilities: list[float] = []
+    accepted: list[bool] = []
     for answer in record.answers(flags, prompts, sends_forecasts=not flags.no_forecasts):
         if answer.number < len(prompts) // 2:
             continue

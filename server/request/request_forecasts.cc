@@ -123,7 +123,7 @@ void RequestForecasts::FillRow(Row& row, std::vector<Token>& payload) {
   row.blend.forecasts = {.sets = table_.data(),
                          .begin = static_cast<int32_t>(payload.size()) - row.payload_begin,
                          .count = static_cast<int16_t>(count),
-                         .clear = !std::exchange(is_clear_, true),
+                         .clear = !std::exchange(was_cleared_, true),
                          .length = length_,
                          .agreement = agreement_.InBytes()};
   payload.insert(payload.end(), reinterpret_cast<const Token*>(waiting_.data()),

@@ -26,7 +26,7 @@ class RequestForecasts {
   // Points the row at the table, and ends its payload with the forecasts that wait.
   void FillRow(Row& row, std::vector<Token>& payload);
   // For after a failed batch.
-  void Forget() { is_clear_ = false; }
+  void Forget() { was_cleared_ = false; }
 
   size_t host_bytes() const { return waiting_.bytes(); }
   size_t backend_bytes() const { return table_.bytes(); }
@@ -46,7 +46,7 @@ class RequestForecasts {
   };
 
   Buffer<blend::ForecastSet> table_;
-  bool is_clear_ = false;  // Whether the table holds only this request's forecasts.
+  bool was_cleared_ = false;  // Until then the table holds whatever was in its memory.
   Buffer<blend::Forecast> waiting_;
   int32_t waiting_count_ = 0;
   int32_t length_ = 0;  // Of the text, when the last were kept.

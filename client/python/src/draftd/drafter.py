@@ -154,7 +154,10 @@ class Drafter:
         """
         self._core.forecast(
             _wire.ids(ids),
-            *map(_wire.integers, (counts, tokens, parents, top_tokens)),
+            _wire.integers(counts),
+            _wire.integers(tokens),
+            _wire.integers(parents),
+            _wire.integers(top_tokens),
             np.asarray(top_logits, np.float32).ravel(),
         )
 

@@ -65,8 +65,10 @@ class LiveEngine:
     def _start(self, slot: int, answer: Answer) -> None:
         self._running[slot] = answer
         self._drafter.open(answer.number, answer.prompt)
-        samples, *top = self._sample(self._model.prefill(slot, answer.prompt))
-        self._take(answer, ForwardPass(len(answer.prompt), *top), samples.tolist())
+        samples, top_tokens, top_logits = self._sample(self._model.prefill(slot, answer.prompt))
+        self._take(
+            answer, ForwardPass(len(answer.prompt), top_tokens, top_logits), samples.tolist()
+        )
 
     def _step(self) -> None:
         generation = self._generation
@@ -82,7 +84,7 @@ class LiveEngine:
             lengths[slot] = len(answer.prompt) + len(answer.response) - 1
             tokens[slot, : 1 + drafts.counts[row]] = [answer.response[-1], *drafts[row]]
             parents[slot, 1 : 1 + drafts.counts[row]] = drafts.parents[drafts.span(row)] + 1
-        samples, *tops = self._sample(self._model.verify(lengths, tokens, parents))
+        samples, top_tokens, top_logits = self._sample(self._model.verify(lengths, tokens, parents))
         moves = []
         for row, (slot, answer) in enumerate(self._running.items()):
             span, start = drafts.span(row), int(lengths[slot])
@@ -90,9 +92,10 @@ class LiveEngine:
                 drafts[row].tolist(), drafts.parents[span].tolist(), samples[slot].tolist()
             )
             moves += [(slot, start + node, start + depth) for depth, node in enumerate(path)]
-            top_tokens, top_logits = (top[slot, : 1 + drafts.counts[row]].copy() for top in tops)
+            own = slot, slice(1 + drafts.counts[row])
+            top = top_tokens[own].copy(), top_logits[own].copy()
             draft = drafts[row], drafts.parents[span], drafts.probabilities[span].tolist()
-            done = ForwardPass(start + 1, top_tokens, top_logits, *draft, [n - 1 for n in path[1:]])
+            done = ForwardPass(start + 1, *top, *draft, [n - 1 for n in path[1:]])
             self._take(answer, done, samples[slot, path].tolist())
         self._model.move(moves)
 

@@ -26,6 +26,7 @@ class TreeModel:
         self.end_tokens = {*np.ravel(model.generation_config.eos_token_id or []).tolist()}
         self._shape = config.num_hidden_layers, 2, slots, places
         self._cache: torch.Tensor | None = None  # Then it has heads, and their features.
+        self._bias: torch.Tensor | None = None  # The mask of this pass, once a layer has made it.
 
     @torch.inference_mode()
     def prefill(self, slot: int, prompt: list[int]) -> torch.Tensor:
