@@ -52,13 +52,12 @@ absl::StatusOr<Examples> Collect(const Flags& flags) {
     const std::string& path = flags.traces[i];
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, trace::ReadTrace(path));
     // The ways that a daemon is used (one request at a time with a corpus, many at once, and with
-    // no corpus), and then a quoting form of the trace, with a corpus and without.
+    // no corpus), and then a quoting form of the trace.
     DRAFTD_RETURN_IF_ERROR(add(path, trace,
                                {{1, "train", 150'000},
                                 {8, "train", 50'000},
-                                {1, "", 75'000},
-                                {1, "train", 50'000, {}, /*quoting=*/true},
-                                {1, "", 25'000, {}, /*quoting=*/true}}));
+                                {1, "", 25'000},
+                                {1, "train", 50'000, {}, /*quoting=*/true}}));
     if (corpora.empty()) continue;
     // A few with documents from another kind of work teach the network to doubt a corpus.
     DRAFTD_RETURN_IF_ERROR(add(path, trace, {{1, "train", 20'000, corpora[i % corpora.size()]}}));

@@ -92,10 +92,15 @@ class LiveEngine:
                 drafts[row].tolist(), drafts.parents[span].tolist(), samples[slot].tolist()
             )
             moves += [(slot, start + node, start + depth) for depth, node in enumerate(path)]
-            own = slot, slice(1 + drafts.counts[row])
-            top = top_tokens[own].copy(), top_logits[own].copy()
-            draft = drafts[row], drafts.parents[span], drafts.probabilities[span].tolist()
-            done = ForwardPass(start + 1, *top, *draft, [n - 1 for n in path[1:]])
+            done = ForwardPass(
+                start + 1,
+                top_tokens[slot, : 1 + drafts.counts[row]].copy(),
+                top_logits[slot, : 1 + drafts.counts[row]].copy(),
+                drafts[row],
+                drafts.parents[span],
+                drafts.probabilities[span].tolist(),
+                [node - 1 for node in path[1:]],
+            )
             self._take(answer, done, samples[slot, path].tolist())
         self._model.move(moves)
 
