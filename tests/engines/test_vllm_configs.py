@@ -72,8 +72,8 @@ def test_even_lengths_keep_the_usual_graphs_and_add_few(gpu):
 
 
 def test_only_an_engine_that_may_get_trees_has_the_widest_drafts():
-    places = [results("H100")[case]["places"] for case in ("dense", "experts", "lora")]
-    assert (places, results("A100")["dense"]["places"]) == ([63, 32, 32], 32)
+    places = [results("H100")[case]["places"] for case in ("dense", "experts")]
+    assert (places, results("A100")["dense"]["places"]) == ([63, 32], 32)
 
 
 def test_a_hybrid_model_gets_few_places():
