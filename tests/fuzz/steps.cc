@@ -64,7 +64,10 @@ void AddDraft(Input& input, uint64_t id, client::Step& step) {
 void AddForecasts(Input& input, uint64_t id, int32_t length, client::Step& step) {
   const std::vector<int32_t> tokens = SomeTokens(input);
   std::vector<int32_t> parents(std::min<size_t>(tokens.size(), 200));
-  for (int32_t i = 0; i < std::ssize(parents); ++i) parents[i] = input.Mostly(i + 1) - 1;
+  for (int32_t i = 0; i < std::ssize(parents); ++i) {
+    const int32_t parent = input.Mostly(i + 1);
+    parents[i] = parent == i ? -1 : parent;
+  }
   std::vector<int32_t> top_tokens((1 + parents.size()) * input.Below(10));
   std::vector<float> top_logits;
   for (int32_t& token : top_tokens) {
