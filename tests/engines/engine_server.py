@@ -69,11 +69,12 @@ class Server:
         assert reply.is_success, reply.text
         return reply.json()["choices"][0]["token_ids"]
 
-    def logprobs(self, task=0, **fields):
-        """Of each token of the answer."""
-        body = self._body(task, fields) | {"logprobs": True}
+    def scored(self, task=0, **fields):
+        """For each token of the answer: it and the two likeliest, and their log-probabilities."""
+        body = self._body(task, fields) | {"logprobs": True, "top_logprobs": 2}
         (choice,) = self.http.post("/v1/chat/completions", json=body).json()["choices"]
-        return [token["logprob"] for token in choice["logprobs"]["content"]]
+        rows = ([each, *each["top_logprobs"]] for each in choice["logprobs"]["content"])
+        return [[[each[key] for each in row] for key in ("token", "logprob")] for row in rows]
 
     def chats(self, tasks, **fields):
         """All at once."""

@@ -9,6 +9,7 @@ import pytest
 from conftest import MODEL, eventually
 from eagle_head import write_random_head
 from engine_server import edited, model_folder
+from planted import CAUSES
 from small_model import PATTERN, allowed_by_pattern
 from vllm_server import ACCEPTED, SIDE_BRANCHES, SmallEngine, vllm
 from whole_engine import GATEWAY, WholeEngine, remembering, steps_for_schemas
@@ -57,11 +58,33 @@ class TestInVllm(WholeEngine):
             gains.append(server.metric(ACCEPTED) - before)
         assert gains[1] > gains[0] + 10
 
+    def test_a_seed_gives_the_text_that_it_does_without_drafts(self, server, plain):
+        sampled, before = {"temperature": 0.9, "seed": 3, "max_tokens": 30}, server.metric(ACCEPTED)
+        assert server.chat(2, **sampled) == plain(2, **sampled)
+        assert server.metric(ACCEPTED) > before
+
     def test_the_log_says_what_draftd_gives(self, server):
         eventually(lambda: server.chat(max_tokens=8) and " ms per step, over " in server.log)
 
 
 STORY = {"messages": [{"role": "user", "content": "Tell me about the sea."}], "max_tokens": 64}
+SHORT_STORY = STORY | {"max_tokens": 48}
+OPTIONS = {
+    "none": {},
+    "seed": {"temperature": 0.6, "seed": 3},
+    "top": {"temperature": 0.9, "seed": 3, "top_p": 0.8, "top_k": 5, "min_p": 0.05},
+    "repetition_penalty": {"repetition_penalty": 1.1},
+    "frequency_penalty": {"frequency_penalty": 0.3},
+    "presence_penalty": {"presence_penalty": 0.6},
+    "bad_words": {"bad_words": ["the sea", "of the", "and the", "is a"]},
+    "min_tokens": {"min_tokens": 40, "stop_token_ids": [30]},  # That is a full stop.
+    "logit_bias": {"logit_bias": {"260": -3}},
+    "grammar": {"structured_outputs": {"regex": r"(The sea( [a-z]{1,8}){3,6}\. )+"}},
+}
+
+
+def approximately(scored):
+    return [[tokens, pytest.approx(logprobs, abs=1e-3)] for tokens, logprobs in scored]
 
 
 class TestTreesInVllm(WholeEngine):
@@ -96,22 +119,28 @@ class TestTreesInVllm(WholeEngine):
         turns = [{"role": "assistant", "content": answer}, {"role": "user", "content": "Why?"}]
         later = {"messages": STORY["messages"] + turns, "max_tokens": 8}
         hits = server.metric(self.cached_tokens)
-        logprobs = server.logprobs(**later)
+        scored = server.scored(**later)
         # The first prompt is under 40 tokens.
         assert server.metric(self.cached_tokens) - hits >= 96
-        assert logprobs == pytest.approx(plain.server.logprobs(**later), abs=1e-3)
+        assert scored == approximately(plain.server.scored(**later))
 
-    @pytest.mark.parametrize("limits", [{}, {"top_p": 0.8, "top_k": 5}], ids=["all", "top"])
-    def test_a_seed_gives_the_text_that_it_does_without_drafts(self, server, plain, limits):
-        sampled = {"temperature": 0.9, "seed": 3, "max_tokens": 30} | limits
-        assert server.chat(2, **sampled) == plain(2, **sampled)
+    @pytest.mark.parametrize("name", OPTIONS)
+    def test_an_option_gives_the_tokens_and_the_log_probabilities_that_it_does_without_drafts(
+        self, server, plain, name
+    ):
+        before, fields = server.metric(SIDE_BRANCHES), SHORT_STORY | OPTIONS[name]
+        assert server.scored(**fields) == approximately(plain.server.scored(**fields))
+        assert server.metric(SIDE_BRANCHES) > before
+        if name != "none":  # Otherwise the option would not have been put to the test.
+            assert plain(**fields) != plain(**SHORT_STORY)
 
-    def test_a_request_with_a_penalty_gets_chains_beside_one_with_trees(self, server, plain):
+    def test_a_request_that_needs_chains_gets_them_beside_one_with_trees(self, server, plain):
+        fields = {"repetition_penalty": 1.05, "max_tokens": 30}
         with ThreadPoolExecutor() as pool:
-            penalised = pool.submit(server.chat, 0, repetition_penalty=1.05, max_tokens=30)
-            assert server.chat(3) == plain(3)
-        assert penalised.result() == plain(0, repetition_penalty=1.05, max_tokens=30)
-        assert server.log.count("trees for requests with repetition_penalty") == 1
+            chained = pool.submit(server.chat, 0, routed_experts_prompt_start=1, **fields)
+            assert server.chat(3, **fields) == plain(3, **fields)
+        assert chained.result() == plain(0, **fields)
+        assert server.log.count("trees for requests with routed_experts_prompt_start") == 1
 
 
 def test_whole_engine_with_three_ranks_verifies_trees(plain, daemon):
@@ -146,7 +175,7 @@ def test_whole_engine_forces_a_recorded_response_through_trees(daemon, tmp_path)
 @pytest.mark.parametrize(
     ("worker", "environment", "cause"),
     [
-        ("Worker", {}, "attention kernels other than FlashAttention 3"),
+        ("Worker", {}, "the attention back end CPUAttentionBackend"),
         ("TreeWorker", {"VLLM_BATCH_INVARIANT": "1"}, "batch invariance"),
     ],
 )
@@ -154,6 +183,17 @@ def test_whole_engine_says_why_it_keeps_to_chains(plain, daemon, worker, environ
     with vllm({"method": "draftd"}, daemon, worker, DRAFTD_SHAPE="tree", **environment) as server:
         assert server.log.count(f"trees are off, because of {cause}") == 1
         assert server.chat(max_tokens=20) == plain(max_tokens=20)
+
+
+@pytest.mark.parametrize("fault", CAUSES, ids=lambda fault: fault.__name__)
+def test_whole_engine_keeps_to_chains_when_its_proof_of_trees_fails(daemon, tmp_path, fault):
+    small, settings = SmallEngine(tmp_path), {"DRAFTD_SHAPE": "tree", "DRAFTD_LENGTHS": "fixed"}
+    with small.serve(
+        {"method": "draftd"}, daemon, "TreeWorker", TEST_PLANTED=fault.__name__, **settings
+    ) as server:
+        assert server.log.count(f"trees are off, because {CAUSES[fault]}") == 1
+        assert small.answer(server) == small.expected
+        assert server.metric(ACCEPTED) > server.metric(SIDE_BRANCHES) == 0
 
 
 def test_whole_engine_takes_fewer_steps_when_the_daemon_has_the_schema(plain, daemon):

@@ -20,7 +20,10 @@ TIMING_SEALED = edited(
         r'    __slots__ = "_collecting", "_step", "_batch", "_timed"\n\1',
     ]
 )
-OF_THE_WORKER = "lengths by cost, uneven lengths, trees and masks only for verified tokens are"
+OF_THE_WORKER = (
+    "lengths by cost, uneven lengths, seeds that give their usual text, trees, forecasts and masks"
+    " only for verified tokens are"
+)
 CHANGES = {
     "registry": (renamed("register_speculative_method"), "drafts are"),
     "speculator": (renamed("on_requests_finished"), "drafts are"),
@@ -30,7 +33,8 @@ CHANGES = {
     "exception": (TIMING_SEALED, "lengths by cost are"),
     "masks": (renamed("get_grammar_bitmask"), "masks only for verified tokens are"),
     "attention": (renamed("prepare_dummy_attn"), "trees are"),
-    "verify": (VERIFY_REORDERED, "trees are"),
+    "verify": (VERIFY_REORDERED, "seeds that give their usual text and trees are"),
+    "node_masks": (renamed("_fill_bitmasks"), "trees for structured output are"),
     "predictions": (renamed("process_inputs"), "hints from predictions are"),
     "salts": (renamed("cache_salt"), "additions to corpora are"),
 }
@@ -50,7 +54,7 @@ def test_whole_engine_goes_on_without_what_has_changed(daemon, small, change):
     with small.serve({"method": "draftd"}, daemon, "TreeWorker", **environment) as server:
         assert re.findall(r"draftd: (.*) off, because (?:vllm|of this) ", server.log) == [features]
         assert ("verified as trees" in server.log) == (
-            "trees" not in features and features != "drafts are"
+            not re.search("trees( are|,)|^drafts are", features)
         )
         assert small.answer(server) == small.expected
         assert (server.metric(ACCEPTED) > 0) == (features != "drafts are")

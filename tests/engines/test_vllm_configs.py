@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from vllm_cases import CASES, EVEN, GPUS, TREES, UNEVEN
+from vllm_cases import CASES, GPUS
 
 SHAPING = {"DRAFTS", "HEAD", "LENGTHS", "NODES", "TREES", "UNEVEN"}
 every_case = pytest.mark.parametrize("case", CASES)
@@ -26,10 +26,8 @@ def results(gpu):
 @every_gpu
 @every_case
 def test_it_starts_with_the_features_that_it_can_have(gpu, case):
-    result, expected = results(gpu)[case], CASES[case].features
+    result, expected = results(gpu)[case], CASES[case].elsewhere.get(gpu, CASES[case].features)
     assert "error" not in result
-    if CASES[case].with_layers and gpu != "H100":
-        expected = expected - TREES | (UNEVEN if gpu in CASES[case].uneven_on else EVEN)
     assert SHAPING.intersection(result["features"]) == expected
     # Only the runner may turn it on, or vLLM would choose other attention back ends.
     assert not result["adaptive"]
@@ -55,13 +53,11 @@ def test_the_log_names_what_turned_a_feature_off(case):
     assert CASES[case].cause in lines[0] if CASES[case].cause else lines == []
 
 
-@pytest.mark.parametrize("gpu", ["A100", "B200"])
-def test_off_hopper_the_log_says_why_there_are_no_trees(gpu):
-    uneven, trees = results(gpu)["dense"]["lines"]
-    assert uneven.startswith("draftd: uneven lengths are off, because of the attention back end ")
-    assert (
-        trees == "draftd: trees are off, because of attention kernels other than FlashAttention 3"
-    )
+def test_with_another_back_end_the_log_says_why_there_are_no_trees():
+    assert results("B200")["dense"]["lines"] == [
+        f"draftd: {feature} are off, because of the attention back end FlashInferBackend"
+        for feature in ("trees", "uneven lengths")
+    ]
 
 
 @every_gpu
@@ -71,9 +67,11 @@ def test_even_lengths_keep_the_usual_graphs_and_add_few(gpu):
     assert len(usual) < len(graphs) < 3.3 * len(usual)
 
 
-def test_only_an_engine_that_may_get_trees_has_the_widest_drafts():
-    places = [results("H100")[case]["places"] for case in ("dense", "experts")]
-    assert (places, results("A100")["dense"]["places"]) == ([63, 32], 32)
+@every_gpu
+@pytest.mark.parametrize("case", [name for name, case in CASES.items() if case.with_layers])
+def test_only_an_engine_that_gets_trees_has_the_widest_drafts(gpu, case):
+    result = results(gpu)[case]
+    assert (result["places"] == 63) == ("TREES" in result["features"])
 
 
 def test_a_hybrid_model_gets_few_places():

@@ -65,7 +65,7 @@ def test_a_row_gets_its_mask_or_else_cannot_be_reached(seed):
                 ~allowed[requests.index(request) + place]
             ] = -torch.inf
         if rejects and count < rows:
-            expected[1][2 + start + count] = expected[2][slots[request], count - 1] = -1
+            expected[1][2 + start + count] = expected[2][slots[request], count - 1 : rows - 1] = -1
     apply_masks(
         wider[:, :vocabulary],
         masks.to(DEVICE),

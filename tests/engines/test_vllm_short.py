@@ -24,12 +24,14 @@ class TestWholeEngine(EndUser):
         assert server.metric(SIDE_BRANCHES) > 0
 
     def test_a_grammar_holds_with_masks_only_for_tokens_that_are_verified(self, server, small):
-        names = "test_masks_total", "test_forward_tokens_total", ACCEPTED
+        names = "test_masks_total", "test_forward_tokens_total", ACCEPTED, SIDE_BRANCHES
         before = list(map(server.metric, names))
         output = server.complete(PROMPT, 40, structured_outputs={"regex": PATTERN})
         assert output == small.model.greedy(PROMPT, 40, allowed_by_pattern)
-        masks, tokens, accepted = (server.metric(n) - b for n, b in zip(names, before, strict=True))
+        changes = (server.metric(name) - old for name, old in zip(names, before, strict=True))
+        masks, tokens, accepted, side_branches = changes
         assert accepted > 5
+        assert side_branches > 0
         assert 40 <= masks < tokens - len(PROMPT)
 
     @pytest.mark.parametrize("salt", [{}, {"cache_salt": "mine"}], ids=["open", "salted"])

@@ -8,24 +8,53 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
 from kernel_device import DEVICE, ON_GPU, on_device
 
-from draftd.engines.gpu.tree_attention import MOST_ROWS, Tiling, TreeAttention
+from draftd.engines.common.draft_tree import DraftTree
+from draftd.engines.gpu.cache_mover import CacheMover
+from draftd.engines.gpu.tiling import Tiling
+from draftd.engines.gpu.tree_attention import MOST_ROWS, Layer, Scoring, TreeAttention
 from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch
 
 DTYPE, TOLERANCE = (torch.bfloat16, 3e-2) if ON_GPU else (torch.float32, 1e-5)
 SLOTS, WIDTH, BLOCK, CACHE_HEADS = 6, MOST_NODES, 16, 2
 LONGEST_HISTORY = 5000 if ON_GPU else 90
 PAGES = (LONGEST_HISTORY + 2 * MOST_ROWS) // BLOCK + 1
-# Heads, their size, and a tiling. In the last two, shares begin and end within tiles.
-MODELS = [
-    (8, 128, None),
-    (6, 96, Tiling(6, 3, keys=32, merged_cells=64, merged_shares=1)),
-    (14, 64, Tiling(40, 5, keys=16, merged_cells=64, merged_shares=2)),
-]
+FP8 = torch.float8_e4m3fn
+
+
+class Kind(NamedTuple):
+    heads: int
+    head_size: int
+    tiling: Tiling | None = None
+    window: int = 0
+    cap: float = 0.0
+    has_sinks: bool = False
+    scales: int = 0  # Of each kind, for a cache in FP8.
+    query_type: torch.dtype = DTYPE
+
+
+# With these, shares begin and end within tiles. The last doubles its tiles.
+_FEW = Tiling(6, 3, keys=32, merged_cells=64, merged_shares=1)
+_MANY = Tiling(40, 5, keys=16, merged_cells=64, merged_shares=2)
+_DOUBLED = Tiling(10, 5, keys=32, long_share=1, merged_cells=64, merged_shares=2)
+KINDS = {
+    "plain": Kind(8, 128),
+    "few_programs": Kind(6, 96, _FEW),
+    "many_programs": Kind(14, 64, _MANY),
+    "doubled_tiles": Kind(6, 64, _DOUBLED),
+    "window_with_sinks": Kind(16, 64, _DOUBLED, window=70, has_sinks=True),
+    "window_shorter_than_paths": Kind(8, 64, _FEW, window=3),
+    "capped_heads_of_256": Kind(4, 256, window=LONGEST_HISTORY // 3, cap=2.5),
+    "heads_of_512": Kind(16, 512),
+    "fp8": Kind(8, 128, scales=1, query_type=FP8),
+    "fp8_by_head": Kind(8, 64, _FEW, cap=3.0, scales=CACHE_HEADS, query_type=FP8),
+    "fp8_with_wide_queries": Kind(4, 256, scales=1),
+}
 
 
 def starts_of(counts):
@@ -87,7 +116,6 @@ class Step:
         self.caches = [
             torch.randn(shape, device=DEVICE).to(DTYPE).transpose(1, 2) for _ in range(2)
         ]
-        self.batch.use_caches(self.caches)
 
     def place(self, index, position):
         return int(self.table[index, position // BLOCK]) * BLOCK + position % BLOCK
@@ -99,41 +127,71 @@ class Step:
     def lay_out(self):
         self.batch.lay_out(self.slots, self.logit_starts, self.starts, self.prefill, self.positions)
 
-    def spoil_unused_places(self):
+    def spoil_unseen_places(self, cache, window):
         """A cache's memory may hold anything, and NaN survives a weight of zero."""
-        cache, pages = self.caches[0], self.table.tolist()
         used = torch.zeros(len(cache), BLOCK, dtype=torch.bool)
-        for own, count in zip(pages, self.key_counts.tolist(), strict=False):
-            used[own] = torch.arange(PAGES * BLOCK).view(PAGES, BLOCK) < count
+        positions = torch.arange(PAGES * BLOCK).view(PAGES, BLOCK)
+        for own, r in zip(self.table.tolist(), self.requests, strict=False):
+            oldest = r.history + 1 - window if window else 0
+            used[own] = (oldest <= positions) & (positions < r.history + r.rows)
         cache.transpose(1, 2)[~used] = torch.nan
+
+
+def random_layer(step, kind):
+    """Also returns its queries and its cache as they are meant, in 32 bits."""
+    queries = torch.randn(len(step.positions), kind.heads, kind.head_size, device=DEVICE)
+    step.spoil_unseen_places(cache := step.caches[0], kind.window)
+    queries, output = queries.to(kind.query_type), torch.empty_like(queries, dtype=DTYPE)
+    sinks = (3 + 3 * torch.randn(kind.heads, device=DEVICE)).to(DTYPE) if kind.has_sinks else None
+    if not kind.scales:
+        return Layer(queries, output, cache, sinks), queries.float(), cache.float()
+    scales = tuple(0.5 + torch.rand(kind.scales, device=DEVICE) for _ in range(3))
+    for_query, *for_pair = (scale.expand(CACHE_HEADS) for scale in scales)
+    meant, cache = queries.float(), cache.to(FP8)
+    if kind.query_type == FP8:
+        meant = meant * for_query.repeat_interleave(kind.heads // CACHE_HEADS)[:, None]
+    for_cache = torch.stack(for_pair, 1).repeat_interleave(kind.head_size, 1)[:, None]
+    layer = Layer(queries, output, cache.view(torch.uint8), sinks, scales)
+    return layer, meant, cache.float() * for_cache
+
+
+def plain_attention(query, pairs, scoring, sinks):
+    keys, values = pairs.repeat_interleave(len(query) // CACHE_HEADS, 1).chunk(2, -1)
+    scores = torch.einsum("hd,khd->hk", query, keys) * scoring.scale
+    if scoring.cap:
+        scores = scoring.cap * torch.tanh(scores / scoring.cap)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[:, None]], 1)
+    return torch.einsum("hk,khd->hd", scores.softmax(-1)[:, : len(keys)], values)
 
 
 def test_the_kernels_have_run_on_a_gpu(gpu):
     assert DEVICE.type == gpu.type
 
 
-def test_the_kernels_compile_for_hopper():
+@pytest.mark.parametrize("name", ["A100", "L40S", "H100"])
+def test_the_kernels_compile_for_a_gpu_and_fit_its_shared_memory(name):
     script = Path(__file__).with_name("compile_kernels.py")
     environment = os.environ | {"TRITON_INTERPRET": "0"}
-    compiled = subprocess.check_output([sys.executable, script], env=environment, text=True)
-    assert compiled.split() == [
-        *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths"),
-        *("post_forecasts", "share", "apply_masks"),
-    ]
+    compiled = subprocess.check_output([sys.executable, script, name], env=environment, text=True)
+    assert set(compiled.split()) == {
+        *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths", "move_rows"),
+        *("tag_drafts", "penalize", "ban_words", "post_forecasts", "share", "apply_masks"),
+    }
 
 
-@pytest.mark.parametrize("seed", range(48 if ON_GPU else 18))
-def test_each_node_attends_to_its_history_and_its_own_path(seed):
+@pytest.mark.parametrize("seed", range(8 if ON_GPU else 3))
+@pytest.mark.parametrize("name", KINDS)
+def test_each_node_attends_to_its_history_and_its_own_path(name, seed):
     torch.manual_seed(seed)
-    heads, head_size, tiling = MODELS[seed % len(MODELS)]
-    step = Step(random.Random(seed), head_size)
-    step.spoil_unused_places()
-    queries = torch.randn(len(step.positions), heads, head_size, device=DEVICE).to(DTYPE)
-    output, attention = torch.empty_like(queries), TreeAttention(step.batch, tiling)
+    kind = KINDS[name]
+    step = Step(random.Random(f"{name} {seed}"), kind.head_size)
+    layer, queries, cache = random_layer(step, kind)
+    scoring = Scoring(2 * kind.head_size**-0.5, kind.window, kind.cap)
 
     def attend(key_counts=step.key_counts):
-        layer = queries, output, step.caches[0]
-        attention.bind(*layer, step.table, step.starts, key_counts, 0.2)(*layer)
+        attention = TreeAttention(step.batch, kind.tiling)
+        attention.bind(layer, scoring, step.table, step.starts, key_counts)(layer)
 
     if ON_GPU:  # It is captured with no tree and no history, as an engine's graphs are.
         attend(key_counts := step.starts.diff())
@@ -141,8 +199,9 @@ def test_each_node_attends_to_its_history_and_its_own_path(seed):
             attend(key_counts)
         key_counts[:] = step.key_counts
     step.lay_out()
-    output.fill_(7)
+    output = layer.output.fill_(7)
     graph.replay() if ON_GPU else attend()
+    tolerance = max(TOLERANCE, 3e-3 * (kind.query_type == FP8))  # Its weights have 16 bits.
     for index, request in enumerate(step.requests):
         if request.rows > MOST_ROWS:
             assert (output[step.starts[index] : step.starts[index + 1]] == 7).all()
@@ -150,11 +209,24 @@ def test_each_node_attends_to_its_history_and_its_own_path(seed):
         for row in range(request.rows):
             at, seen = int(step.starts[index]) + row, request.seen_by(row)
             assert step.positions[at] == len(seen) - 1
-            pairs = step.read(step.caches[0], index, seen).float()
-            keys, values = pairs.repeat_interleave(heads // CACHE_HEADS, 1).chunk(2, -1)
-            weights = (torch.einsum("hd,khd->hk", queries[at].float(), keys) * 0.2).softmax(-1)
-            expected = torch.einsum("hk,khd->hd", weights, values)
-            torch.testing.assert_close(output[at].float(), expected, atol=TOLERANCE, rtol=0)
+            pairs = step.read(cache, index, seen[-kind.window :])
+            expected = plain_attention(queries[at], pairs, scoring, layer.sinks)
+            torch.testing.assert_close(output[at].float(), expected, atol=tolerance, rtol=0)
+
+
+def test_a_draft_with_tags_is_the_tree_that_is_laid_out():
+    rng = random.Random(0)
+    step, drafts = Step(rng, 64), torch.randint(1 << 31, (SLOTS, WIDTH), device=DEVICE)
+    step.batch.parents[:, ::7] = on_device(rng.choices([-9, 3, 99], k=9))  # Not all are trees.
+    drafts[:, -1] = -1
+    tagged = step.batch.tagged(drafts, step.slots).tolist()
+    step.lay_out()
+    assert step.batch.sizes.any()
+    for row, request in zip(tagged, step.requests, strict=True):
+        assert row[-1] == -1
+        tree = DraftTree.from_tagged(row[:-1][: len(request.sent)])
+        assert tree.tokens == drafts[request.slot, : len(tree)].tolist()
+        assert tree.parents == step.batch.parents[request.slot, : len(tree)].tolist()
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -173,21 +245,31 @@ def test_the_walk_follows_the_samples_and_leaves_the_cache_as_a_chain_would(seed
     tokens, counts = step.batch.walk(
         samples, step.positions[rows], step.slots, step.logit_starts, step.prefill, drafts
     )
-    expected = [cache.clone() for cache in step.caches]
+    # A second group keeps each token one block later, in caches of two kinds.
+    more = [torch.randint(256, (SLOTS * PAGES + 1, 3, BLOCK, 16), device=DEVICE).byte()]
+    more.append(torch.cat([step.caches[0], step.caches[0][:1]]))
+    caches = [(cache, 0) for cache in step.caches] + [(cache, 1) for cache in more]
+    logits = torch.randn(len(samples), 2100, device=DEVICE)[:, :-3]
+    before, expected = [cache.clone() for cache, _ in caches], [c.clone() for c, _ in caches]
+    expected_logits = logits.clone()
     for index, request in enumerate(step.requests):
-        own = samples[int(step.logit_starts[index]) :].tolist()
-        path, at = [], -1
+        root = int(step.logit_starts[index])
+        own, path, at = samples[root:].tolist(), [], -1
         for node, parent in enumerate(request.parents):
             if parent == at and drafts[request.slot, node] == own[at + 1]:
                 path.append(at := node)
         assert tokens[index, : counts[index]].tolist() == [own[node + 1] for node in [-1, *path]]
         for depth, node in enumerate(path):
-            place = step.place(index, request.history + 1 + depth)
-            for cache, wanted in zip(step.caches, expected, strict=True):
-                moved = step.read(cache, index, [request.history + 1 + node])
-                wanted[place // BLOCK, :, place % BLOCK] = moved[0]
-    step.batch.move_paths(step.slots, step.starts, step.places, counts)
-    assert all(map(torch.equal, step.caches, expected))
+            expected_logits[root + 1 + depth] = logits[root + 1 + node]
+            to, source = (step.place(index, request.history + 1 + each) for each in (depth, node))
+            for (_, group), old, wanted in zip(caches, before, expected, strict=True):
+                moved = old[source // BLOCK + group, :, source % BLOCK]
+                wanted[to // BLOCK + group, :, to % BLOCK] = moved
+    places = torch.stack([step.places, step.places + BLOCK])
+    CacheMover(step.batch, caches)(step.slots, step.starts, places, counts)
+    assert all(map(torch.equal, (cache for cache, _ in caches), expected))
+    step.batch.move_rows(logits, step.slots, step.logit_starts, counts)
+    assert torch.equal(logits, expected_logits)
 
 
 def test_walked_tokens_have_the_distribution_of_the_model():

@@ -99,7 +99,7 @@ def resolve(folder, options):
 
 def back_ends(config):
     """Builds the model's layers with no weights, and returns those that they chose."""
-    from draftd.engines.vllm.runner import layers_of
+    from draftd.engines.vllm.layers import layers_of
 
     config.device_config.device = torch.device("meta")
     with set_default_torch_dtype(config.model_config.dtype), torch.device("meta"), WithoutGpu():
@@ -119,18 +119,18 @@ def decode_graphs(config):
 
 def load(config, plan):
     """What draftd's runner settles as it loads the model."""
-    from draftd.engines.vllm import runner
-    from draftd.engines.vllm.tree_safety import why_chains_for_engine
+    from draftd.engines.vllm import layers
+    from draftd.engines.vllm.trees.safety import why_chains_for_engine
 
     features = plan.to_features(quiet=False)
     if Feature.UNEVEN in features:
         set_uneven(config, True)
-    with runner.usual_attention():
+    with layers.usual_attention():
         names = back_ends(config)
-    if cause := Feature.UNEVEN in features and runner.why_layers_need_even_lengths(config):
-        features.turn_off([Feature.UNEVEN], cause)
-    if cause := why_chains_for_engine(config, runner.layers_of(config), 3):
+    if cause := why_chains_for_engine(config, layers.layers_of(config)):
         features.turn_off([Feature.TREES], cause)
+    if cause := layers.why_layers_need_even_lengths(config, Feature.TREES in features):
+        features.turn_off([Feature.UNEVEN], cause)
     return names, [feature.name for feature in features.on]
 
 

@@ -12,6 +12,10 @@ MODELS = {
     "dense": ("LlamaConfig", "LlamaForCausalLM", _LLAMA),
     "experts": ("Qwen3MoeConfig", "Qwen3MoeForCausalLM", _SHORT),
     "windows": ("Gemma3TextConfig", "Gemma3ForCausalLM", {"num_hidden_layers": 6}),
+    "caps": ("Gemma2Config", "Gemma2ForCausalLM", _SHORT),
+    "sinks": ("GptOssConfig", "GptOssForCausalLM", _SHORT),
+    "glm": ("Glm4MoeConfig", "Glm4MoeForCausalLM", _SHORT | {"head_dim": 128}),
+    "convolutions": ("Lfm2Config", "Lfm2ForCausalLM", _SHORT | {"full_attn_idxs": [1]}),
     "chunks": ("Llama4TextConfig", "Llama4ForCausalLM", {"num_hidden_layers": 4}),
     "mla": ("DeepseekV3Config", "DeepseekV3ForCausalLM", _SHORT),
     "hybrid": ("Qwen3NextConfig", "Qwen3NextForCausalLM", {"num_hidden_layers": 4} | _HEAD),
@@ -32,15 +36,16 @@ class Case(NamedTuple):
     options: dict = {}  # noqa: RUF012
     environment: dict = {}  # noqa: RUF012
     with_layers: bool = False
-    uneven_on: tuple[str, ...] = ("H100",)  # With layers: the GPUs whose back ends take that.
+    elsewhere: dict = {}  # With layers: the features on the other GPUs.  # noqa: RUF012
 
 
 def _spec(**fields):
     return {"speculative_config": {"method": "draftd"} | fields}
 
 
-def _model(features, cause, model, **options):
-    return Case(features, cause, model, options, with_layers=True)
+def _model(features, cause, model, a100=EVEN, b200=EVEN, **options):
+    elsewhere = {"A100": a100, "B200": b200}
+    return Case(features, cause, model, options, with_layers=True, elsewhere=elsewhere)
 
 
 def _engine(features, cause, model="dense", **options):
@@ -50,17 +55,20 @@ def _engine(features, cause, model="dense", **options):
 _TWO = {"tensor_parallel_size": 2}
 _MTP = {"method": "draftd_mtp", "num_speculative_tokens": 1}
 CASES = {
-    "dense": _model(TREES, "", "dense"),
-    "experts": _model(UNEVEN, "Qwen3MoeForCausalLM", "experts"),
-    "windows": _model(UNEVEN, "Gemma3ForCausalLM", "windows"),
-    "llama_4": _model(EVEN, "ChunkedLocalAttention", "chunks")._replace(uneven_on=()),
-    "mla": _model(EVEN, "FlashAttnMLA", "mla")._replace(uneven_on=("B200",)),
-    "hybrid": _model(UNEVEN, "Qwen3NextForCausalLM", "hybrid"),
+    "dense": _model(TREES, "", "dense", a100=TREES),
+    "experts": _model(TREES, "", "experts", a100=TREES),
+    "glm": _model(TREES, "", "glm", a100=TREES),
+    "windows": _model(TREES, "", "windows", a100=TREES),
+    "caps": _model(TREES, "", "caps", a100=TREES),
+    "sinks": _model(TREES, "", "sinks", a100=TREES),
+    "triton": _model(TREES, "", "dense", TREES, TREES, attention_backend="TRITON_ATTN"),
+    "llama_4": _model(EVEN, "ChunkedLocalAttention", "chunks"),
+    "mla": _model(EVEN, "MLA", "mla", b200=UNEVEN),
+    "hybrid": _model(UNEVEN, "recurrent state", "hybrid"),
+    "convolutions": _model(EVEN, "recurrent state", "convolutions"),
     "multimodal": _engine(TREES, "", "multimodal"),
-    "fp8_cache": _model(UNEVEN, "because of", "dense", kv_cache_dtype="fp8"),
-    "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2")._replace(
-        uneven_on=()
-    ),
+    "fp8_cache": _model(TREES, "", "dense", kv_cache_dtype="fp8"),
+    "fp8_e5m2_cache": _model(EVEN, "FlashInfer", "dense", kv_cache_dtype="fp8_e5m2"),
     "fp8_weights": _engine(TREES, "", quantization="fp8_per_tensor"),
     "small_batches": _engine(TREES, "", max_num_seqs=128),
     "own_graphs": _engine(TREES, "", cudagraph_capture_sizes=[1, 8, 64]),
@@ -87,6 +95,9 @@ CASES = {
     "watermark": _engine(set(), "watermark", watermark_config={"key": 7}),
     "pooling": _engine(set(), "does not generate", runner="pooling"),
     "adaptive_off": _engine(EVEN, "=false", **_spec(enable_adaptive_verification=False)),
+    "block_sampling": _engine(
+        UNEVEN, "rejection_sample_method", **_spec(rejection_sample_method="block")
+    ),
     "own_options": _engine(
         TREES,
         "",

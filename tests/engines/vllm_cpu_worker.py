@@ -9,6 +9,7 @@ import time
 from unittest import mock
 
 import torch
+from planted import PLANTED
 from prometheus_client import Counter
 from triton.runtime import interpreter
 from vllm import SamplingParams, _cpu_ops
@@ -19,10 +20,12 @@ from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
 from draftd.engines.gpu.kernels import attention as attention_kernels
+from draftd.engines.gpu.kernels import penalties as penalty_kernels
 from draftd.engines.gpu.kernels import trees as tree_kernels
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.lengths import trimmer
 from draftd.engines.vllm.lengths.masks import MaskApplier
+from draftd.engines.vllm.trees import safety
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
 MASKS = Counter("test_masks", "Rows of masks that the scheduler has sent")
@@ -127,10 +130,10 @@ class AdaptiveWorker(AsyncWorker):
     """Also runs vLLM's adaptive verification, which it keeps for GPUs with CUDA graphs."""
 
     def __init__(self, vllm_config, *args, **kwargs):
-        from draftd.engines.vllm import runner
+        from draftd.engines.vllm import layers
 
         vllm_config.speculative_config.speculator_options["draftd_plan"]["features"] += ["UNEVEN"]
-        runner.why_layers_need_even_lengths = lambda config: None
+        layers.why_layers_need_even_lengths = lambda *_: None
         type(vllm_config)._validate_adaptive_verification = lambda config: None
         model_runner.resolve_adaptive_cudagraph_mode = lambda mode, **_: mode
         adaptive_verification.get_query_lens_mismatch_unsupported_backend = lambda *_, **__: None
@@ -139,41 +142,45 @@ class AdaptiveWorker(AsyncWorker):
 
     def compile_or_warm_up_model(self):
         """With the made-up steps by which vLLM compiles its kernels on a GPU."""
-        plainer = SamplingParams(temperature=0.9, top_p=0.9, repetition_penalty=1.2, logprobs=1)
+        options = {"top_p": 0.9, "repetition_penalty": 1.2, "_bad_words_token_ids": [[1, 2]]}
+        plainer = SamplingParams(temperature=0.9, logprobs=1, **options)
         with mock.patch.object(SamplingParams, "for_sampler_warmup", return_value=plainer):
             warmup.warmup_kernels(self.model_runner, self.execute_model, self.sample_tokens)
         return super().compile_or_warm_up_model()
 
 
 class TreeWorker(Worker):
-    """Has FlashAttention 3's cache, and PyTorch in the place of its kernel, as trees need."""
+    """Has FlashAttention's cache, and PyTorch in the place of its kernel, as trees need."""
 
     def __init__(self, vllm_config, *args, **kwargs):
         cpu_attn.CPUAttentionBackend.supports_batch_invariance = classmethod(lambda backend: True)
         attention = cpu_attn.CPUAttentionBackendImpl
-        attention.vllm_flash_attn_version = 3
+        safety._BACK_ENDS["CPU_ATTN"] = cpu_attn.CPUAttentionBackend.__name__
         attention.do_kv_cache_update = store_side_by_side
         attention.forward = attend_side_by_side
         super().__init__(vllm_config, *args, **kwargs)
 
-    def load_model(self, **options):
-        super().load_model(**options)
+    def compile_or_warm_up_model(self):
+        with PLANTED[os.environ.get("TEST_PLANTED", "nothing")]():
+            times = super().compile_or_warm_up_model()
         walk = TreeBatch.walk
 
         def counting_walk(batch, samples, positions, slots, *others):
             tokens, counts = walk(batch, samples, positions, slots, *others)
-            for path, count in zip(batch._paths[slots].tolist(), counts.tolist(), strict=True):
+            for path, count in zip(batch.paths[slots].tolist(), counts.tolist(), strict=True):
                 SIDE_BRANCHES.inc(path[: count - 1] != list(range(count - 1)))
             return tokens, counts
 
         TreeBatch.walk = counting_walk
+        return times
 
 
 class AsyncTreeWorker(AdaptiveWorker, TreeWorker):
     def compile_or_warm_up_model(self):
         """It fails the start unless the warm-up launches every kernel for trees."""
         kernels = {
-            tree_kernels: ("lay_out", "walk", "move_paths"),
+            tree_kernels: ("lay_out", "walk", "move_paths", "move_rows"),
+            penalty_kernels: ("penalize", "ban_words"),
             attention_kernels: ("attend_shares", "merge_shares"),
         }
         function = type(tree_kernels.walk)

@@ -22,7 +22,9 @@ class Feature(enum.Enum):
     DRAFTS = "drafts"  # All the others need it.
     LENGTHS = "lengths by cost"
     UNEVEN = "uneven lengths"
+    SEEDS = "seeds that give their usual text"
     TREES = "trees"
+    GRAMMAR_TREES = "trees for structured output"
     FORECASTS = "forecasts"
     FEWER_MASKS = "masks only for verified tokens"
     HEAD = "drafts beside a head"

@@ -120,10 +120,6 @@ class Bridge:
             self.report()
         return Drafts.empty(np.size(ids))
 
-    @property
-    def wants_forecasts(self) -> bool:
-        return self.settings.mode == "on" and self.settings.may_blend
-
     def forecast(self, *columns: ArrayLike) -> None:
         """As Drafter.forecast."""
         try:

@@ -1,11 +1,14 @@
 """A draft as a tree, of which a chain is the kind with one branch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 ROOT = -1  # The newest token of the history.
+# A tree can travel as a list of tokens, each with a *tag* above these bits: the number of nodes
+# between its parent and itself. A chain's tags are all zero.
+TAG_SHIFT = 32
 
 
 class DraftTree:
@@ -13,6 +16,11 @@ class DraftTree:
 
     def __init__(self, tokens: Sequence[int] = (), parents: Sequence[int] = ()) -> None:
         self.tokens, self.parents = list(tokens), list(parents)
+
+    @classmethod
+    def from_tagged(cls, tagged: Sequence[int]) -> "DraftTree":
+        parents = [node - 1 - (each >> TAG_SHIFT) for node, each in enumerate(tagged)]
+        return cls([each % (1 << TAG_SHIFT) for each in tagged], parents)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -35,6 +43,14 @@ class DraftTree:
                 tokens.append(self.tokens[node])
                 last = node
         return DraftTree(tokens, range(ROOT, len(tokens) - 1))
+
+    def paths_to_leaves(self) -> Iterator[list[int]]:
+        """The nodes of each. A tree with no nodes has one, which is empty."""
+        paths: dict[int, list[int]] = {ROOT: []}
+        for node, parent in enumerate(self.parents):
+            paths[node] = [*paths[parent], node]
+        inner = set(self.parents)
+        return (path for node, path in paths.items() if node not in inner)
 
     def ancestry(self) -> NDArray[np.bool_]:
         """A row and a column for the root, and then for each node. (i, j) is true if j is i or an

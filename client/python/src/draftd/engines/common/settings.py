@@ -97,6 +97,10 @@ class Settings:
         """Only that policy has corpora, trees and probabilities."""
         return self.policy in ("", "blend")
 
+    @property
+    def wants_forecasts(self) -> bool:
+        return self.mode == "on" and self.may_blend
+
     def denies(self, request: Mapping[str, Any]) -> bool:
         """Whether it names another tenant or corpus, and may not. It then gets no corpus at all,
         since it was meant to be kept apart from the others."""

@@ -67,9 +67,9 @@ def apply_masks(
     drafts: torch.Tensor,
     rejects: bool,
 ) -> None:
-    """A request may have more masks than logits, or fewer. With `rejects`, the draft token that
-    leads to its first row with no mask becomes -1, so that no sampler accepts it. It does so in the
-    step's `inputs`, where `logit_rows` finds it, and in `drafts`, which is by slot."""
+    """A request may have more masks than logits, or fewer. With `rejects`, the draft tokens whose
+    rows have no mask become -1 in `drafts`, which is by slot, so that no sampler accepts them. The
+    first does so in the step's `inputs` too, where `logit_rows` finds it."""
     vocabulary, words = logits.shape[1], masks.shape[1]
     grid = masks.shape[0], -(-vocabulary // (32 * _WORDS_AT_ONCE))
     tables = masks, owners, slots, logit_starts, logit_rows, inputs, drafts
@@ -80,6 +80,7 @@ def apply_masks(
         vocabulary,
         words,
         drafts.shape[1],
+        next_power_of_2(drafts.shape[1]),
         rejects,
         _WORDS_AT_ONCE,
     )

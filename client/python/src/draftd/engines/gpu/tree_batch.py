@@ -1,11 +1,11 @@
 """Verifying trees in an engine that has a paged cache, and that knows only chains.
 
 The engine lays a draft's nodes out as it would a chain's tokens, and stores their keys and values
-in the same places. The kernels here and in TreeAttention do the rest. None waits for the device, so
-the host need not know any draft's shape.
+in the same places. The kernels here, in TreeAttention and in CacheMover do the rest. None waits for
+the device, so the host need not know any draft's shape.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -20,17 +20,8 @@ _MOVED_AT_ONCE = 2048
 _REPLAYED_AT_ONCE = 128
 
 
-def check_caches(caches: Sequence[torch.Tensor], heads: int, head_size: int) -> None:
-    """Raises ValueError unless they are all alike, and laid out as TreeBatch says."""
-    kinds = {(cache.dtype, tuple(cache.shape), cache.stride()) for cache in caches}
-    _, shape, strides = next(iter(kinds))
-    if len(kinds) > 1 or shape[1::2] != (heads, 2 * head_size) or strides[3:] != (1,):
-        raise ValueError(f"the kernels do not know caches such as {kinds}")
-
-
 class TreeBatch:
-    """A *slot* is a request's row in the engine's tables, and `slots` lists those of a step. A
-    cache has the shape (blocks, heads, tokens of a block, a key and then a value).
+    """A *slot* is a request's row in the engine's tables, and `slots` lists those of a step.
 
     `row_starts` says where each request's tokens begin among the step's, and `logit_starts` where
     its logits do. Both end with the total.
@@ -42,22 +33,17 @@ class TreeBatch:
         self.allowed_on_host = np.zeros(most_requests, bool)
         self.allowed = torch.zeros(most_requests, dtype=torch.int32, device=device)
         self.parents = torch.zeros(most_requests, width, dtype=torch.int32, device=device)
-        self._paths = torch.zeros_like(self.parents)
+        self.paths = torch.zeros_like(self.parents)  # The nodes that the last walk accepted.
         # By place in the step. A request that has a chain has a size of zero. A node counts
         # among its own ancestors.
         self.sizes = torch.zeros_like(self.allowed)
         self.ancestors = torch.zeros_like(self.parents, dtype=torch.int64)
-        self._caches: Sequence[torch.Tensor] = ()
-        self._cache_offsets = torch.empty(0)
         self._lay_out = Launcher(kernels.lay_out, num_warps=1)
         self._walk = Launcher(kernels.walk, num_warps=1)
-        self._move = Launcher(kernels.move_paths)
-
-    def use_caches(self, caches: Sequence[torch.Tensor]) -> None:
-        """One for each layer. They must have passed `check_caches`."""
-        first = caches[0]
-        offsets = [(cache.data_ptr() - first.data_ptr()) // first.itemsize for cache in caches]
-        self._caches, self._cache_offsets = caches, torch.tensor(offsets, device=first.device)
+        self._tag = Launcher(kernels.tag_drafts, num_warps=1)
+        self._move_rows: dict[torch.dtype, Launcher] = defaultdict(
+            lambda: Launcher(kernels.move_rows)
+        )
 
     def allow(self, slot: int, tree: bool) -> None:
         self.allowed_on_host[slot] = tree
@@ -91,49 +77,44 @@ class TreeBatch:
         logit_starts: torch.Tensor,
         prefill_lengths: torch.Tensor,
         drafts: torch.Tensor,
+        has_trees: bool = True,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """From the root, follows the child that equals the token sampled there, while there is one.
         Every token is thus one that the engine has sampled after its true context.
 
         `samples` and `positions` are by row of logits, and `drafts` by slot. Returns a row of
-        tokens for each request, and how many of them count.
+        tokens for each request, and how many of them count. A step that does not have trees need
+        not be laid out.
         """
         tokens = samples.new_zeros(len(slots), self._width + 1)
         counts = torch.empty(len(slots), dtype=torch.int32, device=samples.device)
         step = samples, positions, slots, logit_starts, prefill_lengths, drafts
         self._walk(
             (len(slots), 1, 1),
-            (*step, self.parents, self._paths, tokens, counts),
+            (*step, self.parents, self.paths, tokens, counts, int(has_trees)),
             (self._width, self._block),
         )
         return tokens, counts
 
-    def move_paths(
-        self,
-        slots: torch.Tensor,
-        row_starts: torch.Tensor,
-        places: torch.Tensor,
-        counts: torch.Tensor,
+    def move_rows(
+        self, table: torch.Tensor, slots: torch.Tensor, starts: torch.Tensor, counts: torch.Tensor
     ) -> None:
-        """Moves the keys and values of the nodes that were walked to where a chain's would be, in
-        all layers. `places` says where in a cache each of the step's tokens is."""
-        first = self._caches[0]
-        _, heads, block_size, features = first.shape
-        grid = len(slots), len(self._caches), -(-heads * features // _MOVED_AT_ONCE)
-        self._move(
-            grid,
-            (
-                first,
-                self._cache_offsets,
-                slots,
-                row_starts,
-                places,
-                self.sizes,
-                counts,
-                self._paths,
-            ),
-            (*first.stride()[:3], self._width, block_size, heads, features, _MOVED_AT_ONCE),
+        """Moves the rows of the nodes that were walked to where a chain's would be. Each request's
+        rows begin with its root's, at its start, and each must be contiguous."""
+        columns = table.shape[1]
+        self._move_rows[table.dtype](
+            (len(slots), -(-columns // _MOVED_AT_ONCE), 1),
+            (table, slots, starts, counts, self.paths),
+            (table.stride(0), columns, self._width, _MOVED_AT_ONCE),
         )
+
+    def tagged(self, drafts: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        """Those slots' rows of `drafts`, with the tags of draft_tree.py for the trees that
+        `lay_out` will make of them. A token of -1 stays as it is."""
+        tagged = drafts.new_empty(len(slots), self._width)
+        tables = self.allowed, self.parents, tagged
+        self._tag((len(slots), 1, 1), (drafts, slots, *tables), (self._width, self._block))
+        return tagged
 
 
 def replay_traces(

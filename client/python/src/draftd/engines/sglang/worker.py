@@ -87,7 +87,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
         if settings.shape == "tree" and not options.tree:
             logger.warning("draftd: trees are off, because the breadth of NGRAM is 1")
         self.bridge = Bridge("sglang", settings, options, Reporter(logger))
-        if self.bridge.wants_forecasts and Feature.FORECASTS in self._features:
+        if self.bridge.settings.wants_forecasts and Feature.FORECASTS in self._features:
             sizes = self.draft_token_num, self.model_runner.model_config.vocab_size
             self._forecasts = Forecasts(self.target_worker, self.bridge, self._features, *sizes)
 

@@ -144,7 +144,7 @@ class LookAhead:
 
     def _send_forecasts(self) -> None:
         """The loop changes only copies of the logits."""
-        if self._outputs is None or not self._drafts.bridge.wants_forecasts:
+        if self._outputs is None or not self._drafts.bridge.settings.wants_forecasts:
             return
         logits = self._outputs.logits[0, -1 - len(self._draft) :, : self._vocabulary]
         top = logits.topk(min(FORECAST_TOKENS, logits.shape[1]))

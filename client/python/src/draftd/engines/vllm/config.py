@@ -31,6 +31,7 @@ _SIZES = (
 _OF_THE_WORKER = {
     Feature.LENGTHS,
     Feature.UNEVEN,
+    Feature.SEEDS,
     Feature.TREES,
     Feature.FORECASTS,
     Feature.FEWER_MASKS,
@@ -77,11 +78,14 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
     by_cost = settings.mode == "on" and settings.lengths != "fixed"
     # Side branches pay only where tokens cost little, and each request gets its own share of them.
     trees_pay = settings.shape == "auto" and by_cost and settings.may_blend and not head
+    trees = settings.mode == "on" and (settings.shape == "tree" or trees_pay)
     asked = {
         Feature.LENGTHS: by_cost,
         Feature.UNEVEN: by_cost,
-        Feature.TREES: settings.mode == "on" and (settings.shape == "tree" or trees_pay),
-        Feature.FORECASTS: settings.mode == "on" and settings.may_blend,
+        Feature.SEEDS: settings.mode == "on",
+        Feature.TREES: trees,
+        Feature.GRAMMAR_TREES: trees,
+        Feature.FORECASTS: settings.wants_forecasts,
         Feature.FEWER_MASKS: settings.mode == "on",
         Feature.HEAD: head,
         Feature.NODES: nodes > 1,
@@ -124,6 +128,8 @@ class _Planner:
             features.turn_off(_OF_THE_WORKER, "that executor takes only vLLM's own worker")
         if cause := _why_others_decide(least):
             features.turn_off([Feature.LENGTHS, Feature.TREES], cause)
+        if least.speculative_config.rejection_sample_method != "standard":
+            features.turn_off([Feature.SEEDS, Feature.TREES], "of its rejection_sample_method")
         if least.parallel_config.enable_batch_sharded_sampling:
             unshared = Feature.UNEVEN, Feature.FORECASTS, Feature.FEWER_MASKS
             features.turn_off(unshared, "sampling is sharded by batch")
@@ -162,7 +168,7 @@ class _Planner:
         """Only a worker can be sure of trees. But places have a price even if they are not used."""
         if self._features.on >= {Feature.TREES, Feature.FORECASTS}:
             with self._features.guard(Feature.TREES):
-                from draftd.engines.vllm.tree_safety import may_get_trees
+                from draftd.engines.vllm.trees.safety import may_get_trees
 
                 return may_get_trees(self._least)
         return False

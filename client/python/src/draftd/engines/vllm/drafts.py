@@ -23,7 +23,7 @@ from draftd.engines.vllm.grammars import VllmGrammars
 from draftd.engines.vllm.lengths.ceilings import ceiling_from_text
 from draftd.engines.vllm.plan import own_plan, settings_from
 from draftd.engines.vllm.sharing import Sharing, is_salted
-from draftd.engines.vllm.tree_safety import why_chain_for_request
+from draftd.engines.vllm.trees.safety import why_chain_for_request
 from draftd.options import Options
 
 _OTHER_FRONT_END = (
@@ -59,6 +59,7 @@ class Drafts:
         self.relay: Relay | None = None
         self._grammars: VllmGrammars | None = None
         self._branching = False
+        self.has_grammar_trees = False  # Whether a request with structured output has had them.
         self._causes_told: set[str] = set()
         self._reporter = Reporter(logger)
         self._warm_up_totals: dict[str, int] | None = None  # From the first real request on.
@@ -72,15 +73,15 @@ class Drafts:
     def start_trees(self) -> None:
         """Requests that are opened from now on may have them."""
         self._branching = True
-        logger.info("draftd: drafts are verified as trees")
 
     def open(self, slot: int, request: Any) -> None:
         """Also for a preempted request that resumes, perhaps with its last tokens taken back, and
         for a session's next turn, whose prompt holds all the earlier ones."""
         name = request.req_id
-        tree = self._branching and self._may_branch(request.sampling_params)
+        tree = self._branching and self._may_branch(request)
         if self._branching:
             self.trees.allow(slot, tree)
+            self.has_grammar_trees |= tree and bool(request.sampling_params.structured_outputs)
         if self.bridge is None or self.relay is None:
             return
         if name in self.ids and self._sharing[name].prompt_length == request.prompt_len:
@@ -205,8 +206,8 @@ class Drafts:
             relay.truncate(id, length)
         relay.close(id)
 
-    def _may_branch(self, sampling: Any) -> bool:
-        cause = why_chain_for_request(sampling)
+    def _may_branch(self, request: Any) -> bool:
+        cause = why_chain_for_request(request)
         if cause and cause not in self._causes_told:
             self._causes_told.add(cause)
             logger.warning("draftd: chains in place of trees for %s", cause)

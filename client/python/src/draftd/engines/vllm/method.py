@@ -15,7 +15,7 @@ def ensure_plan(spec: Any, head: bool) -> Plan:
     if (plan := plan_of(spec)) is None:
         settings = settings_from(spec.speculator_options)
         features = features_for(settings, head)
-        lost = Feature.LENGTHS, Feature.TREES, Feature.FEWER_MASKS
+        lost = Feature.LENGTHS, Feature.SEEDS, Feature.TREES, Feature.FEWER_MASKS
         features.turn_off(lost, "EngineArgs did not make the config")
         plan = Plan(settings.mode, sorted(each.name for each in features.on))
         spec.speculator_options = plan.among(spec.speculator_options)

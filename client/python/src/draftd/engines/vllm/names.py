@@ -6,15 +6,18 @@ from draftd.engines.common.boundary import Feature, Table, Use
 _DRAFTS, _HEAD, _TREES = {Feature.DRAFTS}, {Feature.HEAD}, {Feature.TREES}
 _LENGTHS, _UNEVEN = {Feature.LENGTHS}, {Feature.UNEVEN}
 _PUBLISHING, _MASKS = {Feature.PUBLISHING}, {Feature.FEWER_MASKS}
-_FORECASTS = {Feature.FORECASTS}
+_FORECASTS, _GRAMMAR_TREES = {Feature.FORECASTS}, {Feature.GRAMMAR_TREES}
+_WALK = {Feature.SEEDS} | _TREES
 _RUNNER = _UNEVEN | _TREES
-_WORKER = _LENGTHS | _RUNNER | _MASKS | _FORECASTS | {Feature.NODES}
+_WORKER = _LENGTHS | _RUNNER | _WALK | _MASKS | _FORECASTS | {Feature.NODES}
 
 _GPU = "vllm.v1.worker.gpu"
 _SPEC = f"{_GPU}.spec_decode"
 _MODEL_RUNNER = f"{_GPU}.model_runner:GPUModelRunner"
 _RANKS = "vllm.distributed.parallel_state"
 _STEP = "vllm.v1.core.sched.output"
+_TRITON = "vllm.v1.attention.backends.triton_attn"
+_METADATA = "num_actual_tokens max_query_len block_table query_start_loc seq_lens"
 _PROPOSE = """propose(input_batch attn_metadata slot_mappings last_hidden_states aux_hidden_states
     num_sampled num_rejected last_sampled next_prefill_tokens temperature seeds dp_sync_state
     dummy_run skip_attn_for_dummy_run mm_inputs is_profile num_speculative_tokens)"""
@@ -128,11 +131,12 @@ TABLE = Table("vllm", "0.36.0", [
         "__init__(size dtype) copy_to_uva(x)"),
     Use(_MASKS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
         "req_ids cu_num_logits logits_indices input_ids num_draft_tokens"),
-    Use(_MASKS | _RUNNER, "The drafts, by slot.", f"{_GPU}.states:RequestState", "draft_tokens"),
+    Use(_MASKS | _UNEVEN, "The drafts, by slot.", f"{_GPU}.states:RequestState", "draft_tokens"),
 
     Use(_FORECASTS, "The first is replaced, to learn of the step that is sampled.", _MODEL_RUNNER,
         "sample(hidden_states input_batch grammar_output) model_state vocab_size"),
-    Use(_FORECASTS, "Replaced, to read the logits.", f"{_GPU}.model_states.interface:ModelState",
+    Use(_FORECASTS | _TREES, "Replaced, to read the logits.",
+        f"{_GPU}.model_states.interface:ModelState",
         "compute_sample_logits(hidden_states)"),
     Use(_FORECASTS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
         "input_ids logits_indices expanded_idx_mapping expanded_local_pos"),
@@ -170,35 +174,87 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_UNEVEN, "One of those graphs.", f"{_GPU}.cudagraph_utils:BatchExecutionDescriptor",
         "num_tokens max_query_len"),
 
-    Use(_TREES, "The first two are overridden, to lay trees out.", _MODEL_RUNNER,
-        """prepare_attn(input_batch) prepare_dummy_attn(input_batch valid_state_slots) sampler
-        rejection_sampler req_states"""),
-    Use(_TREES, "Says if the GPU is a Hopper.", "vllm.platforms.interface:Platform",
-        "is_device_capability(capability)"),
-    Use(_TREES, "A step's rows.", f"{_GPU}.input_batch:InputBatch",
-        "cu_num_logits query_start_loc positions num_draft_tokens"),
-    Use(_TREES, "What the walk reads.", f"{_GPU}.states:RequestState",
-        "prefill_len prompt_len"),
-    Use(_TREES, "A table that the GPU can read.", f"{_GPU}.buffer_utils:UvaBackedTensor", "gpu"),
-    Use(_TREES, "A layer and its cache.", "vllm.model_executor.layers.attention:Attention",
-        "impl kv_cache num_kv_heads head_size"),
-    Use(_TREES, "Replaced in each layer, by attention for trees.",
-        "vllm.v1.attention.backend:AttentionImpl",
-        "forward(layer query key value kv_cache attn_metadata output) scale"),
-    Use(_TREES, "What that attention reads.",
-        "vllm.v1.attention.backends.flash_attn:FlashAttentionMetadata",
-        "max_query_len block_table query_start_loc seq_lens"),
-    Use(_TREES, "Overridden, to walk trees.", f"{_SPEC}.rejection_sampler:RejectionSampler",
+    Use(_WALK, "The first is replaced, to walk drafts.", _MODEL_RUNNER,
+        "rejection_sampler sampler req_states speculative_config"),
+    Use(_WALK, "Its base.", f"{_SPEC}.rejection_sampler:RejectionSampler",
         """__init__(sampler spec_config device) __call__(logits input_batch draft_logits) sampler
         _verify(logits draft_logits draft_sampled pos cu_num_logits idx_mapping idx_mapping_np
         expanded_idx_mapping expanded_local_pos seq_lens_upper_bound_np)"""),
-    Use(_TREES, "Draws a token at each node.", f"{_GPU}.sample.sampler:Sampler",
+    Use(_WALK, "Draws a token at each node.", f"{_GPU}.sample.sampler:Sampler",
         """sample(logits expanded_idx_mapping idx_mapping idx_mapping_np pos input_ids
-        expanded_local_pos seq_lens_upper_bound_np return_logprobs) logits_processors req_states
-        trace_replay_state"""),
-    Use(_TREES, "The paths' lengths.", f"{_GPU}.sample.output:SamplerOutput", "num_sampled"),
-    Use(_TREES, "Recorded responses.", f"{_GPU}.sample.trace_replay:TraceReplayState",
+        expanded_local_pos seq_lens_upper_bound_np return_logprobs) trace_replay_state"""),
+    Use(_WALK, "What the walk reads.", f"{_GPU}.states:RequestState",
+        "draft_tokens prefill_len prompt_len"),
+    Use(_WALK, "A table that the GPU can read.", f"{_GPU}.buffer_utils:UvaBackedTensor", "gpu np"),
+    Use(_WALK, "Recorded responses.", f"{_GPU}.sample.trace_replay:TraceReplayState",
         "trace_token_ids trace_len"),
+
+    Use(_TREES, "The first two are overridden, to lay trees out.", _MODEL_RUNNER,
+        """prepare_attn(input_batch) prepare_dummy_attn(input_batch valid_state_slots)
+        _init_runtime_state(eplb_models_added load_dummy_weights) kv_cache_config model_config"""),
+    Use(_TREES, "Says which back end is likely.", "vllm.platforms.interface:Platform",
+        "is_device_capability_family(capability)"),
+    Use(_TREES, "Replaced during the warm-up, so that it takes no more memory than a step can.",
+        f"{_GPU}.warmup", "_cap_num_warmup_reqs(model_runner num_reqs num_tokens_per_req)"),
+    Use(_TREES, "A step's rows.", f"{_GPU}.input_batch:InputBatch",
+        """cu_num_logits query_start_loc positions num_draft_tokens num_draft_tokens_per_req
+        num_reqs_after_padding has_prefill"""),
+    Use(_TREES, "A layer and its cache.", "vllm.model_executor.layers.attention:Attention",
+        """impl layer_name attn_type kv_cache kv_cache_dtype kv_sharing_target_layer_name
+        num_kv_heads head_size head_size_v sliding_window"""),
+    Use(_TREES, "Gives a layer _q_scale, _k_scale and _v_scale, for a cache in FP8.",
+        "vllm.model_executor.layers.attention.attention", "set_default_quant_scales"),
+    Use(_TREES, "Layers that keep a token in the same place.",
+        "vllm.v1.kv_cache_interface:KVCacheGroup", "layer_names block_size"),
+    Use(_TREES, "The first is replaced in each layer, by attention for trees.",
+        "vllm.v1.attention.backend:AttentionImpl",
+        "forward(layer query key value kv_cache attn_metadata output) get_impl_variants() scale"),
+    Use(_TREES, "How it scores keys.", f"{_TRITON}:TritonAttentionImpl",
+        "logits_soft_cap sinks alibi_slopes chunk_lookback"),
+    Use(_TREES, "What that attention reads.", f"{_TRITON}:TritonAttentionMetadata", _METADATA),
+    Use(_TREES, "The same for FlashAttention.",
+        "vllm.v1.attention.backends.flash_attn:FlashAttentionMetadata", _METADATA),
+    Use(_TREES, "The paths' lengths.", f"{_GPU}.sample.output:SamplerOutput", "num_sampled"),
+    Use(_TREES, "What must follow a path.", f"{_GPU}.sample.sampler:Sampler",
+        "logits_processors logprobs_mode get_logprobs_dims(idx_mapping_np)"),
+    Use(_TREES, "The first is replaced, for that.", f"{_GPU}.sample.penalties:PenaltiesState",
+        """apply(logits ctx) use_penalty repetition_penalty frequency_penalty presence_penalty
+        prompt_bin_mask output_bin_counts"""),
+    Use(_TREES, "The same.", f"{_GPU}.sample.bad_words:BadWordsState",
+        "apply(logits ctx) bad_word_token_ids bad_word_offsets num_bad_words"),
+    Use(_TREES, "Their rows.", f"{_GPU}.sample.logits_processor.interface:LogitsContext",
+        "idx_mapping_np expanded_idx_mapping expanded_local_pos"),
+
+    Use(_TREES, "Runs the proof's steps.", _MODEL_RUNNER,
+        """execute_model(scheduler_output) sample_tokens(grammar_output) model_state eplb kv_caches
+        dtype vocab_size max_model_len num_speculative_steps"""),
+    Use(_TREES, "One of those.", f"{_STEP}:SchedulerOutput",
+        """make_empty() scheduled_new_reqs scheduled_cached_reqs scheduled_spec_decode_tokens
+        num_scheduled_tokens total_num_scheduled_tokens finished_req_ids"""),
+    Use(_TREES, "Its request.", f"{_STEP}:NewRequestData",
+        """__init__(req_id prompt_token_ids mm_features sampling_params pooling_params block_ids
+        num_computed_tokens lora_request prefill_token_ids)"""),
+    Use(_TREES, "The same in later steps.", f"{_STEP}:CachedRequestData",
+        "req_ids num_computed_tokens new_block_ids"),
+    Use(_TREES, "Its slot.", f"{_GPU}.states:RequestState", "req_id_to_index"),
+    Use(_TREES, "Its blocks.", f"{_GPU}.warmup:_WarmupBlockIds",
+        """__init__(model_runner) num_reqs_fitting(block_counts) ensure(num_reqs block_counts)
+        alloc(block_counts)"""),
+    Use(_TREES, "Keeps it out of the experts' loads.", f"{_GPU}.eplb_utils:EPLBController",
+        "suppress()"),
+    Use(_TREES, "All ranks must pass it.", f"{_RANKS}:GroupCoordinator", "world_size cpu_group"),
+
+    Use(_GRAMMAR_TREES, "Both are replaced, to make a mask for each node.",
+        "vllm.v1.structured_output:StructuredOutputManager",
+        """grammar_bitmask(requests structured_output_request_ids scheduled_spec_decode_tokens)
+        _fill_bitmasks(batch)"""),
+    Use(_GRAMMAR_TREES, "Replaced, to tell the worker so.",
+        "vllm.v1.core.sched.scheduler:Scheduler", "schedule()"),
+    Use(_GRAMMAR_TREES, "Keeps drafts for the scheduler.", _MODEL_RUNNER, "draft_tokens_handler"),
+    Use(_GRAMMAR_TREES, "Replaced, to tag them with their parents.",
+        f"{_SPEC}.utils:DraftTokensHandler", "set_draft_tokens(input_batch draft_tokens)"),
+    Use(_GRAMMAR_TREES, "Says if it needs them.", f"{_GPU}.input_batch:InputBatch",
+        "has_structured_output_reqs"),
 
     Use(_HEAD, "The bases of the methods' configs.", f"{_SPEC}.eagle.config",
         "EagleSpeculatorConfig Eagle3SpeculatorConfig"),

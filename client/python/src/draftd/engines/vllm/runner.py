@@ -1,20 +1,22 @@
 """vLLM's model runner, with uneven lengths and trees where the model's layers can take them."""
 
 import contextlib
-import math
+import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from vllm.config import CUDAGraphMode
 from vllm.v1.worker.gpu import model_runner
 from vllm.v1.worker.gpu.model_runner import GPUModelRunner
 
+from draftd._log import logger
 from draftd.engines.common.boundary import Feature, wrapped
+from draftd.engines.vllm import layers
+from draftd.engines.vllm.lengths.graphs import add_graphs_for_short_drafts, warm_up_within_ceilings
 from draftd.engines.vllm.plan import own_plan, set_uneven
-from draftd.engines.vllm.tree_safety import why_chains_for_engine
+from draftd.engines.vllm.trees.safety import why_chains_for_engine, why_chains_for_sampler
 
 if TYPE_CHECKING:
-    from draftd.engines.vllm.trees import Trees
+    from draftd.engines.vllm.trees.steps import Trees
 
 
 class Runner(GPUModelRunner):  # type: ignore[misc]
@@ -32,10 +34,11 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         super().__init__(vllm_config, device)
         self._drafts = self.speculator.drafts
         self._features = self._drafts.features
+        self._are_for_trees = False  # The layers' kinds are. Trees may yet fail their proof.
         self.trees: Trees | None = None
 
     def load_model(self, *args: Any, **kwargs: Any) -> None:
-        with usual_attention() if self._on_trial else contextlib.nullcontext():
+        with layers.usual_attention() if self._on_trial else contextlib.nullcontext():
             super().load_model(*args, **kwargs)
         if Feature.TREES in self._features:
             with self._features.guard(Feature.TREES):
@@ -43,11 +46,17 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
 
     def _init_runtime_state(self, *args: Any, **kwargs: Any) -> None:
         """vLLM calls it when the model has its layers, and nothing else has been built."""
+        config, features = self.vllm_config, self._features
+        if Feature.TREES in features:
+            with features.guard(Feature.TREES):
+                if cause := why_chains_for_engine(config, layers.layers_of(config)):
+                    features.turn_off([Feature.TREES], cause)
+        self._are_for_trees = Feature.TREES in features
         if self._on_trial:
-            with self._features.guard(Feature.UNEVEN):
-                if cause := why_layers_need_even_lengths(self.vllm_config):
-                    self._features.turn_off([Feature.UNEVEN], cause)
-            if Feature.UNEVEN not in self._features:
+            with features.guard(Feature.UNEVEN):
+                if cause := layers.why_layers_need_even_lengths(config, self._are_for_trees):
+                    features.turn_off([Feature.UNEVEN], cause)
+            if Feature.UNEVEN not in features:
                 self._fall_back_to_even_lengths()
         super()._init_runtime_state(*args, **kwargs)
 
@@ -57,13 +66,8 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
                 maker = "maybe_create_adaptive_verification_manager"
                 stack.enter_context(wrapped(model_runner, maker, self._make_shares))
             super().initialize_kv_cache(*args, **kwargs)
-        if self.trees:
-            with self._features.guard(Feature.TREES):
-                self.trees.check_caches()
-            self.trees = self.trees if self.trees.works else None
-        # A head's own graphs are made to match vLLM's.
-        if Feature.UNEVEN in self._features and not self._drafts.has_head:
-            self._add_graphs_for_short_drafts()
+        if kwargs.get("is_profiling"):  # vLLM measures the graphs' memory.
+            self._add_graphs()
 
     def profile_adaptive_verification(self, *args: Any, **kwargs: Any) -> None:
         """draftd learns the costs from real steps."""
@@ -73,8 +77,7 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
     def prepare_attn(self, *args: Any, **kwargs: Any) -> Any:
         tables = super().prepare_attn(*args, **kwargs)
         if self.trees:
-            step, places = args[0] if args else kwargs["input_batch"], tables[1]
-            self.trees.lay_out(step, places[0])
+            self.trees.lay_out(args[0] if args else kwargs["input_batch"], tables[1])
         return tables
 
     def prepare_dummy_attn(self, *args: Any, **kwargs: Any) -> Any:
@@ -82,21 +85,28 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
             self.trees.clear()
         return super().prepare_dummy_attn(*args, **kwargs)
 
-    def start_warm_up(self) -> None:
-        if self.trees:
-            self.trees.start(serving=False)
+    @contextlib.contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """For vLLM's warm-up, which captures the graphs. Trees are settled before it."""
+        if self.trees and not self.trees.attention.is_on:
+            self._prove_trees(self.trees)
+        self._add_graphs()
+        is_wide = own_plan(self.speculative_config).is_wide
+        with warm_up_within_ceilings(self.vllm_config) if is_wide else contextlib.nullcontext():
+            yield
 
     def start_serving(self) -> None:
+        """Only now does the cache have its final size."""
         if self.trees:
-            self.trees.start(serving=True)
-            self._drafts.start_trees()
+            self.trees.use_caches(self.kv_cache_config.kv_cache_groups)
 
     def _make_shares(self, make: Callable[..., Any], **arguments: Any) -> Any:
-        """vLLM's own function has the last word on the attention back ends."""
+        """vLLM's own function has the last word on the back ends, but for those known to trees."""
         with self._features.guard(Feature.UNEVEN):
             from draftd.engines.vllm.lengths.shares import Shares
 
-            make(**arguments)
+            known = self._are_for_trees and self._on_trial
+            make(**arguments | ({"target_layer_names": set()} if known else {}))
             return Shares(**arguments)
         self._fall_back_to_even_lengths()
         return None
@@ -106,92 +116,36 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         set_uneven(self.vllm_config, False)
 
     def _add_trees(self) -> None:
-        from draftd.engines.vllm.trees import Trees, TreeSampler
+        from draftd.engines.vllm.trees.steps import Trees
 
-        layers, processors = layers_of(self.vllm_config), len(self.sampler.logits_processors)
-        if cause := why_chains_for_engine(self.vllm_config, layers, processors):
+        if cause := why_chains_for_sampler(self.sampler):
             self._features.turn_off([Feature.TREES], cause)
-            return
-        trees = Trees(self._drafts.trees, layers, self.req_states.prefill_len)
-        self.rejection_sampler = TreeSampler(
-            self.sampler, self.speculative_config, self.device, trees
-        )
-        self.trees = trees
-
-    def _add_graphs_for_short_drafts(self) -> None:
-        """vLLM captures each graph of adaptive verification for the longest draft. So even a step
-        with no drafts would run attention on wide tiles, or in the kernels for trees."""
-        from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
-
-        manager = self.cudagraph_manager
-        to_capture = manager._capture_descs.get(CUDAGraphMode.FULL)
-        # A back end with a limit may lay its buffers out by the longest draft.
-        unlimited = all(
-            longest == math.inf for _, longest in _longest_uneven_drafts(self.vllm_config)
-        )
-        if not (to_capture and manager.varlen_decode and unlimited):
-            return
-        # The longest draft of each set. vLLM takes the first that fits, which is the last here. The
-        # kernels for trees take the same time in any graph.
-        for length in (0,) if self.trees else (8, 0):
-            if length + 1 >= min(graph.max_query_len or 0 for graph in to_capture):
-                continue
-            shorter = CudaGraphManager(
-                self.vllm_config,
-                self.device,
-                CUDAGraphMode.FULL_DECODE_ONLY,
-                decode_query_lens={length + 1: self.max_num_reqs},
-                varlen_decode=True,
-            )
-            to_capture += shorter._capture_descs[CUDAGraphMode.FULL]
-            for key, graphs in shorter._candidates.items():
-                manager._candidates[key] = [*graphs, *manager._candidates.get(key, ())]
-        # The smaller ones then fit into the memory of the larger.
-        to_capture.sort(key=lambda graph: graph.num_tokens, reverse=True)
-
-
-def layers_of(config: Any) -> list[Any]:
-    """Those that attend, or keep a state in any other way."""
-    layers = config.compilation_config.static_forward_context.values()
-    return [layer for layer in layers if hasattr(layer, "get_attn_backend")]
-
-
-def usual_attention() -> contextlib.AbstractContextManager[None]:
-    """Layers that are built meanwhile get the attention back end that they would have without
-    adaptive verification. vLLM would pass over one that refuses it, for a slower one."""
-    from vllm.v1.attention import selector
-
-    def choose(
-        usual: Callable[..., Any],
-        backend: Any,
-        attn_selector_config: Any,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        wishes = attn_selector_config._replace(use_adaptive_verification=False)
-        return usual(backend, wishes, *args, **kwargs)
-
-    return wrapped(selector, "_cached_get_attn_backend", choose)
-
-
-def why_layers_need_even_lengths(config: Any) -> str | None:
-    for backend, longest in _longest_uneven_drafts(config):
-        if longest < config.num_speculative_tokens:
-            return f"of the attention back end {backend.__name__}"
-    return None
-
-
-def _longest_uneven_drafts(config: Any) -> Iterator[tuple[type, float]]:
-    """Each layer's back end, and what it takes in a CUDA graph whose requests' lengths differ."""
-    for layer in layers_of(config):
-        backend, cache = layer.get_attn_backend(), layer.get_kv_cache_config(config)
-        if cache is None:  # Such a layer shares another's cache, or has none.
-            continue
-        builder = backend.get_builder_cls()
-        support = builder.get_cudagraph_support(config, cache.spec).name
-        if support == "NEVER" or not backend.supports_device_cpu_query_lens_mismatch():
-            yield backend, 0
-        elif support == "ALWAYS":
-            yield backend, math.inf
         else:
-            yield backend, (builder.get_varlen_cudagraph_max_query_len(config, cache.spec) or 1) - 1
+            self.trees = Trees(self, layers.layers_of(self.vllm_config))
+
+    def _prove_trees(self, trees: "Trees") -> None:
+        start = time.monotonic()
+        if Feature.TREES in self._features:
+            with self._features.guard(Feature.TREES):
+                from draftd.engines.vllm.trees.proof import why_trees_are_wrong
+
+                trees.use_caches(self.kv_cache_config.kv_cache_groups)
+                trees.attention.is_on = True
+                if cause := why_trees_are_wrong(self, trees):
+                    self._features.turn_off([Feature.TREES], cause)
+        trees.clear()
+        trees.attention.is_on = Feature.TREES in self._features
+        if trees.attention.is_on:
+            self._drafts.start_trees()
+            seconds = time.monotonic() - start
+            logger.info("draftd: drafts are verified as trees, after a test of %.1f s", seconds)
+        else:
+            self.trees = None
+
+    def _add_graphs(self) -> None:
+        # A head's own graphs are made to match vLLM's.
+        if Feature.UNEVEN not in self._features or self._drafts.has_head:
+            return
+        if self._are_for_trees or layers.take_any_uneven_drafts(self.vllm_config):
+            # The kernels for trees take the same time in any graph.
+            add_graphs_for_short_drafts(self, (0,) if self.trees else (8, 0))

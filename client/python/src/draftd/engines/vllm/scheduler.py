@@ -7,6 +7,7 @@ from typing import Any
 from draftd.engines.common.boundary import Feature, wrap
 from draftd.engines.vllm.plan import plan_of
 from draftd.engines.vllm.sharing import add_to_step
+from draftd.engines.vllm.trees.masks import make_masks_follow_trees
 
 
 def followed_scheduler(choose: Callable[..., type], *args: Any, **kwargs: Any) -> type:
@@ -27,6 +28,9 @@ def _follow(init: Callable[..., None], scheduler: Any, *args: Any, **kwargs: Any
         from draftd.engines.vllm.lengths.masks import MaskPacker
 
         wrap(scheduler, "get_grammar_bitmask", MaskPacker(scheduler))
+        trees = plan.has(Feature.TREES) and plan.has(Feature.GRAMMAR_TREES)
+        if trees and config.scheduler_config.async_scheduling:
+            make_masks_follow_trees(scheduler)
     # vLLM refuses ceilings for data-parallel experts, since the ranks of a draft model must make as
     # many passes as each other. Ours make none, and a head's do not follow the ceilings.
     if plan.ceilings and not spec.num_speculative_tokens_per_batch_size:

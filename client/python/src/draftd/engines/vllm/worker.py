@@ -4,6 +4,7 @@ vLLM takes a worker's class by name. This module has a subclass of any worker, u
 qualified name with colons for its dots, so an operator's own `worker_cls` keeps working.
 """
 
+import contextlib
 import functools
 import pkgutil
 from typing import Any
@@ -31,6 +32,7 @@ def __getattr__(name: str) -> type:
         _trimmer: Trimmer | None = None  # vLLM's warm-up needs its steps whole.
         _own_runner: Any = None
         _masks: Any = None
+        _walker: Any = None
         _forecasts: Any = None
 
         def _make_model_runner(self, *args: Any, **kwargs: Any) -> Any:
@@ -51,14 +53,15 @@ def __getattr__(name: str) -> type:
 
                 self._masks = MaskApplier(self.model_runner)
                 self.model_runner.structured_outputs_worker = self._masks
-            if self._plans(Feature.FORECASTS) and self._forecasts is None:
-                self._watch_logits()
-            if self._own_runner:
-                self._own_runner.start_warm_up()
-            elif self._plans(*_OF_THE_RUNNER):
+            if self._plans(Feature.SEEDS) and self._walker is None:
+                self._add_walker()
+            if self._plans(*_OF_THE_RUNNER) and not self._own_runner:
                 features = self.model_runner.speculator.drafts.features
                 features.turn_off(_OF_THE_RUNNER, "this worker has a model runner of its own")
-            times = super().compile_or_warm_up_model(*args, **kwargs)
+            with self._own_runner.warming_up() if self._own_runner else contextlib.nullcontext():
+                if self._plans(Feature.FORECASTS) and self._forecasts is None:
+                    self._watch_logits()
+                times = super().compile_or_warm_up_model(*args, **kwargs)
             if not self.cache_config.enable_extensible_kv_cache:
                 self._start_serving()
             return times
@@ -84,8 +87,16 @@ def __getattr__(name: str) -> type:
         def _plans(self, *features: Feature) -> bool:
             return any(map(own_plan(self.vllm_config.speculative_config).has, features))
 
+        def _add_walker(self) -> None:
+            runner = self.model_runner
+            if runner.speculator is not None:  # Only a pipeline's last stage has one.
+                with runner.speculator.drafts.features.guard(Feature.SEEDS, Feature.TREES):
+                    from draftd.engines.vllm.walker import Walker
+
+                    trees = self._own_runner and self._own_runner.trees
+                    runner.rejection_sampler = self._walker = Walker(runner, trees)
+
         def _watch_logits(self) -> None:
-            # Only a pipeline's last stage has a speculator.
             drafts = getattr(self.model_runner.speculator, "drafts", None)
             if drafts is not None and drafts.relay is not None:
                 with drafts.features.guard(Feature.FORECASTS):

@@ -89,6 +89,7 @@ def apply_masks(
     vocabulary: tl.constexpr,
     words: tl.constexpr,
     width: tl.constexpr,
+    node_block: tl.constexpr,
     rejects: tl.constexpr,
     word_block: tl.constexpr,
 ) -> None:
@@ -104,4 +105,6 @@ def apply_masks(
     if rejects:  # noqa: SIM102  This one is settled as the kernel is compiled.
         if (tl.program_id(1) == 0) & (row + 1 < end) & (tl.load(owners + 3 * mask + 2) != 0):
             tl.store(inputs + tl.load(logit_rows + row + 1), -1)
-            tl.store(drafts + tl.load(slots + request) * width + place, -1)
+            node = tl.arange(0, node_block)
+            unmasked = (node >= place) & (node < end - row - 1 + place)
+            tl.store(drafts + tl.load(slots + request) * width + node, -1, unmasked)

@@ -6,6 +6,19 @@ A request's rows in a step are its last sampled token, the root, and then its dr
 import triton
 import triton.language as tl
 
+from draftd.engines.common.draft_tree import TAG_SHIFT
+
+_TAG_SHIFT = tl.constexpr(TAG_SHIFT)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def _parents(
+    given: tl.tensor, node: tl.tensor, real: tl.tensor, may_branch: tl.tensor
+) -> tl.tensor:
+    """Whatever the relay has left there becomes a tree, in which parents come first."""
+    parent = tl.minimum(tl.maximum(tl.load(given + node, real, -1), -1), node - 1)
+    return tl.where(may_branch, parent, node - 1)
+
 
 @triton.jit(  # type: ignore[untyped-decorator]
     do_not_specialize_on_alignment=["slots", "logit_starts"]
@@ -30,9 +43,7 @@ def lay_out(
     root_position = tl.load(positions + root)
     may_branch = (tl.load(allowed + slot) != 0) & (root_position >= tl.load(prefill_lengths + slot))
     own_parents, real = parents + slot * width, node < size
-    # Whatever the relay has left there becomes a tree, in which parents come first.
-    parent = tl.minimum(tl.maximum(tl.load(own_parents + node, real, -1), -1), node - 1)
-    parent = tl.where(may_branch, parent, node - 1)
+    parent = _parents(own_parents, node, real, may_branch)
     tl.store(own_parents + node, parent, real)
     branches = tl.sum((real & (parent != node - 1)).to(tl.int32)) > 0
     tl.store(sizes + request, tl.where(branches, size, 0))
@@ -50,7 +61,8 @@ def lay_out(
 
 
 @triton.jit(  # type: ignore[untyped-decorator]
-    do_not_specialize_on_alignment=["samples", "positions", "slots", "logit_starts"]
+    do_not_specialize=["has_trees"],
+    do_not_specialize_on_alignment=["samples", "positions", "slots", "logit_starts"],
 )
 def walk(
     samples: tl.tensor,
@@ -63,6 +75,7 @@ def walk(
     paths: tl.tensor,
     tokens: tl.tensor,
     counts: tl.tensor,
+    has_trees: tl.tensor,
     width: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
@@ -71,7 +84,7 @@ def walk(
     size = tl.load(logit_starts + request + 1) - root - 1
     # The places of a request that is still in its prefill hold no draft.
     real = (node < size) & (tl.load(positions + root) >= tl.load(prefill_lengths + slot))
-    parent = tl.load(parents + slot * width + node, real, -1)
+    parent = _parents(parents + slot * width, node, real, has_trees != 0)
     drafted = tl.load(drafts + slot * width + node, real, -1)
     chosen = real & (drafted == tl.load(samples + root + 1 + parent, real, 0))
 
@@ -86,13 +99,16 @@ def walk(
     tl.store(counts + request, depth + 1)
 
 
-@triton.jit(do_not_specialize_on_alignment=["slots"])  # type: ignore[untyped-decorator]
+@triton.jit(  # type: ignore[untyped-decorator]
+    do_not_specialize=["group_stride"], do_not_specialize_on_alignment=["slots", "places"]
+)
 def move_paths(
     first_cache: tl.tensor,
-    cache_offsets: tl.tensor,
+    layers: tl.tensor,
     slots: tl.tensor,
     row_starts: tl.tensor,
     places: tl.tensor,
+    group_stride: tl.tensor,
     sizes: tl.tensor,
     counts: tl.tensor,
     paths: tl.tensor,
@@ -108,10 +124,11 @@ def move_paths(
     request = tl.program_id(0)
     if tl.load(sizes + request) == 0:
         return
+    layer = layers + 2 * tl.program_id(1)  # Its cache's offset, and its group.
     cell = tl.program_id(2) * block + tl.arange(0, block)
-    cells = first_cache + tl.load(cache_offsets + tl.program_id(1))
+    cells = first_cache + tl.load(layer)
     cells += (cell // features).to(tl.int64) * head_stride + cell % features
-    nodes = places + tl.load(row_starts + request) + 1
+    nodes = places + tl.load(layer + 1) * group_stride + tl.load(row_starts + request) + 1
     path = paths + tl.load(slots + request) * width
     # A node is never before its depth, so in this order none is overwritten before it has moved.
     depth, accepted = tl.zeros([], tl.int32), tl.load(counts + request) - 1
@@ -124,6 +141,50 @@ def move_paths(
             moved = tl.load(cells + source_at, cell < heads * features)
             tl.store(cells + target_at, moved, cell < heads * features)
         depth += 1
+
+
+@triton.jit(  # type: ignore[untyped-decorator]
+    do_not_specialize_on_alignment=["table", "slots", "starts"]
+)
+def move_rows(
+    table: tl.tensor,
+    slots: tl.tensor,
+    starts: tl.tensor,
+    counts: tl.tensor,
+    paths: tl.tensor,
+    row_stride: tl.constexpr,
+    columns: tl.constexpr,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    request, column = tl.program_id(0), tl.program_id(1) * block + tl.arange(0, block)
+    nodes = table + (tl.load(starts + request).to(tl.int64) + 1) * row_stride + column
+    path = paths + tl.load(slots + request) * width
+    depth, accepted = tl.zeros([], tl.int32), tl.load(counts + request) - 1
+    while depth < accepted:  # As in move_paths.
+        node = tl.load(path + depth)
+        if node != depth:
+            moved = tl.load(nodes + node * row_stride, column < columns)
+            tl.store(nodes + depth * row_stride, moved, column < columns)
+        depth += 1
+
+
+@triton.jit(do_not_specialize_on_alignment=["slots"])  # type: ignore[untyped-decorator]
+def tag_drafts(
+    drafts: tl.tensor,
+    slots: tl.tensor,
+    allowed: tl.tensor,
+    parents: tl.tensor,
+    tagged: tl.tensor,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    request, node = tl.program_id(0), tl.arange(0, block)
+    slot, real = tl.load(slots + request), node < width
+    parent = _parents(parents + slot * width, node, real, tl.load(allowed + slot) != 0)
+    token = tl.load(drafts + slot * width + node, real)
+    skipped = tl.where(token < 0, 0, node - 1 - parent).to(tl.int64)
+    tl.store(tagged + request * width + node, token + (skipped << _TAG_SHIFT), real)
 
 
 @triton.jit(  # type: ignore[untyped-decorator]

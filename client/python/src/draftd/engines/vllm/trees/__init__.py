@@ -1,0 +1,1 @@
+"""Makes vLLM verify trees, for the models and the requests where that is exact."""
