@@ -49,7 +49,7 @@ def parse_flags() -> argparse.Namespace:
     for run in flags.runs:
         if run.needs_own_daemon and not (flags.method == "draftd" and flags.draftd):
             parser.error(f"the run {run.text} needs the method draftd, and --draftd")
-        if (run.trace and flags.questions) or ((run.temperature or run.schema) and flags.traces):
+        if (run.trace and flags.questions) or ((run.sampling or run.schema) and flags.traces):
             parser.error(f"the run {run.text} is for the other of --traces and --questions")
     return flags
 

@@ -37,7 +37,7 @@ def replay(
     start = time.perf_counter()
     while running or len(outputs) < len(requests):
         while running < run.batch and len(outputs) < len(requests):
-            _add(engine, len(outputs), requests[len(outputs)], run.temperature, schema, extra_args)
+            _add(engine, len(outputs), requests[len(outputs)], run.sampling, schema, extra_args)
             outputs.append([])
             running += 1
         results = engine.step()
@@ -69,15 +69,15 @@ def _add(
     engine: Any,
     number: int,
     request: Request,
-    temperature: float,
+    options: dict[str, Any],
     schema: str | None,
     extra_args: dict[str, Any],
 ) -> None:
     from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
     sampling = SamplingParams(
-        temperature=temperature,
-        seed=number if temperature else None,
+        **{"temperature": 0} | options,
+        seed=number if options.get("temperature") else None,
         max_tokens=request.most_tokens,
         trace_decode_token_ids=request.response,
         structured_outputs=StructuredOutputsParams(json=schema) if schema else None,

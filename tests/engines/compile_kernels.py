@@ -43,7 +43,7 @@ def attend(head_size, scoring, in_fp8=False, sinks=None):
     if in_fp8:
         queries, cache = output.to(torch.float8_e4m3fn), layer.cache.byte()
         layer = layer._replace(queries=queries, cache=cache, scales=(floats[:1],) * 3)
-    tiling = Tiling.for_gpu(132, ARCHITECTURE // 10, head_size, layer.cache.itemsize)
+    tiling = Tiling.for_gpu(132, head_size, layer.cache.itemsize)
     TreeAttention(batch, tiling).bind(layer, scoring, words[None], words, words)(layer)
 
 

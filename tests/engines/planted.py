@@ -11,12 +11,13 @@ from draftd.engines.common.boundary import wrapped
 
 def convolution():
     """It is in no layer that vLLM knows of."""
-    from vllm.model_executor.models.llama import LlamaMLP
+    from vllm.model_executor.layers.linear import RowParallelLinear
 
-    def mix(forward, mlp, hidden):
-        return forward(mlp, hidden + 0.25 * torch.nn.functional.pad(hidden[:-1], (0, 0, 1, 0)))
+    def mix(forward, linear, hidden):
+        before = torch.nn.functional.pad(hidden[..., :-1, :], (0, 0, 1, 0))
+        return forward(linear, hidden + 0.25 * before)
 
-    return wrapped(LlamaMLP, "forward", mix)
+    return wrapped(RowParallelLinear, "forward", mix)
 
 
 def _attention(change):

@@ -71,7 +71,8 @@ def test_even_lengths_keep_the_usual_graphs_and_add_few(gpu):
 @pytest.mark.parametrize("case", [name for name, case in CASES.items() if case.with_layers])
 def test_only_an_engine_that_gets_trees_has_the_widest_drafts(gpu, case):
     result = results(gpu)[case]
-    assert (result["places"] == 63) == ("TREES" in result["features"])
+    falls_back_to_triton = (gpu, case) == ("B200", "sinks")  # The plan cannot foresee that.
+    assert (result["places"] == 63) == ("TREES" in result["features"] and not falls_back_to_triton)
 
 
 def test_a_hybrid_model_gets_few_places():

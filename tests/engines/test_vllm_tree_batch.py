@@ -38,16 +38,14 @@ class Kind(NamedTuple):
     query_type: torch.dtype = DTYPE
 
 
-# With these, shares begin and end within tiles. The last doubles its tiles.
+# With these, shares begin and end within tiles.
 _FEW = Tiling(6, 3, keys=32, merged_cells=64, merged_shares=1)
 _MANY = Tiling(40, 5, keys=16, merged_cells=64, merged_shares=2)
-_DOUBLED = Tiling(10, 5, keys=32, long_share=1, merged_cells=64, merged_shares=2)
 KINDS = {
     "plain": Kind(8, 128),
     "few_programs": Kind(6, 96, _FEW),
     "many_programs": Kind(14, 64, _MANY),
-    "doubled_tiles": Kind(6, 64, _DOUBLED),
-    "window_with_sinks": Kind(16, 64, _DOUBLED, window=70, has_sinks=True),
+    "window_with_sinks": Kind(16, 64, _MANY, window=70, has_sinks=True),
     "window_shorter_than_paths": Kind(8, 64, _FEW, window=3),
     "capped_heads_of_256": Kind(4, 256, window=LONGEST_HISTORY // 3, cap=2.5),
     "heads_of_512": Kind(16, 512),

@@ -74,8 +74,7 @@ class TreeAttention:
         requests, group = row_starts.shape[0] - 1, heads // cache_heads
         programs = max(tiling.programs // cache_heads, 1)
         tile_block = max(tiling.queries, next_power_of_2(group))
-        tile_rows = tile_block * (2 if tiling.long_share else 1) // group
-        rows = min(rows, requests * MOST_ROWS)
+        tile_rows, rows = tile_block // group, min(rows, requests * MOST_ROWS)
         cells = (programs * tile_rows + rows) * heads
         if (results := self._scratch.get((rows, cells, head_size))) is None:
             results = self._scratch[rows, cells, head_size] = (
@@ -89,7 +88,7 @@ class TreeAttention:
         scores = scoring.scale * _LOG2_E, scoring.cap * _LOG2_E, scoring.window, *counts
         lengths = row_starts, key_counts, requests
         strides = *queries.stride()[:2], block_table.stride(0), *cache.stride()[:3]
-        tiles = tiling.set_up, tiling.long_share, tiling.keys, group, tile_block
+        tiles = tiling.set_up, tiling.keys, group, tile_block
         shape = tile_rows, heads, head_size, next_power_of_2(head_size)
         attender, merger = _launchers(tiling, output.dtype, sinks is not None and sinks.dtype)
         attend = attender.bind(

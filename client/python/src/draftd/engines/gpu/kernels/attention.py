@@ -93,11 +93,10 @@ def attend_shares(
     most_rows: tl.constexpr,
     request_block: tl.constexpr,
     set_up: tl.constexpr,
-    long_share: tl.constexpr,
     key_block: tl.constexpr,
     group: tl.constexpr,
     tile_block: tl.constexpr,
-    most_tile_rows: tl.constexpr,
+    tile_rows: tl.constexpr,
     heads: tl.constexpr,
     head_size: tl.constexpr,
     head_block: tl.constexpr,
@@ -109,17 +108,11 @@ def attend_shares(
     all_rows = tl.where(all_rows <= most_rows, all_rows, 0)
     all_keys = tl.load(key_counts + every, every < requests, 0)
     all_work = set_up + tl.cdiv(all_keys - _oldest_key(all_keys - all_rows, window), key_block)
+    ends = tl.cumsum(tl.cdiv(all_rows, tile_rows) * all_work, 0)
+    work = tl.max(ends)
+    share = tl.cdiv(work, tl.num_programs(1))
     if (cache_head == 0) & (program == 0):
         tl.store(plan, tl.sum(all_rows))
-
-    # Each tile of a request reads its keys again. Where that would take long, tiles are doubled.
-    ends = tl.cumsum(tl.cdiv(all_rows, tile_block // group) * all_work, 0)
-    work, doubled = tl.max(ends), tl.zeros([], tl.int32)
-    if long_share and work > long_share * tl.num_programs(1):
-        fewer = tl.cumsum(tl.cdiv(all_rows, most_tile_rows) * all_work, 0)
-        if 3 * tl.max(fewer) <= 2 * work:
-            ends, work, doubled = fewer, tl.max(fewer), doubled + 1
-    share = tl.cdiv(work, tl.num_programs(1))
 
     factor, value_scale = scale, 1.0
     if query_scale_count:
@@ -128,54 +121,52 @@ def attend_shares(
         factor *= tl.load(key_scales + cache_head % key_scale_count)
         value_scale = tl.load(value_scales + cache_head % value_scale_count)
         cache = cache.to(tl.pointer_type(tl.float8e4nv))
-    feature = tl.arange(0, head_block)[None, :]
+    packed, feature = tl.arange(0, tile_block), tl.arange(0, head_block)[None, :]
+    head = cache_head * group + packed % group
     pairs = cache + cache_head.to(tl.int64) * head_stride + feature
     at, stop = program * share, tl.minimum((program + 1) * share, work)
-    for doubling in tl.static_range(2 if long_share else 1):
-        while (at < stop) & (doubled == doubling):
-            earlier = ends <= at
-            request, begin = tl.sum(earlier.to(tl.int32)), tl.max(tl.where(earlier, ends, 0))
-            first_row, key_count = tl.load(row_starts + request), tl.load(key_counts + request)
-            rows = tl.load(row_starts + request + 1) - first_row
-            root = key_count - rows
-            blocks = tl.cdiv(key_count - _oldest_key(root, window), key_block)
-            tile = (at - begin) // (set_up + blocks)
-            first_work = begin + tile * (set_up + blocks) + set_up
-            first_block = tl.maximum(at - first_work, 0)
-            count = tl.minimum(stop - first_work, blocks) - first_block
-            at = first_work + blocks
-            if count > 0:
-                packed = tl.arange(0, tile_block << doubling)
-                tile_rows = (tile_block << doubling) // group
-                row, head = tile * tile_rows + packed // group, cache_head * group + packed % group
-                real = (packed < tile_rows * group) & (row < rows)
-                cells = real[:, None] & (feature < head_size)
-                query_at = (first_row + row).to(tl.int64) * query_stride + head * query_head_stride
-                query = tl.load(queries + query_at[:, None] + feature, cells, 0.0)
-                in_tree = real & (row > 0) & (tl.load(sizes + request) > 0)
-                own = ancestors + request * width
-                bits, oldest = _seen_by(row * real, in_tree, own, root, window, most_rows)
-                # Each program starts at a multiple of `share` and wraps round. The tiles of a
-                # request then read a block at one time, and all but one find it in the L2 cache.
-                skipped = tl.minimum(tl.cdiv(first_block, share) * share - first_block, count)
-                turns = first_block, count, skipped
-                stored = pairs, block_table + request * table_stride, root, key_count
-                log_sum, result = _attend_blocks(
-                    query, factor, bits, oldest, turns, stored,
-                    cap, window, page_stride, token_stride, page_size, key_block, head_size,
-                )  # fmt: skip
+    while at < stop:
+        earlier = ends <= at
+        request, begin = tl.sum(earlier.to(tl.int32)), tl.max(tl.where(earlier, ends, 0))
+        first_row, key_count = tl.load(row_starts + request), tl.load(key_counts + request)
+        rows = tl.load(row_starts + request + 1) - first_row
+        root = key_count - rows
+        blocks = tl.cdiv(key_count - _oldest_key(root, window), key_block)
+        tile = (at - begin) // (set_up + blocks)
+        first_work = begin + tile * (set_up + blocks) + set_up
+        first_block = tl.maximum(at - first_work, 0)
+        count = tl.minimum(stop - first_work, blocks) - first_block
+        at = first_work + blocks
+        if count > 0:
+            row = tile * tile_rows + packed // group
+            real = (packed < tile_rows * group) & (row < rows)
+            cells = real[:, None] & (feature < head_size)
+            query_at = (first_row + row).to(tl.int64) * query_stride + head * query_head_stride
+            query = tl.load(queries + query_at[:, None] + feature, cells, 0.0)
+            in_tree = real & (row > 0) & (tl.load(sizes + request) > 0)
+            own = ancestors + request * width
+            bits, oldest = _seen_by(row * real, in_tree, own, root, window, most_rows)
+            # Each program starts at a multiple of `share` and wraps round. The tiles of a request
+            # then read a block at the same time, and all but one find it in the GPU's L2 cache.
+            skipped = tl.minimum(tl.cdiv(first_block, share) * share - first_block, count)
+            turns = first_block, count, skipped
+            stored = pairs, block_table + request * table_stride, root, key_count
+            log_sum, result = _attend_blocks(
+                query, factor, bits, oldest, turns, stored,
+                cap, window, page_stride, token_stride, page_size, key_block, head_size,
+            )  # fmt: skip
 
-                # Later programs have later tiles, so no two results get the same place.
-                taken = tl.sum(tl.where(earlier, all_rows, 0)) + row
-                place = (program * most_tile_rows + taken) * heads + head
-                tl.store(log_sums + place, log_sum, real)
-                partial = (result * value_scale).to(partials.dtype.element_ty)
-                tl.store(partials + place[:, None] * head_size + feature, partial, cells)
-                if (cache_head == 0) & (first_block == 0):
-                    entry, once = plan + 1 + 3 * taken, real & (head == 0)
-                    tl.store(entry, first_row + row, once)
-                    tl.store(entry + 1, program, once)
-                    tl.store(entry + 2, tl.cdiv(at, share) - program, once)
+            # Later programs have later tiles, so no two results get the same place.
+            taken = tl.sum(tl.where(earlier, all_rows, 0)) + row
+            place = (program * tile_rows + taken) * heads + head
+            tl.store(log_sums + place, log_sum, real)
+            partial = (result * value_scale).to(partials.dtype.element_ty)
+            tl.store(partials + place[:, None] * head_size + feature, partial, cells)
+            if (cache_head == 0) & (first_block == 0):
+                entry, once = plan + 1 + 3 * taken, real & (head == 0)
+                tl.store(entry, first_row + row, once)
+                tl.store(entry + 1, program, once)
+                tl.store(entry + 2, tl.cdiv(at, share) - program, once)
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -199,8 +190,8 @@ def _attend_blocks(
     pairs, pages, root, key_count = stored
     # Blocks start at the window, since the pages before it may be another request's by now.
     start, is_feature = _oldest_key(root, window), tl.arange(0, query.shape[1])[None, :] < head_size
-    if query.dtype.is_fp8():
-        query = query.to(tl.float16)
+    # A product in FP8 would have to transpose the values, which takes longer than to widen them.
+    wide: tl.constexpr = tl.float16 if query.dtype.is_fp8() else query.dtype
     unit = 1.0 if cap > 0 else factor
     top = tl.full([query.shape[0]], _LOWEST, tl.float32)
     total = tl.zeros([query.shape[0]], tl.float32)
@@ -227,7 +218,7 @@ def _attend_blocks(
         new_top = tl.maximum(top, tl.max(scores, 1) * unit)
         weights, kept = tl.exp2(scores * unit - new_top[:, None]), tl.exp2(top - new_top)
         top, total = new_top, total * kept + tl.sum(weights, 1)
-        result = tl.dot(weights.to(query.dtype), values.to(query.dtype), result * kept[:, None])
+        result = tl.dot(weights.to(wide), values.to(wide), result * kept[:, None])
     total = tl.maximum(total, 1.0)
     return top + tl.log2(total), result / total[:, None]
 
@@ -244,7 +235,7 @@ def merge_shares(
     output_head_stride: tl.constexpr,
     cell_block: tl.constexpr,
     share_block: tl.constexpr,
-    most_tile_rows: tl.constexpr,
+    tile_rows: tl.constexpr,
     heads: tl.constexpr,
     head_size: tl.constexpr,
     head_block: tl.constexpr,
@@ -267,7 +258,7 @@ def merge_shares(
         result = tl.zeros([cell_block, 1, head_block], tl.float32)
         for done in range(0, tl.max(count), share_block):
             share = done + tl.arange(0, share_block)[None, :, None]
-            place, written = (first + share) * most_tile_rows * heads + cell, share < count
+            place, written = (first + share) * tile_rows * heads + cell, share < count
             log_sum = tl.load(log_sums + place, written, float("-inf"))
             features = partials + place * head_size + feature
             partial = tl.load(features, written & (feature < head_size), 0.0).to(tl.float32)
