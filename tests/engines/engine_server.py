@@ -43,6 +43,10 @@ def free_port():
         return free.getsockname()[1]
 
 
+def approximately(scored):
+    return [[tokens, pytest.approx(logprobs, abs=1e-3)] for tokens, logprobs in scored]
+
+
 class Server:
     def __init__(self, port, log):
         self._log = log

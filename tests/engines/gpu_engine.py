@@ -17,6 +17,12 @@ TOLERANCE = 0.12
 # With the second, as by default, a step with a prefill has graphs too, with attention between them.
 DECODE_GRAPHS, ALL_GRAPHS = "FULL_DECODE_ONLY", "FULL_AND_PIECEWISE"
 WHOLE_GRAPHS = "FULL"  # Those steps' graphs hold attention as well.
+# As by default, such a cache gets the memory that is left after the warm-up.
+EXTENDED_CACHE = {
+    "gpu_memory_utilization": 0.1,
+    "kv_cache_memory_bytes": None,
+    "num_gpu_blocks_override": None,
+}
 
 
 @contextlib.contextmanager
@@ -38,7 +44,7 @@ def engine(model, daemon=None, settings=None, graphs=DECODE_GRAPHS, **options):
         "max_num_seqs": 24,
         "max_num_batched_tokens": 512,
         "block_size": BLOCK,
-        "gpu_memory_utilization": 0.1,
+        "gpu_memory_utilization": 0.02,
         "kv_cache_memory_bytes": 1 << 26,
         "num_gpu_blocks_override": 100,  # So few that requests are preempted.
         "scheduler_reserve_full_isl": False,
@@ -122,23 +128,25 @@ class Watcher:
 def check_logits(model, watcher, results, tolerance=TOLERANCE):
     """Holds each row to its own path, run alone. Returns counts of what the steps had in them."""
     texts, seen = {result.request_id: whole_text(result) for result in results}, Counter()
+    rows, paths, chains = [], [], []
     for draft in (each for each in watcher.drafts() if each.request in texts):
         text, nodes = texts[draft.request], range(-1, len(draft.tokens))
         history, future = text[: draft.root_position + 1], text[draft.root_position + 1 :]
         if not future:  # The host queued this step before it knew that the request had ended.
             continue
-        expected = model.logits_after([history + draft.path_to(node) for node in nodes])
-        torch.testing.assert_close(draft.logits, expected, atol=tolerance, rtol=2**-7)
-        seen["worst error"] = max(seen["worst error"], float((draft.logits - expected).abs().max()))
-        as_chain = model.logits_after([history + draft.tokens[: node + 1] for node in nodes])
-        seen["steps"] += 1
-        seen["rows"] += len(nodes)
-        seen["unlike a chain's"] += int(((as_chain - expected).abs() > tolerance).any(1).sum())
-        paths = [draft.path_to(node) for node in nodes]
-        accepted = max((path for path in paths if path == future[: len(path)]), key=len)
+        own = [draft.path_to(node) for node in nodes]
+        rows.append(draft.logits)
+        paths += (history + path for path in own)
+        chains += (history + draft.tokens[: node + 1] for node in nodes)
+        accepted = max((path for path in own if path == future[: len(path)]), key=len)
         seen["accepted"] += len(accepted)
         seen["side branches"] += accepted != draft.tokens[: len(accepted)]
-    print(dict(seen))
+    actual, expected = torch.cat(rows), model.logits_after(paths)
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=2**-7)
+    unlike = (model.logits_after(chains[::7]) - expected[::7]).abs().gt(tolerance).any(1)
+    seen["share unlike a chain's"] = round(float(unlike.float().mean()), 2)
+    seen["steps"], seen["rows"] = len(rows), len(paths)
+    print(dict(seen), "worst error:", float((actual - expected).abs().max()))
     return seen
 
 

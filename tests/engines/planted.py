@@ -10,7 +10,7 @@ from draftd.engines.common.boundary import wrapped
 
 
 def convolution():
-    """It is in no layer that vLLM knows of."""
+    """It is in no layer that vLLM knows of, and mixes each row with the one before."""
     from vllm.model_executor.layers.linear import RowParallelLinear
 
     def mix(forward, linear, hidden):

@@ -3,6 +3,7 @@
 import torch
 
 VOCABULARY, SPOKEN = 256, 6
+_TEXTS_AT_ONCE = 256
 LETTERS = "abcdef"  # Of the tokens that it speaks.
 # A grammar that the model would not follow by itself.
 PATTERN = "([ab]{3}[cdef]){20}"
@@ -101,6 +102,10 @@ class Model:
 
     @torch.inference_mode()
     def logits_after(self, texts):
+        starts = range(0, len(texts), _TEXTS_AT_ONCE)
+        return torch.cat([self._run(texts[start : start + _TEXTS_AT_ONCE]) for start in starts])
+
+    def _run(self, texts):
         longest = max(map(len, texts))
         padded = [text + [0] * (longest - len(text)) for text in texts]
         tokens = torch.tensor(padded, device=self._device)

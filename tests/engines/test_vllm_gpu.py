@@ -3,6 +3,7 @@
 import pytest
 from eagle_head import write_random_head
 from gpu_engine import (
+    EXTENDED_CACHE,
     Watcher,
     check_logits,
     check_output,
@@ -27,8 +28,8 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp
     with engine(model) as (llm, _):
         expected = generate(llm, prompts)
     settings, options = {}, {}
-    if case == "extended_cache":  # As by default, it gets its size after the warm-up.
-        options = {"kv_cache_memory_bytes": None, "num_gpu_blocks_override": None}
+    if case == "extended_cache":
+        options = EXTENDED_CACHE
     elif case == "chains":
         settings = {"shape": "chain"}
     elif case == "one_length":
@@ -93,12 +94,25 @@ def test_whole_engine_holds_as_many_hybrid_requests_as_with_a_short_head(gpu, da
     assert min(held.values()) == held["head"] > 1
 
 
-@pytest.mark.parametrize("shape", ["tree", "chain"])
+def test_whole_engine_has_as_large_a_cache_with_trees_as_with_chains(gpu, daemon, tmp_path):
+    model, blocks = Model(tmp_path, "cpu", vocab_size=1 << 17), {}
+    options = EXTENDED_CACHE | {"max_num_seqs": 128, "max_num_batched_tokens": 8192}
+    for shape in "chain", "auto":
+        with engine(model, daemon, {"shape": shape}, **options) as (_, runner):
+            blocks[shape] = runner.cache_config.num_gpu_blocks
+            assert bool(runner.trees) == (shape == "auto")
+    print("the blocks:", blocks)
+    assert blocks["auto"] >= blocks["chain"]
+
+
+@pytest.mark.parametrize(("shape", "is_busy"), [("tree", False), ("tree", True), ("chain", False)])
 def test_whole_engine_keeps_to_a_grammar_that_the_daemon_does_not_know(
-    gpu, daemon, tmp_path, shape
+    gpu, daemon, tmp_path, monkeypatch, shape, is_busy
 ):
     from vllm.sampling_params import StructuredOutputsParams
 
+    if is_busy:
+        monkeypatch.setattr("draftd.engines.vllm.drafts.MOST_REQUESTS_FOR_GRAMMAR_TREES", 0)
     (model := Model(tmp_path, gpu)).add_tokenizer()
     settings, prompts = {"shape": shape, "grammar": "off"}, random_prompts(seed=5)
     grammar = {"structured_outputs": StructuredOutputsParams(regex=PATTERN)}
@@ -107,7 +121,7 @@ def test_whole_engine_keeps_to_a_grammar_that_the_daemon_does_not_know(
         results = generate(llm, prompts, (grammar, {}, grammar | {"temperature": 1}))
         assert check_logits(model, watcher, results)["accepted"] > 200
         seen = check_logits(model, watcher, results[::3] + results[2::3])
-        assert (seen["side branches"] > 10) == (shape == "tree")
+        assert (seen["side branches"] > 10) == (shape == "tree" and not is_busy)
     for number, result in enumerate(results):
         output = result.outputs[0].token_ids
         fits = all(token in allowed_by_pattern(index) for index, token in enumerate(output))

@@ -56,7 +56,7 @@ def check_random_trees(model, llm, runner, tolerance=TOLERANCE):
     results = generate(llm, random_prompts(seed=2), KINDS, model.prompt)
     seen = check_logits(model, watcher, results, tolerance)
     assert seen["side branches"] > 30
-    assert seen["unlike a chain's"] > seen["rows"] / 5  # So wrong attention would show.
+    assert seen["share unlike a chain's"] > 0.2  # So wrong attention would show.
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_whole_engine_verifies_trees_through_preemption_and_reused_blocks(
     assert watcher.opens.call_count > len(results + later)  # Some were preempted.
     assert any(result.num_cached_tokens > len(result.prompt_token_ids) - 32 for result in later)
     assert seen["side branches"] > 30
-    assert seen["unlike a chain's"] > seen["rows"] / 4  # So wrong attention would show.
+    assert seen["share unlike a chain's"] > 0.25  # So wrong attention would show.
 
 
 @pytest.mark.parametrize(
@@ -198,6 +198,5 @@ def test_whole_engine_gets_chains_when_the_proof_fails(gpu, daemon, tmp_path, fa
 
 def test_the_proof_passes_where_rounding_changes_the_experts(gpu, daemon, tmp_path):
     model = Model(tmp_path, gpu, "Qwen3Moe", layers=12, num_experts=32, num_experts_per_tok=2)
-    options = FP8_CACHE | FLASH_3 | {"quantization": "fp8_per_tensor"}
-    with engine(model, daemon, **options) as (_, runner):
+    with engine(model, daemon, quantization="fp8_per_tensor") as (_, runner):
         assert runner.trees

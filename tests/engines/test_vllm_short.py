@@ -34,6 +34,12 @@ class TestWholeEngine(EndUser):
         assert side_branches > 0
         assert 40 <= masks < tokens - len(PROMPT)
 
+    @pytest.mark.parametrize("grammar", [{}, {"structured_outputs": {"regex": PATTERN}}])
+    def test_forecasts_have_the_penalties_and_never_the_masks(self, server, grammar):
+        before = server.metric("test_penalized_forecasts_total")
+        server.complete(PROMPT, 8, repetition_penalty=1e6, **grammar)
+        assert (server.metric("test_penalized_forecasts_total") > before) == (not grammar)
+
     @pytest.mark.parametrize("salt", [{}, {"cache_salt": "mine"}], ids=["open", "salted"])
     def test_a_session_publishes_each_turns_output_unless_its_first_has_a_salt(
         self, server, shared_daemon, salt

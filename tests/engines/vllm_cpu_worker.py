@@ -19,9 +19,11 @@ from vllm.v1.worker.gpu import model_runner, warmup
 from vllm.v1.worker.gpu.sample import gumbel
 from vllm.v1.worker.gpu.spec_decode import adaptive_verification, rejection_sampler_utils
 
+from draftd.engines.common.boundary import wrap
 from draftd.engines.gpu.kernels import attention as attention_kernels
 from draftd.engines.gpu.kernels import penalties as penalty_kernels
 from draftd.engines.gpu.kernels import trees as tree_kernels
+from draftd.engines.gpu.relay import Relay
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.lengths import trimmer
 from draftd.engines.vllm.lengths.masks import MaskApplier
@@ -29,6 +31,7 @@ from draftd.engines.vllm.trees import safety
 
 FORWARD_TOKENS = Counter("test_forward_tokens", "Tokens that the model has run on")
 MASKS = Counter("test_masks", "Rows of masks that the scheduler has sent")
+PENALIZED = Counter("test_penalized_forecasts", "Those with a logit that only a penalty gives")
 SIDE_BRANCHES = Counter("test_side_branches", "Accepted paths that did not start their draft")
 
 
@@ -114,6 +117,11 @@ class Worker(cpu_worker.CPUWorker):
             MASKS.inc(len(masks))
             apply(applier, logits, step, names, masks)
 
+        def count_forecasts(post, relay, logits, step):
+            PENALIZED.inc(bool((logits < -100).any()))
+            post(relay, logits, step)
+
+        wrap(Relay, "post_forecasts", count_forecasts)
         self.model_runner.model.register_forward_hook(count)
         apply, MaskApplier.apply_grammar_bitmask = MaskApplier.apply_grammar_bitmask, count_masks
 
@@ -158,11 +166,13 @@ class TreeWorker(Worker):
         safety._BACK_ENDS["CPU_ATTN"] = cpu_attn.CPUAttentionBackend.__name__
         attention.do_kv_cache_update = store_side_by_side
         attention.forward = attend_side_by_side
+        self._fault = PLANTED[os.environ.get("TEST_PLANTED", "nothing")]()
+        self._fault.__enter__()
         super().__init__(vllm_config, *args, **kwargs)
 
     def compile_or_warm_up_model(self):
-        with PLANTED[os.environ.get("TEST_PLANTED", "nothing")]():
-            times = super().compile_or_warm_up_model()
+        """The proof is over by now, so its side branches do not count."""
+        times = super().compile_or_warm_up_model()
         walk = TreeBatch.walk
 
         def counting_walk(batch, samples, positions, slots, *others):
@@ -173,6 +183,26 @@ class TreeWorker(Worker):
 
         TreeBatch.walk = counting_walk
         return times
+
+
+class DecoyWorker(AsyncWorker, TreeWorker):
+    """Puts a sibling before each of a draft's first nodes, so that every path is a side branch. Its
+    token is the next node's, which would be penalized if the rows before that were counted."""
+
+    def load_model(self, **options):
+        super().load_model(**options)
+        drafts = self.model_runner.speculator.drafts
+        fetch, half = drafts.fetch, drafts.width // 2
+
+        def fetch_with_decoys(step, *args, **kwargs):
+            fetch(step, *args, **kwargs)
+            tokens, parents = drafts.tokens[: step.num_reqs], drafts.trees.parents
+            own, following = tokens[:, :half], tokens[:, 1 : half + 1]
+            tokens[:] = torch.stack([following.where(following != own, 0), own], 2).flatten(1)
+            above = parents[step.idx_mapping, :half]
+            parents[step.idx_mapping] = (2 * above + 1).repeat_interleave(2, 1)
+
+        drafts.fetch = fetch_with_decoys
 
 
 class AsyncTreeWorker(AdaptiveWorker, TreeWorker):

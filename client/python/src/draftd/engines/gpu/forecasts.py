@@ -32,19 +32,19 @@ class ForecastBoard:
         shared = partial(torch.zeros, dtype=torch.int32, device="cpu", pin_memory=pinned)
         tops = shared(rows, FORECAST_TOKENS), shared(rows, FORECAST_TOKENS, dtype=torch.float32)
         self.rows, self.arrays = rows, (shared(rows), shared(rows), *tops)
-        self._launch: Launcher | None = None
+        self._launchers: dict[torch.dtype, Launcher] = {}
 
     def fill(self, logits: torch.Tensor, step: Verified) -> None:
         """With one kernel, which it does not wait for. Each row of logits must be contiguous."""
-        if self._launch is None:
+        if logits.dtype not in self._launchers:
             from draftd.engines.gpu.kernels.forecasts import post_forecasts
 
-            self._launch = Launcher(post_forecasts, num_warps=_WARPS)
+            self._launchers[logits.dtype] = Launcher(post_forecasts, num_warps=_WARPS)
         rows, vocabulary = logits.shape
         trees = self.arrays[1] if step.parents is None else step.parents
         width = 0 if step.parents is None else trees.shape[1]
         lines = max(1 << ((vocabulary - 1) // _COLUMNS).bit_length(), 2)
-        self._launch(
+        self._launchers[logits.dtype](
             (rows, 1, 1),
             (logits, step.inputs, step.input_rows, step.slots, step.nodes, trees, *self.arrays),
             (logits.stride(0), vocabulary, width, FORECAST_TOKENS, _COLUMNS, lines),

@@ -20,7 +20,7 @@ from draftd.engines.gpu.relay import Relay, TokenTable
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.front_end import SEEN
 from draftd.engines.vllm.grammars import VllmGrammars
-from draftd.engines.vllm.lengths.ceilings import ceiling_from_text
+from draftd.engines.vllm.lengths.ceilings import MOST_REQUESTS_FOR_GRAMMAR_TREES, ceiling_from_text
 from draftd.engines.vllm.plan import own_plan, settings_from
 from draftd.engines.vllm.sharing import Sharing, is_salted
 from draftd.engines.vllm.trees.safety import why_chain_for_request
@@ -211,7 +211,8 @@ class Drafts:
         if cause and cause not in self._causes_told:
             self._causes_told.add(cause)
             logger.warning("draftd: chains in place of trees for %s", cause)
-        return cause is None
+        is_busy = len(self._states.req_id_to_index) > MOST_REQUESTS_FOR_GRAMMAR_TREES
+        return cause is None and not (is_busy and request.sampling_params.structured_outputs)
 
     def _report(self, totals: Mapping[str, int]) -> None:
         """Leaves out vLLM's warm-up, whose requests are made up and whose steps compile kernels."""

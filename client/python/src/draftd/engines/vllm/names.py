@@ -134,12 +134,16 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_MASKS | _UNEVEN, "The drafts, by slot.", f"{_GPU}.states:RequestState", "draft_tokens"),
 
     Use(_FORECASTS, "The first is replaced, to learn of the step that is sampled.", _MODEL_RUNNER,
-        "sample(hidden_states input_batch grammar_output) model_state vocab_size"),
+        "sample(hidden_states input_batch grammar_output) model_state sampler vocab_size"),
     Use(_FORECASTS | _TREES, "Replaced, to read the logits.",
         f"{_GPU}.model_states.interface:ModelState",
         "compute_sample_logits(hidden_states)"),
     Use(_FORECASTS, "The rows that they are for.", f"{_GPU}.input_batch:InputBatch",
-        "input_ids logits_indices expanded_idx_mapping expanded_local_pos"),
+        """input_ids logits_indices expanded_idx_mapping expanded_local_pos
+        has_structured_output_reqs"""),
+    Use(_FORECASTS, "Has the penalties.", f"{_GPU}.sample.sampler:Sampler", "penalties_state"),
+    Use(_FORECASTS, "The first is replaced, to read the logits after them.",
+        f"{_GPU}.sample.penalties:PenaltiesState", "apply(logits ctx) use_penalty"),
 
     Use(_RUNNER, "The base of the runner.", _MODEL_RUNNER,
         """__init__(vllm_config device) load_model(load_dummy_weights)
@@ -236,7 +240,7 @@ TABLE = Table("vllm", "0.36.0", [
         num_computed_tokens lora_request prefill_token_ids)"""),
     Use(_TREES, "The same in later steps.", f"{_STEP}:CachedRequestData",
         "req_ids num_computed_tokens new_block_ids"),
-    Use(_TREES, "Its slot.", f"{_GPU}.states:RequestState", "req_id_to_index"),
+    Use(_TREES, "Its slot, and the others.", f"{_GPU}.states:RequestState", "req_id_to_index"),
     Use(_TREES, "Its blocks.", f"{_GPU}.warmup:_WarmupBlockIds",
         """__init__(model_runner) num_reqs_fitting(block_counts) ensure(num_reqs block_counts)
         alloc(block_counts)"""),

@@ -1,7 +1,6 @@
 """vLLM's model runner, with uneven lengths and trees where the model's layers can take them."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -124,7 +123,6 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
             self.trees = Trees(self, layers.layers_of(self.vllm_config))
 
     def _prove_trees(self, trees: "Trees") -> None:
-        start = time.monotonic()
         if Feature.TREES in self._features:
             with self._features.guard(Feature.TREES):
                 from draftd.engines.vllm.trees.proof import why_trees_are_wrong
@@ -137,8 +135,7 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         trees.attention.is_on = Feature.TREES in self._features
         if trees.attention.is_on:
             self._drafts.start_trees()
-            seconds = time.monotonic() - start
-            logger.info("draftd: drafts are verified as trees, after a test of %.1f s", seconds)
+            logger.info("draftd: drafts are verified as trees, which have passed their test")
         else:
             self.trees = None
 

@@ -19,6 +19,8 @@ _WIDE = ((8, _WIDEST), (16, 32), (32, 16), (128, 8), (_ANY, 4))
 _UNCUT = ((8, 8), (32, 4), (128, 2), (_ANY, 0))
 _UNCUT_EXPERTS = ((32, 2), (128, 1), (_ANY, 0))
 _FIXED_BESIDE_HEAD = ((32, 8), (_ANY, 0))
+# In a larger batch, a tree's masks cost the host more than its few side branches gain.
+MOST_REQUESTS_FOR_GRAMMAR_TREES = 32
 
 
 def plan_width(

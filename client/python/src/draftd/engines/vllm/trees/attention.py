@@ -70,11 +70,13 @@ class _Step:
         leaves_some = requests is not None and requests < len(lengths)
         taken_starts = starts[: requests + 1] if requests and leaves_some else starts
         self.tables = metadata.block_table, taken_starts, lengths
-        # For the layer's own back end. The requests that are taken have no keys in it.
+        # For the layer's own back end. The requests that are taken have no history in it. They
+        # keep a key for each row, since with none FlashAttention 2 writes outside its memory.
         self.rest: Any = None
         if leaves_some or metadata.max_query_len > MOST_ROWS:
-            is_left = starts.diff() > MOST_ROWS
+            rows = starts.diff()
+            is_left = rows > MOST_ROWS
             if leaves_some:
                 is_left[requests:] = True
             self.rest = copy.copy(metadata)
-            self.rest.seq_lens = lengths * is_left
+            self.rest.seq_lens = lengths.where(is_left, rows)

@@ -4,9 +4,9 @@ The tree has two branches, whose nodes take turns. No node but the first thus fo
 which spoils anything that mixes tokens outside attention. The second branch is accepted, and one
 more step reads what was moved. Each branch also runs as a chain, with vLLM's own attention.
 
-How much a model's logits move by rounding alone differs a hundredfold between models, so that is
-measured too: a chain runs with the kernels for trees. Those must not be the cause of what is
-measured, so in that run each layer's result is held to vLLM's own for the same inputs.
+A chain also runs with the kernels for trees, and each layer's result is held to vLLM's own for the
+same inputs. It is then changed in its last bit. That shows how far rounding alone moves the logits,
+which is much further with experts or quantized weights, and sets the limit for the tree.
 """
 
 import contextlib
@@ -74,14 +74,17 @@ class _Proof:
                 cache[: 1 + max(map(max, blocks))].zero_()
         if not (worst := float(torch.stack(self._layer_errors).max())) <= 1:
             return f"their attention differed from vLLM's in a test, by {worst:.1f} times its limit"
-        noise = _error(torch.cat(as_chain), torch.cat([second_alone, later_alone]))
+        alone = torch.cat([second_alone, later_alone])
+        # Most of a real model's logits says how common each token is, and is the same in all rows.
+        spread = float((alone - alone.mean(0)).std(1).median().clamp(min=1e-30))
+        noise = _distance(torch.cat(as_chain), alone) / spread
         limit = _ROUNDING[self._runner.dtype.itemsize] + _NOISE_FACTOR * min(noise, _MOST_NOISE)
         for what, actual, expected in (
             ("a tree's nodes", tree[1::2], first_alone[1 : depth + 1]),
             ("a tree's nodes", tree[2::2], second_alone[1 : depth + 1]),
             ("the tokens after a side branch", later, later_alone),
         ):
-            if not (error := _error(actual, expected)) <= limit:
+            if not (error := _distance(actual, expected) / spread) <= limit:
                 return f"{what} got other logits than their paths in a test, by {error:.0%}"
         return None
 
@@ -177,6 +180,7 @@ class _Proof:
             )
             size = expected.norm().clamp(min=1e-30)
             self._layer_errors.append((actual - expected).norm() / size / _ROUNDING[cache.itemsize])
+            output *= 1 + torch.finfo(output.dtype).eps
         return output
 
 
@@ -186,7 +190,6 @@ def _step(tokens: int) -> Any:
     return step
 
 
-def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    """The median of the rows' relative errors. Rounding can send a row to another expert."""
-    errors = (actual - expected).std(1) / expected.std(1).clamp(min=1e-30)
-    return float(errors.median())
+def _distance(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """It is the rows' median, since rounding can send one to another expert."""
+    return float((actual - expected).std(1).median())
