@@ -128,11 +128,14 @@ class Watcher:
 def check_logits(model, watcher, results, tolerance=TOLERANCE):
     """Holds each row to its own path, run alone. Returns counts of what the steps had in them."""
     texts, seen = {result.request_id: whole_text(result) for result in results}, Counter()
+    prompts = {result.request_id: result.prompt_token_ids for result in results}
     rows, paths, chains = [], [], []
     for draft in (each for each in watcher.drafts() if each.request in texts):
         text, nodes = texts[draft.request], range(-1, len(draft.tokens))
         history, future = text[: draft.root_position + 1], text[draft.root_position + 1 :]
         if not future:  # The host queued this step before it knew that the request had ended.
+            continue
+        if len(history) < len(prompts[draft.request]):  # A chunk may end within an image.
             continue
         own = [draft.path_to(node) for node in nodes]
         rows.append(draft.logits)

@@ -3,7 +3,7 @@
 import torch
 
 VOCABULARY, SPOKEN = 256, 6
-_TEXTS_AT_ONCE = 256
+_TEXTS_AT_ONCE = 64
 LETTERS = "abcdef"  # Of the tokens that it speaks.
 # A grammar that the model would not follow by itself.
 PATTERN = "([ab]{3}[cdef]){20}"

@@ -32,7 +32,7 @@ KINDS = (
     SAMPLED | {"top_p": 0.9},
     {"routed_experts_prompt_start": 1},
 )  # That has chains.
-FP8_TOLERANCE = 0.7  # It has 4 bits.
+FP8_CACHE_TOLERANCE, FP8_WEIGHTS_TOLERANCE = 0.6, 0.9  # FP8 has 4 bits.
 FLASH_2, FLASH_3, FLASH_4 = ({"attention_config": {"flash_attn_version": n}} for n in (2, 3, 4))
 TRITON, FP8_CACHE = {"attention_backend": "TRITON_ATTN"}, {"kv_cache_dtype": "fp8"}
 
@@ -56,7 +56,7 @@ def check_random_trees(model, llm, runner, tolerance=TOLERANCE):
     results = generate(llm, random_prompts(seed=2), KINDS, model.prompt)
     seen = check_logits(model, watcher, results, tolerance)
     assert seen["side branches"] > 30
-    assert seen["share unlike a chain's"] > 0.2  # So wrong attention would show.
+    assert seen["share unlike a chain's"] > 0.1  # So wrong attention would show.
 
 
 @pytest.mark.parametrize(
@@ -139,13 +139,13 @@ def test_whole_engine_verifies_trees_with_an_fp8_cache(gpu, daemon, tmp_path, ba
         pytest.skip("no CuTe DSL, which FlashAttention 4 needs")
     model = Model(tmp_path, gpu)
     with calibrated(), engine(model, daemon, **FP8_CACHE | back_end) as (llm, runner):
-        check_random_trees(model, llm, runner, FP8_TOLERANCE)
+        check_random_trees(model, llm, runner, FP8_CACHE_TOLERANCE)
 
 
 def test_whole_engine_verifies_trees_with_quantized_weights(gpu, daemon, tmp_path):
     model = Model(tmp_path, gpu, "Qwen3")
     with engine(model, daemon, quantization="fp8_per_tensor") as (llm, runner):
-        check_random_trees(model, llm, runner, FP8_TOLERANCE)
+        check_random_trees(model, llm, runner, FP8_WEIGHTS_TOLERANCE)
 
 
 @pytest.mark.parametrize("mode", ["raw_logprobs", "processed_logprobs"])

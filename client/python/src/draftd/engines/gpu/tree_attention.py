@@ -59,8 +59,8 @@ class TreeAttention:
         row_starts: torch.Tensor,
         key_counts: torch.Tensor,
     ) -> Callable[[Layer], None]:
-        """Returns the attention of this step, for any layer with the same `layout`. A
-        step with a prefill has no graph, so the host pays for each layer's call.
+        """Returns the attention of this step, for any layer with the same `layout`. A step with a
+        prefill has no graph, so the host pays for each layer's call.
 
         It fills the output for each request of up to MOST_ROWS rows, and leaves the other rows as
         they are. A node sees the history and its own path, and any other row all that is before it.

@@ -59,7 +59,7 @@ class Drafts:
         self.relay: Relay | None = None
         self._grammars: VllmGrammars | None = None
         self._branching = False
-        self.has_grammar_trees = False  # Whether a request with structured output has had them.
+        self.with_grammar_trees: set[str] = set()  # The requests with structured output and trees.
         self._causes_told: set[str] = set()
         self._reporter = Reporter(logger)
         self._warm_up_totals: dict[str, int] | None = None  # From the first real request on.
@@ -81,7 +81,8 @@ class Drafts:
         tree = self._branching and self._may_branch(request)
         if self._branching:
             self.trees.allow(slot, tree)
-            self.has_grammar_trees |= tree and bool(request.sampling_params.structured_outputs)
+            if tree and request.sampling_params.structured_outputs:
+                self.with_grammar_trees.add(name)
         if self.bridge is None or self.relay is None:
             return
         if name in self.ids and self._sharing[name].prompt_length == request.prompt_len:
@@ -94,6 +95,7 @@ class Drafts:
         self._id_of_slot[slot] = self.ids[name]
 
     def close(self, names: set[str]) -> None:
+        self.with_grammar_trees -= names
         if self.relay is None:
             return
         for name in names & self.ids.keys():
@@ -211,8 +213,11 @@ class Drafts:
         if cause and cause not in self._causes_told:
             self._causes_told.add(cause)
             logger.warning("draftd: chains in place of trees for %s", cause)
+        if cause or not request.sampling_params.structured_outputs:
+            return cause is None
+        # The daemon goes on sending trees to a request that resumes.
         is_busy = len(self._states.req_id_to_index) > MOST_REQUESTS_FOR_GRAMMAR_TREES
-        return cause is None and not (is_busy and request.sampling_params.structured_outputs)
+        return not is_busy or request.req_id in self.with_grammar_trees
 
     def _report(self, totals: Mapping[str, int]) -> None:
         """Leaves out vLLM's warm-up, whose requests are made up and whose steps compile kernels."""

@@ -220,7 +220,7 @@ TABLE = Table("vllm", "0.36.0", [
         "vllm.v1.attention.backends.flash_attn:FlashAttentionMetadata", _METADATA),
     Use(_TREES, "The paths' lengths.", f"{_GPU}.sample.output:SamplerOutput", "num_sampled"),
     Use(_TREES, "What must follow a path.", f"{_GPU}.sample.sampler:Sampler",
-        "logits_processors logprobs_mode get_logprobs_dims(idx_mapping_np)"),
+        "logits_processors penalties_state logprobs_mode get_logprobs_dims(idx_mapping_np)"),
     Use(_TREES, "The first is replaced, for that.", f"{_GPU}.sample.penalties:PenaltiesState",
         """apply(logits ctx) use_penalty repetition_penalty frequency_penalty presence_penalty
         prompt_bin_mask output_bin_counts"""),

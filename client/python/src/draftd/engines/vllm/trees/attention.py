@@ -45,7 +45,7 @@ class LayerAttention:
         takes_some = self.is_on and (self.requests or capturing)
         if not takes_some or metadata is None or metadata.max_query_len == 1:
             return forward(layer, query, key, value, cache, metadata, output, **options)
-        if layer.layer_name == self._first_name:
+        if layer.layer_name == self._first_name:  # A forward pass begins.
             self._attention, self._steps = TreeAttention(self._batch), {}
         if (step := self._steps.get(id(metadata))) is None:
             step = self._steps[id(metadata)] = _Step(metadata, None if capturing else self.requests)

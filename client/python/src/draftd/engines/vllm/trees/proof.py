@@ -75,7 +75,7 @@ class _Proof:
         if not (worst := float(torch.stack(self._layer_errors).max())) <= 1:
             return f"their attention differed from vLLM's in a test, by {worst:.1f} times its limit"
         alone = torch.cat([second_alone, later_alone])
-        # Most of a real model's logits says how common each token is, and is the same in all rows.
+        # Most of a real model's logits is the same in every row: how common each token is.
         spread = float((alone - alone.mean(0)).std(1).median().clamp(min=1e-30))
         noise = _distance(torch.cat(as_chain), alone) / spread
         limit = _ROUNDING[self._runner.dtype.itemsize] + _NOISE_FACTOR * min(noise, _MOST_NOISE)
@@ -108,15 +108,15 @@ class _Proof:
         Without `parents`, the draft is a chain that vLLM's own attention takes."""
         prompt, (root, *later) = self._text[:-1], self._later
         request = NewRequestData(
-            _NAME,
-            prompt,
-            [],
-            SamplingParams(temperature=0, max_tokens=99),
-            None,
-            blocks,
-            0,
-            None,
-            prompt,
+            req_id=_NAME,
+            prompt_token_ids=prompt,
+            mm_features=[],
+            sampling_params=SamplingParams(temperature=0, max_tokens=4 * _DEPTH),
+            pooling_params=None,
+            block_ids=blocks,
+            num_computed_tokens=0,
+            lora_request=None,
+            prefill_token_ids=prompt,
         )
         forced = [root] * (len(draft) + 1)
         for parent, node in zip([-1, *path], path, strict=False):
@@ -143,11 +143,8 @@ class _Proof:
         step = _step(len(draft) + 1)
         step.scheduled_spec_decode_tokens = {_NAME: draft}
         cached = step.scheduled_cached_reqs
-        cached.req_ids, cached.num_computed_tokens, cached.new_block_ids = (
-            [_NAME],
-            [computed],
-            [None],
-        )
+        cached.req_ids, cached.num_computed_tokens = [_NAME], [computed]
+        cached.new_block_ids = [None]
         return step
 
     def _logits(self, step: Any, forced: list[int]) -> torch.Tensor:
@@ -168,6 +165,7 @@ class _Proof:
     def _compare_layer(
         self, forward: Callable[..., Any], *args: Any, output: torch.Tensor, **options: Any
     ) -> Any:
+        """Takes the place of a layer's attention, and also changes its result in the last bit."""
         attention, (*_, cache, metadata) = self._trees.attention, args
         if requests := attention.requests:
             attention.requests, usual = 0, torch.empty_like(output)
@@ -175,9 +173,8 @@ class _Proof:
             attention.requests = requests
         forward(*args, output=output, **options)
         if requests:
-            actual, expected = (
-                each[: metadata.num_actual_tokens].float() for each in (output, usual)
-            )
+            rows = metadata.num_actual_tokens
+            actual, expected = output[:rows].float(), usual[:rows].float()
             size = expected.norm().clamp(min=1e-30)
             self._layer_errors.append((actual - expected).norm() / size / _ROUNDING[cache.itemsize])
             output *= 1 + torch.finfo(output.dtype).eps

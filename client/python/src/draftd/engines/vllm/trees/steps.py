@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from vllm.v1.worker.gpu.sample.bad_words import BadWordsState
 
 from draftd.engines.common.boundary import Feature, wrap
 from draftd.engines.gpu.cache_mover import CacheMover
@@ -17,18 +18,16 @@ class Trees:
     """Every rank has one. It changes only the steps that it has laid out."""
 
     def __init__(self, runner: Any, layers: Sequence[Any]) -> None:
-        self._drafts, self._states, self._layers = (
-            runner.speculator.drafts,
-            runner.req_states,
-            layers,
-        )
+        self._drafts, self._states = runner.speculator.drafts, runner.req_states
         self.batch: TreeBatch = self._drafts.trees
         self.attention = LayerAttention(self.batch, layers)
         self._images_see_ahead: bool = runner.model_config.is_mm_prefix_lm
         self._move = CacheMover(self.batch, ())
         # Where the step's tokens are in each group's caches, or None if it can have no tree.
         self.places: torch.Tensor | None = None
-        _, self._penalties, self._bad_words = runner.sampler.logits_processors
+        self._penalties = runner.sampler.penalties_state
+        processors = runner.sampler.logits_processors
+        (self._bad_words,) = (each for each in processors if isinstance(each, BadWordsState))
         wrap(self._penalties, "apply", self._penalize)
         wrap(self._bad_words, "apply", self._ban_words)
         if Feature.GRAMMAR_TREES in self._drafts.features:
@@ -39,7 +38,8 @@ class Trees:
     def use_caches(self, groups: Sequence[Any]) -> None:
         """Call it when the layers have new ones. Raises ValueError for an unknown layout."""
         group_of = {name: index for index, each in enumerate(groups) for name in each.layer_names}
-        owners = [layer for layer in self._layers if layer.kv_sharing_target_layer_name is None]
+        layers = self.attention.layers
+        owners = [layer for layer in layers if layer.kv_sharing_target_layer_name is None]
         for layer in owners:
             shape, strides = tuple(layer.kv_cache.shape), layer.kv_cache.stride()
             if shape[1::2] != (layer.num_kv_heads, 2 * layer.head_size) or strides[3:] != (1,):
@@ -54,7 +54,7 @@ class Trees:
             return
         self.places, self.attention.requests = places, step.num_reqs_after_padding
         if self._images_see_ahead and step.has_prefill:
-            # Only vLLM's kernels know that. It puts the requests with drafts first.
+            # A chunk may hold an image, so vLLM's kernels get all but the drafts, which come first.
             self.attention.requests = int(np.count_nonzero(step.num_draft_tokens_per_req))
         self.batch.lay_out(
             step.idx_mapping,
@@ -100,7 +100,7 @@ class Trees:
 
     def _tag_drafts(self, keep: Callable[..., None], step: Any, drafts: torch.Tensor) -> None:
         """vLLM keeps these for its scheduler, which makes a grammar's masks from them."""
-        if step.has_structured_output_reqs and self._drafts.has_grammar_trees:
+        if step.has_structured_output_reqs and self._drafts.with_grammar_trees:
             tagged = self.batch.tagged(self._states.draft_tokens, step.idx_mapping)
             drafts = tagged[:, : drafts.shape[1]]
         keep(step, drafts)
