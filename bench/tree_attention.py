@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import torch
 from triton.testing import do_bench
+from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
 
-from draftd.engines.gpu.tiling import Tiling
 from draftd.engines.gpu.tree_attention import Layer, Scoring, TreeAttention
 from draftd.engines.gpu.tree_batch import MOST_NODES, TreeBatch
 
@@ -63,9 +63,9 @@ class Step:
         positions = torch.arange(keys - rows, keys).repeat(requests)
         batch.lay_out(torch.arange(requests), starts, starts, 0 * self._counts, positions)
 
-    def time_trees(self, tiling: Tiling | None = None) -> float:
+    def time_trees(self) -> float:
         scoring = Scoring(self._shape.head_size**-0.5, self._shape.window)
-        attention = TreeAttention(self._batch, tiling)
+        attention = TreeAttention(self._batch)
 
         def attend(cache: torch.Tensor) -> None:
             layer = Layer(self._queries, self._output, cache.transpose(1, 2), None, self._scales)
@@ -74,8 +74,6 @@ class Step:
         return self._microseconds(attend)
 
     def time_chains(self) -> float:
-        from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
-
         shape, (requests, rows, keys) = self._shape, self._sizes
         window = (shape.window - 1, 0) if shape.window else (-1, -1)
         common = {"cu_seqlens_q": self._starts, "causal": True, "num_splits": SPLITS}

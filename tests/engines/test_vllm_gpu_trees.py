@@ -30,8 +30,8 @@ KINDS = (
     SAMPLED,
     {},
     SAMPLED | {"top_p": 0.9},
-    {"routed_experts_prompt_start": 1},
-)  # That has chains.
+    {"routed_experts_prompt_start": 1},  # Such a request has chains.
+)
 FP8_CACHE_TOLERANCE, FP8_WEIGHTS_TOLERANCE = 0.6, 0.9  # FP8 has 4 bits.
 FLASH_2, FLASH_3, FLASH_4 = ({"attention_config": {"flash_attn_version": n}} for n in (2, 3, 4))
 TRITON, FP8_CACHE = {"attention_backend": "TRITON_ATTN"}, {"kv_cache_dtype": "fp8"}
