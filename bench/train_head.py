@@ -5,7 +5,6 @@ head names the model's likeliest token in answers that it has not seen. It uses 
 """
 
 import argparse
-import copy
 import json
 import random
 from collections.abc import Iterator, Sequence
@@ -13,16 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from safetensors.torch import save_file
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, LlamaModel
+from transformers import AutoModelForCausalLM
 
+from draftd.tools.eagle import Eagle
 from draftd.tools.record import read_prompts
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TEMPERATURE = 0.7  # Several answers to a prompt must differ.
-ANSWERED_AT_ONCE, LEARNED_AT_ONCE, HELD_OUT = 512, 16, 20  # One prompt in so many is held out.
+TOKENS_AT_ONCE = 400_000  # In the cache, while the model answers.
+LEARNED_AT_ONCE, HELD_OUT = 16, 20  # One prompt in so many is held out.
 LEARNING_RATE = 2e-3
 DEPTH = 2  # In a draft the head reads its own output, so it learns from that too.
 
@@ -35,37 +35,13 @@ class Batch(NamedTuple):
     counted: torch.Tensor  # The places whose state predicts a token of an answer, but its first.
 
 
-class Head(torch.nn.Module):
-    """One layer, with no norm before or after it. It shares the model's embeddings."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.config = config = copy.deepcopy(model.config)
-        config.num_hidden_layers = 1
-        self.fc = torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
-        self.body: Any = LlamaModel(config).float()
-        self.body.norm = self.body.layers[0].input_layernorm = torch.nn.Identity()
-        self.body.embed_tokens = model.get_input_embeddings()
-
-    def forward(self, tokens: torch.Tensor, states: torch.Tensor) -> torch.Tensor:
-        """The states as the head expects them, one place further on. The first stays as it is."""
-        both = torch.cat([self.body.embed_tokens(tokens[:, 1:]), states[:, :-1]], -1)
-        later = self.body(inputs_embeds=self.fc(both), use_cache=False).last_hidden_state
-        return torch.cat([states[:, :1], later], 1)
-
-    def save(self, folder: Path) -> None:
-        self.config.save_pretrained(folder)
-        weights = self.fc.state_dict(prefix="fc.") | self.body.layers.state_dict(prefix="layers.")
-        halves = {name: weight.bfloat16() for name, weight in weights.items()}
-        save_file(halves, folder / "model.safetensors")
-
-
 @torch.no_grad()
 def answered(model: Any, prompts: Sequence[list[int]], most_tokens: int) -> Iterator[Batch]:
     """Texts of about one length go together."""
     end, ordered = model.config.eos_token_id, sorted(prompts, key=len)
-    for first in range(0, len(ordered), ANSWERED_AT_ONCE):
-        own = [torch.tensor(prompt) for prompt in ordered[first : first + ANSWERED_AT_ONCE]]
+    while ordered:
+        count = min(TOKENS_AT_ONCE // (len(ordered[-1]) + most_tokens), len(ordered))
+        own = [torch.tensor(ordered.pop()) for _ in range(count)]
         padded = pad_sequence(own, True, -1, "left").to(DEVICE)
         whole = model.generate(
             padded.clamp(min=0),
@@ -87,20 +63,22 @@ def answered(model: Any, prompts: Sequence[list[int]], most_tokens: int) -> Iter
             yield Batch(rows.clamp(min=0), states, counted.to(DEVICE) & (rows >= 0))
 
 
-def losses(head: Head, model: Any, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+def losses(head: Eagle, model: Any, batch: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """For each depth of a draft: the loss, and whether each likeliest token is the model's."""
     states, true = batch.states, batch.states[batch.counted]
     wanted = model.lm_head(true).softmax(-1)
     for _ in range(DEPTH):
         with torch.autocast(DEVICE.type, torch.bfloat16, enabled=DEVICE.type == "cuda"):
-            states = head(batch.tokens, states.detach())
+            mixed = head.mixed(batch.tokens[:, 1:], states[:, :-1].detach())
+            later = head.model(inputs_embeds=mixed, use_cache=False).last_hidden_state
+            states = torch.cat([batch.states[:, :1], later], 1)
             logits = model.lm_head(guessed := states[batch.counted])
             loss = functional.cross_entropy(logits, wanted)
             loss += functional.smooth_l1_loss(guessed, true)
         yield loss, logits.argmax(-1) == wanted.argmax(-1)
 
 
-def train(head: Head, model: Any, batches: list[Batch], epochs: int) -> None:
+def train(head: Eagle, model: Any, batches: list[Batch], epochs: int) -> None:
     weights = [weight for weight in head.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, betas=(0.9, 0.95), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -121,9 +99,9 @@ def main() -> None:
     parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("prompts", type=Path, help="as for draftd-record")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--answers", type=int, default=4, help="to each prompt")
+    parser.add_argument("--answers", type=int, default=5, help="to each prompt")
     parser.add_argument("--epochs", type=int, default=8)
-    parser.add_argument("--max-prompt", type=int, default=384, help="longer ones are cut")
+    parser.add_argument("--max-prompt", type=int, default=640, help="longer ones are cut")
     parser.add_argument("--max-response", type=int, default=256)
     flags = parser.parse_args()
     random.seed(0)
@@ -132,7 +110,7 @@ def main() -> None:
         parser.error("it takes at least two prompts, since some are held out")
     dtype = torch.bfloat16 if DEVICE.type == "cuda" else torch.float32
     model: Any = AutoModelForCausalLM.from_pretrained(flags.model, dtype=dtype)
-    head = Head(model.to(DEVICE).requires_grad_(False)).to(DEVICE)
+    head = Eagle(model.to(DEVICE).requires_grad_(False))
     seen = [prompt for number, prompt in enumerate(prompts) if number % HELD_OUT]
     batches = list(answered(model, seen * flags.answers, flags.max_response))
     train(head, model, batches, flags.epochs)

@@ -43,6 +43,8 @@ add_library(draftd_coordinator STATIC
   request/last_draft.cc
   request/request.cc
   request/request_forecasts.cc
+  request/forecast_agreement.cc
+  request/head_forecasts.cc
   request/resources.cc
   schedule/batcher.cc
   schedule/indexer.cc

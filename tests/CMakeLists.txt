@@ -23,7 +23,7 @@ add_test_program(server_test
   SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc
           server/corpus_counts_test.cc server/corpus_memory_test.cc server/corpus_model_test.cc
           server/corpus_test.cc server/corpus_text_test.cc
-          server/draft_masks_test.cc server/forecasts_test.cc
+          server/draft_masks_test.cc server/forecasts_test.cc server/head_forecasts_test.cc
           server/grammar_store_test.cc server/grammar_test.cc
           server/last_draft_test.cc server/lifecycle_test.cc server/limits_test.cc server/main.cc
           server/random_test.cc server/rules_test.cc server/schema_test.cc

@@ -1,5 +1,6 @@
 add_executable(draftd-train
-  train/examples.cc train/main.cc train/network.cc train/quoting.cc train/recording.cc)
+  train/examples.cc train/made_up_heads.cc train/main.cc train/network.cc train/quoting.cc
+  train/recording.cc)
 target_link_libraries(draftd-train
   PRIVATE draftd_coordinator draftd_files draftd_messages draftd_trace CLI11::CLI11)
 # With no fused multiply-add, the vector width does not change the result.

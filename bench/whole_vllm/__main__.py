@@ -29,7 +29,7 @@ RECONNECT_SECONDS = 1.5  # More than a client's longest pause between two attemp
 
 def parse_flags() -> argparse.Namespace:
     parser = argparse.ArgumentParser("bench/whole_vllm", description=__doc__)
-    parser.add_argument("method", choices=["none", "ngram", "suffix", "draftd"])
+    parser.add_argument("method", help="none, or one of vLLM's or draftd's, such as suffix")
     parser.add_argument("runs", nargs="+", type=Run, help=Run.__doc__)
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--traces", nargs="+", type=Path, help="taken in turn")
@@ -38,6 +38,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--billions", type=float, default=8, help="its weights, once widened")
     parser.add_argument("--equal-tokens", action="store_true", help="from each of the traces")
     parser.add_argument("--draft", type=int, help="num_speculative_tokens")
+    parser.add_argument("--head", help="the model of a method such as eagle or draftd_eagle")
     parser.add_argument("--requests", type=int, default=450, help="the most in a run")
     parser.add_argument("--max-prompt", type=int, default=3000, help="longer ones are left out")
     parser.add_argument("--max-response", type=int, default=256, help="longer ones are cut")
@@ -47,11 +48,15 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--model", type=json.loads, default={}, help="changes to config.json")
     flags = parser.parse_args()
     for run in flags.runs:
-        if run.needs_own_daemon and not (flags.method == "draftd" and flags.draftd):
-            parser.error(f"the run {run.text} needs the method draftd, and --draftd")
+        if run.needs_own_daemon and not uses_own_daemon(flags):
+            parser.error(f"the run {run.text} needs a method of draftd's, and --draftd")
         if (run.trace and flags.questions) or ((run.sampling or run.schema) and flags.traces):
             parser.error(f"the run {run.text} is for the other of --traces and --questions")
     return flags
+
+
+def uses_own_daemon(flags: argparse.Namespace) -> bool:
+    return bool(flags.method.startswith("draftd") and flags.draftd)
 
 
 def read_workloads(flags: argparse.Namespace) -> dict[Path | None, list[Request]]:
@@ -81,6 +86,8 @@ def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Req
     speculative = {"method": flags.method}
     if flags.draft:
         speculative |= {"num_speculative_tokens": flags.draft}
+    if flags.head:
+        speculative |= {"model": flags.head}
     if flags.method == "ngram":
         speculative |= {"prompt_lookup_min": 1, "prompt_lookup_max": 8}
     settings = {
@@ -147,7 +154,7 @@ def main() -> None:
     os.environ.pop("DRAFTD_SERVER", None)  # The runs must not use a daemon that has other callers.
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         daemon = None
-        if flags.method == "draftd" and flags.draftd:
+        if uses_own_daemon(flags):
             daemon = DaemonProcess(flags.draftd)
             os.environ["DRAFTD_SERVER"] = daemon.address
             stack.callback(daemon.close)

@@ -6,11 +6,13 @@ add_library(draftd_client_core STATIC
   lengths.cc
   prices.cc
   recent_drafts.cc
+  head_passes.cc
   reply.cc
   requests.cc
   shadow.cc
   step_costs.cc
   step_message.cc
+  ../relay/head_chains.cc
   ../relay/relay.cc
   ../transport/lane_transport.cc
   ${root}/base/private_socket.cc

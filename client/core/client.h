@@ -48,6 +48,8 @@ class Client {
   const std::string& id() const { return id_; }
   // Of the last step that was sent.
   uint64_t sequence() const { return sequence_; }
+  // Those of the daemon that it last reached.
+  const StepLimits& limits() const { return limits_; }
   bool on_lane() const { return transport_->on_lane(); }
 
   // Waits until the daemon is there and has answered all that it was sent. It gives up early if the

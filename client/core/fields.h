@@ -6,7 +6,8 @@ namespace draftd::client::core::field {
 // clang-format off
 struct StepRequest {
   enum { kClientId = 1, kSequence = 2, kOpens = 3, kTruncates = 5, kAppends = 6, kDrafts = 7,
-         kCloses = 8, kWait = 9, kLast = 10, kWantLimits = 12, kLane = 13, kForecasts = 14 };
+         kCloses = 8, kWait = 9, kLast = 10, kWantLimits = 12, kLane = 13, kForecasts = 14,
+         kHeadForecasts = 15 };
 };
 struct Open {
   enum { kId = 1, kTokens = 2, kOutputLength = 3, kVocabSize = 5, kHint = 6, kPublish = 12,
@@ -37,7 +38,9 @@ struct DraftResults {
          kProbabilities = 6, kDeadEnds = 8, kMaskCounts = 11, kMaskWords = 12,
          kMasks = 13 };
 };
-struct Limits { enum { kMaxMessageBytes = 2, kMaxStepRows = 4, kGrammarSeconds = 17 }; };
+struct Limits {
+  enum { kMaxMessageBytes = 2, kMaxStepRows = 4, kGrammarSeconds = 17, kMaxHeadForecasts = 19 };
+};
 struct LaneReply { enum { kName = 1, kTicket = 2, kGranted = 3, kRefusal = 4 }; };
 // clang-format on
 

@@ -7,6 +7,9 @@
 
 namespace draftd::client::core {
 
+// Whose pass it is: the model's own, or that of the engine's head.
+enum Forecaster : uint8_t { kModel, kHead, kForecasters };
+
 template <template <typename> class Column>
 struct BasicForwardPass {
   // Whether it has a parent for each token, and as many top tokens in each forecast.

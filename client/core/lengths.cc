@@ -59,40 +59,42 @@ std::vector<int32_t> CountByRequest(std::span<const RecentDrafts::Token> ranked,
 
 Lengths::Lengths(const Engine& engine)
     : width_(engine.width),
-      head_tokens_(engine.head_tokens),
-      drafts_(engine.width, engine.head_tokens),
+      drafts_(engine.width),
       costs_{StepCosts(engine.decode_graphs), StepCosts(engine.prefill_graphs),
              StepCosts(engine.decode_graphs), StepCosts(engine.prefill_graphs)},
+      head_(engine.head_passes),
+      head_choice_(engine.head_passes.size() - 1),
       saved_for_trial_(kSavedAtFirst) {}
 
 void Lengths::Note(std::span<const uint64_t> ids, std::span<const float> chances) {
   const std::lock_guard lock(mutex_);
   drafts_.Note(ids, chances);
+  const std::optional<InFlight> step = std::exchange(ended_, std::nullopt);
+  if (head_.choices().size() == 1 || !costs_[0].has_learned()) return;
+  if (!step || step->shape.requests == 0 || ids.empty()) return;
+  StepShape shape = step->shape;
+  shape.requests = shape.other_tokens = std::ssize(ids);
+  head_.Note(step->shape.requests, step->head_choice, SpeedOfDrafts(shape));
 }
 
 std::vector<int32_t> Lengths::ChooseEach(Step step, std::span<const uint64_t> ids) {
   const std::lock_guard lock(mutex_);
   const std::vector<RecentDrafts::Token> ranked = drafts_.Ranked(ids, step.places);
-  const int64_t least = SizeAt(step, head_tokens_);
   std::vector<double> gains = {0};
   for (const auto& token : ranked) gains.push_back(gains.back() + token.probability);
   std::vector<Offer> known;
-  for (const int64_t size : Totals(step, least, std::ssize(ranked))) {
+  for (const int64_t size : Totals(step, std::ssize(ranked))) {
     known.push_back({size, static_cast<double>(size), gains[std::min(size, std::ssize(ranked))]});
   }
-  const std::vector<int64_t> sizes = Totals(step, least, SizeAt(step, width_));
+  const std::vector<int64_t> sizes = Totals(step, SizeAt(step, width_));
   const size_t choice = Choose(step, Expected(drafts_, Split::kShared, step, sizes), known);
   AddInFlight(step, known[choice].places, width_);
-  std::vector<int32_t> lengths = CountByRequest(ranked, known[choice].places, ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    lengths[i] = std::max(lengths[i], std::min(step.places[i], head_tokens_));
-  }
-  return lengths;
+  return CountByRequest(ranked, known[choice].places, ids.size());
 }
 
 int64_t Lengths::ChooseTotal(Step step) {
   const std::lock_guard lock(mutex_);
-  const std::vector<int64_t> sizes = Totals(step, SizeAt(step, head_tokens_), SizeAt(step, width_));
+  const std::vector<int64_t> sizes = Totals(step, SizeAt(step, width_));
   const int64_t total = sizes[Choose(step, Expected(drafts_, Split::kShared, step, sizes), {})];
   AddInFlight(step, total, width_);
   return total;
@@ -139,6 +141,7 @@ void Lengths::End(uint64_t step, Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   if (InFlight* const ended = clock_.End(step, now)) {
     ended->shape.drafted = std::min(ended->shape.places, drafts_.CountUpTo(ended->longest));
+    ended_ = *ended;
   }
   clock_.TakeTimes([&](const InFlight& timed, double seconds) {
     if (timed.shape.requests > 0) costs_[timed.kind].Learn(timed.shape, seconds);
@@ -148,6 +151,11 @@ void Lengths::End(uint64_t step, Clock::time_point now) {
 bool Lengths::wants_drafts() const {
   const std::lock_guard lock(mutex_);
   return plan_ != Plan::kNoDrafts;
+}
+
+int32_t Lengths::head_passes() const {
+  const std::lock_guard lock(mutex_);
+  return head_.choices()[head_choice_];
 }
 
 std::optional<float> Lengths::draft_cost() const {
@@ -160,12 +168,12 @@ int64_t Lengths::unprofitable_steps() const {
   return unprofitable_steps_;
 }
 
-std::vector<int64_t> Lengths::Totals(Step step, int64_t least, int64_t most) const {
+std::vector<int64_t> Lengths::Totals(Step step, int64_t most) const {
   const std::vector<int64_t>& graphs = costs_[KindOf(step)].graph_sizes();
   const int64_t others = ShapeOf(step, 0).other_tokens;
   const int64_t room_in_graphs = graphs.empty() ? 0 : graphs.back() - others;
   const int64_t least_step = std::max<int64_t>(std::ssize(step.places) / 8, 1);
-  std::vector<int64_t> sizes = {least};
+  std::vector<int64_t> sizes = {0};
   while (sizes.back() < most) {
     int64_t size = std::max<int64_t>(sizes.back() + least_step, sizes.back() * kLeastGrowth);
     if (sizes.back() < room_in_graphs) {  // The rest of a graph is free.
@@ -174,6 +182,22 @@ std::vector<int64_t> Lengths::Totals(Step step, int64_t least, int64_t most) con
     sizes.push_back(std::min(size, most));
   }
   return sizes;
+}
+
+double Lengths::SpeedOfDrafts(StepShape shape) const {
+  const std::span<const float> likeliest = drafts_.likeliest();
+  auto tokens = static_cast<double>(shape.requests);
+  double most = 0;
+  for (size_t size = 0, next = 0; size <= likeliest.size(); ++size) {
+    if (size == next || size == likeliest.size()) {
+      shape.places = static_cast<int64_t>(size);
+      shape.drafted = static_cast<double>(size);
+      most = std::max(most, tokens / costs_[0].Seconds(shape));
+      next = std::max<size_t>(size + 1, size * kLeastGrowth);
+    }
+    if (size < likeliest.size()) tokens += likeliest[size];
+  }
+  return most;
 }
 
 size_t Lengths::Choose(Step step, std::span<const Offer> usual, std::span<const Offer> known) {
@@ -201,7 +225,6 @@ size_t Lengths::Choose(Step step, std::span<const Offer> usual, std::span<const 
 }
 
 Lengths::Plan Lengths::NextPlan(const Prices& prices) {
-  if (head_tokens_ > 0) return Plan::kFree;
   const double loss = std::max(std::abs(prices.LeadOfBoldest()), kLeastLossOfATrial);
   saved_for_trial_ += kShareForTrials;
   const bool pays = prices.best() > 0;
@@ -211,7 +234,12 @@ Lengths::Plan Lengths::NextPlan(const Prices& prices) {
 }
 
 void Lengths::AddInFlight(Step step, int64_t places, int32_t longest) {
-  clock_.Add({KindOf(step), ShapeOf(step, places), longest});
+  StepShape shape = ShapeOf(step, places);
+  head_choice_ = shape.requests == 0 ? head_.choices().size() - 1 : head_.Choose(shape.requests);
+  const int32_t most_passes = head_.choices().back();
+  shape.skipped_passes =
+      (most_passes - head_.choices()[head_choice_]) / std::max(most_passes * 1.0, 1.0);
+  clock_.Add({KindOf(step), shape, longest, head_choice_});
 }
 
 }  // namespace draftd::client::core

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "client/core/head_passes.h"
 #include "client/core/prices.h"
 #include "client/core/recent_drafts.h"
 #include "client/core/step_clock.h"
@@ -19,10 +20,11 @@ class Lengths {
  public:
   struct Engine {
     int32_t width;
-    int32_t head_tokens;  // The first places of each request are a draft head's, and are kept.
     // The tokens of its CUDA graphs, in ascending order.
     std::vector<int64_t> decode_graphs;
     std::vector<int64_t> prefill_graphs;
+    // The numbers of tokens that its head can be asked for, in ascending order.
+    std::vector<int32_t> head_passes = {0};
   };
 
   // As the engine's scheduler has made it, with some *places* for draft tokens.
@@ -64,6 +66,8 @@ class Lengths {
   int32_t width() const { return width_; }
   // If not, the step after the last one chosen will verify none, and need not wait for them.
   bool wants_drafts() const;
+  // What the head is to draft at the end of the last step chosen: the most, if that has no places.
+  int32_t head_passes() const;
   // For the daemon, to spare it tokens that would not pay. Nothing before the first choice.
   std::optional<float> draft_cost() const;
   // Those in which some draft was expected to gain, and none by enough.
@@ -75,10 +79,13 @@ class Lengths {
     size_t kind;
     StepShape shape;
     int32_t longest;  // Of its drafts.
+    size_t head_choice;
   };
 
-  // The sizes worth trying for a step, from `least` to `most`.
-  std::vector<int64_t> Totals(Step step, int64_t least, int64_t most) const;
+  // The sizes worth trying for a step, from none to `most`.
+  std::vector<int64_t> Totals(Step step, int64_t most) const;
+  // The tokens a second from drafts like those in the last Note, at their best size.
+  double SpeedOfDrafts(StepShape shape) const;
   // Returns an index of the offers. `usual` is what drafts give on average, and `known` what this
   // step's own do, if they exist yet.
   size_t Choose(Step step, std::span<const Offer> usual, std::span<const Offer> known);
@@ -86,13 +93,15 @@ class Lengths {
   void AddInFlight(Step step, int64_t places, int32_t longest);
 
   const int32_t width_;
-  const int32_t head_tokens_;
 
   mutable std::mutex mutex_;
   RecentDrafts drafts_;
   // A prefill or a grammar gives the host so much more to do that such steps share nothing.
   std::array<StepCosts, 4> costs_;
   StepClock<InFlight> clock_;
+  std::optional<InFlight> ended_;  // Until its drafts are noted.
+  HeadPasses head_;
+  size_t head_choice_;
   Plan plan_ = Plan::kFree;
   double saved_for_trial_;  // In steps.
   std::optional<float> draft_cost_;

@@ -48,21 +48,22 @@ void WriteChances(size_t length, std::span<const float> probabilities, std::span
 void RecentDrafts::Note(std::span<const uint64_t> ids, std::span<const float> chances) {
   ids_.assign(ids.begin(), ids.end());
   probabilities_.clear();
+  likeliest_.clear();
   if (ids.empty()) return;
   std::vector<float> gain_by_depth(width_);
   std::vector<float> count_by_depth(width_);
-  std::vector<float> likeliest;
   float path = 1;
   for (size_t i = 0; i < chances.size(); ++i) {
     const auto depth = static_cast<int32_t>(i % width_);
     path = chances[i] * (depth == 0 ? 1 : path);
-    const float probability = probabilities_.emplace_back(depth < head_tokens_ ? 1 : path);
+    const float probability = probabilities_.emplace_back(path);
     if (!(probability > 0)) continue;
     gain_by_depth[depth] += probability;
     ++count_by_depth[depth];
-    likeliest.push_back(probability);
+    likeliest_.push_back(probability);
   }
-  std::ranges::sort(likeliest, std::greater());
+  std::ranges::sort(likeliest_, std::greater());
+  std::vector<float> likeliest = likeliest_;
   std::vector<float> counts(likeliest.size(), 1);
   likeliest.resize(chances.size());
   counts.resize(chances.size());

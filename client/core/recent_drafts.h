@@ -26,8 +26,7 @@ class RecentDrafts {
   // Whether a step's places go to the likeliest tokens, or each request has as many.
   enum class Split : uint8_t { kShared, kEven };
 
-  // The first `head_tokens` of each draft are a draft head's, and count as certain.
-  RecentDrafts(int32_t width, int32_t head_tokens) : width_(width), head_tokens_(head_tokens) {}
+  explicit RecentDrafts(int32_t width) : width_(width) {}
 
   // `chances` has `width` for each of the requests. A filler's is 0.
   void Note(std::span<const uint64_t> ids, std::span<const float> chances);
@@ -42,6 +41,8 @@ class RecentDrafts {
   };
   // The likeliest come first. There are no fillers, and none for a request that was not noted.
   std::vector<Token> Ranked(std::span<const uint64_t> ids, std::span<const int32_t> places) const;
+  // Their tokens' probabilities, in descending order.
+  std::span<const float> likeliest() const { return likeliest_; }
   // Their tokens, if none is longer than `length`.
   int64_t CountUpTo(int32_t length) const;
 
@@ -55,9 +56,9 @@ class RecentDrafts {
   };
 
   int32_t width_;
-  int32_t head_tokens_;
   std::vector<uint64_t> ids_;
   std::vector<float> probabilities_;
+  std::vector<float> likeliest_;
   Curves if_shared_;
   Curves if_even_;
 };

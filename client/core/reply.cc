@@ -29,6 +29,7 @@ std::optional<StepLimits> ReadLimits(std::string_view message) {
     const size_t value = std::clamp<uint64_t>(in.number(), 1, INT32_MAX);
     if (in.field() == field::Limits::kMaxStepRows) limits.rows = value;
     if (in.field() == field::Limits::kMaxMessageBytes) limits.bytes = value;
+    if (in.field() == field::Limits::kMaxHeadForecasts) limits.head_forecasts = value;
   }
   return limits;
 }

@@ -64,6 +64,7 @@ struct DraftColumns : BasicDraftColumns<OwnedColumn> {
 struct StepLimits {
   size_t rows = 1 << 16;  // In each section.
   size_t bytes = INT32_MAX;
+  size_t head_forecasts = 0;  // In a row.
 };
 
 struct RowError {
@@ -73,7 +74,8 @@ struct RowError {
     kAppends = 4,
     kDrafts = 5,
     kCloses = 6,
-    kForecasts = 7
+    kForecasts = 7,
+    kHeadForecasts = 8
   };
 
   Section section{};

@@ -68,7 +68,7 @@ bool Requests::Truncate(uint64_t id, int64_t length) {
   request->prompt_length = std::min(request->prompt_length, static_cast<int32_t>(length));
   request->publication.Truncate(request->length());
   request->error = {};
-  request->length_at_pass = 0;
+  for (WaitingPass& waiting : request->passes) waiting.length = 0;
   // What the daemon refused may have been cut off.
   if (std::exchange(request->refusals, 0) > 0) request->open_after = {};
   if (length < request->sent) {
@@ -110,15 +110,15 @@ void Requests::Close(uint64_t id) {
   Queue(node.mapped());
 }
 
-void Requests::Forecast(uint64_t id, const ForwardPass& pass) {
+void Requests::Forecast(Forecaster whose, uint64_t id, const ForwardPass& pass) {
   const Shared& request = Find(id);
   if (!request) return journal_.RowError(NotOpen(id), Topic::kForecasts);
   if (!pass.Fits()) {
     return Blame(*request, {Code::kInvalidArgument, "the columns of its forecasts do not fit"},
                  Topic::kForecasts);
   }
-  request->pass.Assign(pass);
-  request->length_at_pass = request->length();
+  request->passes[whose].pass.Assign(pass);
+  request->passes[whose].length = request->length();
   any_forecasts_ = true;
 }
 
@@ -238,13 +238,15 @@ void Requests::WriteRemnants(StepLimits limits, Room& room, StepMessage& step) {
 void Requests::WriteForecasts(std::span<const uint64_t> wanted, Room& room, StepMessage& step) {
   for (const uint64_t id : wanted) {
     const Shared& request = Find(id);
-    if (!request || request->length_at_pass == 0) continue;
-    const ForwardPass pass = request->pass.view();
-    const int64_t bytes =
-        kRowBytes + 2 * kTokenBytes * (std::ssize(pass.tokens) + std::ssize(pass.top_tokens));
-    if (request->wire_id == kBlankId || !request->caught_up() || bytes > room.bytes) continue;
-    room.bytes -= bytes;
-    step.Forecast(request->wire_id, std::exchange(request->length_at_pass, 0), pass);
+    if (!request || request->wire_id == kBlankId || !request->caught_up()) continue;
+    for (const Forecaster whose : {kHead, kModel}) {
+      auto& [pass, length] = request->passes[whose];
+      const int64_t bytes =
+          kRowBytes + 2 * kTokenBytes * (std::ssize(pass.tokens) + std::ssize(pass.top_tokens));
+      if (length == 0 || bytes > room.bytes) continue;
+      room.bytes -= bytes;
+      step.Forecast(whose, request->wire_id, std::exchange(length, 0), pass.view());
+    }
   }
 }
 
@@ -272,7 +274,9 @@ void Requests::Repair(const RowError& row) {
     return;
   }
   const Shared request = found->second;
-  if (row.section == kForecasts) return Blame(*request, row.error, Topic::kForecasts);
+  if (row.section == kForecasts || row.section == kHeadForecasts) {
+    return Blame(*request, row.error, Topic::kForecasts);
+  }
   const bool missing = row.error.code == Code::kNotFound;
   // The daemon forgets a vocabulary that is not in use.
   const bool lacks_vocabulary = row.section == kOpens && missing && request->vocabulary != nullptr;
@@ -369,7 +373,7 @@ void Requests::KeepRemnant(const Shared& request) {
   request->is_remnant = true;
   request->settings = WithoutHintAndGrammar(request->settings);
   request->vocabulary = nullptr;
-  request->pass = {};
+  request->passes = {};
   request->tokens =
       std::vector(request->tokens.begin() + request->prompt_length, request->tokens.end());
   request->publication.Shift(std::exchange(request->prompt_length, 0));

@@ -1,6 +1,7 @@
 // The engine's requests, and what the daemon must be told to catch up with them.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 #include <random>
@@ -44,7 +45,7 @@ class Requests {
   // Of a pass that began with the history as it is now. It goes out once, with the next step that
   // wants the request and has room. A row error if it is not open, or the pass's columns do not
   // fit.
-  void Forecast(uint64_t id, const ForwardPass& pass);
+  void Forecast(Forecaster whose, uint64_t id, const ForwardPass& pass);
 
   // 0 if it is not open.
   int32_t Length(uint64_t id) const;
@@ -83,6 +84,11 @@ class Requests {
   Duration Jitter(Duration span);
 
  private:
+  struct WaitingPass {
+    StoredForwardPass pass;
+    int32_t length = 0;  // Of the history when it began. 0 if none is waiting to be sent.
+  };
+
   struct Request {
     bool caught_up() const { return !truncated && sent == std::ssize(tokens); }
     int32_t length() const { return static_cast<int32_t>(tokens.size()); }
@@ -104,8 +110,7 @@ class Requests {
     bool closed = false;  // It is kept until its last tokens have gone.
     bool is_remnant = false;
     Error error;
-    StoredForwardPass pass;
-    int32_t length_at_pass = 0;  // 0 if none is waiting to be sent.
+    std::array<WaitingPass, kForecasters> passes;
 
     uint64_t wire_id = kBlankId;
     int32_t sent = 0;

@@ -11,7 +11,7 @@ namespace {
 // Where the filter keeps each part of the sum. The curve has a point at 1, 2 and 4 tokens, and
 // from 8 on it has four in each doubling. Batches are grouped by doublings.
 enum Shared : uint8_t { kLevel, kNoGraph, kContext, kFirstPoint };
-enum OfGroup : uint8_t { kOffset, kAnyDrafts, kPlaces, kFillers, kGroupSize };
+enum OfGroup : uint8_t { kOffset, kAnyDrafts, kPlaces, kFillers, kSkipped, kGroupSize };
 constexpr size_t kPoints = 48;
 constexpr size_t kGroups = 11;
 constexpr size_t kFirstGroup = kFirstPoint + kPoints;
@@ -57,7 +57,7 @@ double CovarianceOfPoints(size_t one, size_t other) {
 const std::vector<double>& Prior() {
   static const std::vector<double> prior = [] {
     constexpr std::array<double, kFirstPoint> kShared = {0.3, 0.3, 0.3};
-    constexpr std::array<double, kGroupSize> kOfGroup = {0.15, 0.05, 0.05, 0.15};
+    constexpr std::array<double, kGroupSize> kOfGroup = {0.15, 0.05, 0.05, 0.15, 0.2};
     std::vector<double> covariance(kSize * kSize);
     for (size_t i = 0; i < kSize; ++i) {
       double* const row = &covariance[i * kSize];
@@ -140,7 +140,8 @@ StepCosts::Terms StepCosts::TermsOf(const StepShape& step) const {
             {group + kOffset, 1},
             {group + kAnyDrafts, step.places > 0 ? 1.0 : 0.0},
             {group + kPlaces, std::log1p(step.places / others)},
-            {group + kFillers, std::log((others + step.drafted) / (others + step.places))}}}};
+            {group + kFillers, std::log((others + step.drafted) / (others + step.places))},
+            {group + kSkipped, step.skipped_passes}}}};
 }
 
 }  // namespace draftd::client::core

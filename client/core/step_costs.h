@@ -12,9 +12,10 @@ namespace draftd::client::core {
 struct StepShape {
   int64_t requests;  // That may have drafts.
   int64_t other_tokens;
-  int64_t context;  // Tokens in the requests' histories.
-  int64_t places;   // For draft tokens.
-  double drafted;   // How many of those hold one. The rest hold fillers.
+  int64_t context;            // Tokens in the requests' histories.
+  int64_t places;             // For draft tokens.
+  double drafted;             // How many of those hold one. The rest hold fillers.
+  double skipped_passes = 0;  // Of a head, as a share of all that it could make.
 };
 
 // It knows nothing of experts, kernels or hosts. The logarithm of a step's time is a sum:
@@ -22,7 +23,7 @@ struct StepShape {
 //   - a curve over the step's tokens, and a leap past the last CUDA graph;
 //   - a slope over the histories;
 //   - for batches of about its size: an offset, the price of having any drafts, a slope over the
-//     places, and what a filler saves on a real token.
+//     places, what a filler saves on a real token, and what skipping a head's passes saves.
 // The first guess is a dense model on a GPU. What has not been seen for long grows doubtful.
 class StepCosts {
  public:
@@ -44,7 +45,7 @@ class StepCosts {
  private:
   struct Terms {
     double guess;
-    std::array<KalmanFilter::Term, 9> sum;
+    std::array<KalmanFilter::Term, 10> sum;
   };
 
   Terms TermsOf(const StepShape& step) const;

@@ -34,13 +34,17 @@ size_t DraftSettings::bytes() const {
 void StepMessage::Clear() {
   bytes_.clear();
   opens_ = 0;
-  for (auto* ids : {&truncate_ids_, &append_ids_, &forecast_ids_, &draft_ids_, &closes_})
-    ids->clear();
-  for (auto* column : {&truncate_lengths_, &append_offsets_, &append_counts_, &append_tokens_,
-                       &pass_lengths_, &pass_counts_, &pass_widths_}) {
+  for (auto* ids : {&truncate_ids_, &append_ids_, &draft_ids_, &closes_}) ids->clear();
+  for (auto* column : {&truncate_lengths_, &append_offsets_, &append_counts_, &append_tokens_}) {
     column->clear();
   }
-  passes_.Assign({});
+  for (Forecasts& rows : forecasts_) rows.Clear();
+}
+
+void StepMessage::Forecasts::Clear() {
+  ids.clear();
+  for (auto* column : {&lengths, &counts, &widths}) column->clear();
+  passes.Assign({});
 }
 
 void StepMessage::Open(uint64_t id, std::string_view settings, std::span<const int32_t> tokens,
@@ -66,18 +70,19 @@ void StepMessage::Append(uint64_t id, int32_t offset, std::span<const int32_t> t
   append_tokens_.insert(append_tokens_.end(), tokens.begin(), tokens.end());
 }
 
-void StepMessage::Forecast(uint64_t id, int32_t length, const ForwardPass& pass) {
+void StepMessage::Forecast(Forecaster whose, uint64_t id, int32_t length, const ForwardPass& pass) {
   const auto add = [](auto& column, auto values) {
     column.insert(column.end(), values.begin(), values.end());
   };
-  forecast_ids_.push_back(id);
-  pass_lengths_.push_back(length);
-  pass_counts_.push_back(static_cast<int32_t>(pass.tokens.size()));
-  pass_widths_.push_back(static_cast<int32_t>(pass.width()));
-  add(passes_.tokens, pass.tokens);
-  add(passes_.parents, pass.parents);
-  add(passes_.top_tokens, pass.top_tokens);
-  add(passes_.top_logits, pass.top_logits);
+  Forecasts& rows = forecasts_[whose];
+  rows.ids.push_back(id);
+  rows.lengths.push_back(length);
+  rows.counts.push_back(static_cast<int32_t>(pass.tokens.size()));
+  rows.widths.push_back(static_cast<int32_t>(pass.width()));
+  add(rows.passes.tokens, pass.tokens);
+  add(rows.passes.parents, pass.parents);
+  add(rows.passes.top_tokens, pass.top_tokens);
+  add(rows.passes.top_logits, pass.top_logits);
 }
 
 std::string_view StepMessage::Serialize(const Header& header, const DraftSettings& settings) {
@@ -99,8 +104,10 @@ std::string_view StepMessage::Serialize(const Header& header, const DraftSetting
   part.Column(field::Appends::kCounts, append_counts_);
   part.Column(field::Appends::kTokens, append_tokens_);
   finish_part(Step::kAppends);
-  WriteForecasts();
+  WriteForecasts(forecasts_[kModel]);
   finish_part(Step::kForecasts);
+  WriteForecasts(forecasts_[kHead]);
+  finish_part(Step::kHeadForecasts);
   if (!draft_ids_.empty()) WriteDrafts(settings);
   finish_part(Step::kDrafts);
   step.Column(Step::kCloses, closes_);
@@ -110,17 +117,17 @@ std::string_view StepMessage::Serialize(const Header& header, const DraftSetting
   return bytes_;
 }
 
-void StepMessage::WriteForecasts() {
-  using Forecasts = field::Forecasts;
+void StepMessage::WriteForecasts(const Forecasts& rows) {
+  using Field = field::Forecasts;
   WireWriter forecasts(nested_);
-  forecasts.Column(Forecasts::kIds, forecast_ids_);
-  forecasts.Column(Forecasts::kLengths, pass_lengths_);
-  forecasts.Column(Forecasts::kCounts, pass_counts_);
-  forecasts.Column(Forecasts::kWidths, pass_widths_);
-  forecasts.Column(Forecasts::kTokens, passes_.tokens);
-  forecasts.Column(Forecasts::kParents, passes_.parents);
-  forecasts.Column(Forecasts::kTopTokens, passes_.top_tokens);
-  forecasts.Column(Forecasts::kTopLogits, passes_.top_logits);
+  forecasts.Column(Field::kIds, rows.ids);
+  forecasts.Column(Field::kLengths, rows.lengths);
+  forecasts.Column(Field::kCounts, rows.counts);
+  forecasts.Column(Field::kWidths, rows.widths);
+  forecasts.Column(Field::kTokens, rows.passes.tokens);
+  forecasts.Column(Field::kParents, rows.passes.parents);
+  forecasts.Column(Field::kTopTokens, rows.passes.top_tokens);
+  forecasts.Column(Field::kTopLogits, rows.passes.top_logits);
 }
 
 void StepMessage::WriteDrafts(const DraftSettings& settings) {
@@ -143,8 +150,8 @@ void StepMessage::WriteDrafts(const DraftSettings& settings) {
 }
 
 size_t StepMessage::rows() const {
-  return std::max({opens_, truncate_ids_.size(), append_ids_.size(), forecast_ids_.size(),
-                   draft_ids_.size(), closes_.size()});
+  return std::max({opens_, truncate_ids_.size(), append_ids_.size(), forecasts_[kModel].ids.size(),
+                   forecasts_[kHead].ids.size(), draft_ids_.size(), closes_.size()});
 }
 
 }  // namespace draftd::client::core

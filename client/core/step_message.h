@@ -1,6 +1,7 @@
 // One step, as the client core builds and serialises it. draftd.proto gives each part's meaning.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -56,7 +57,7 @@ class StepMessage {
   void Truncate(uint64_t id, int32_t length);
   void Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens);
   // The pass must fit.
-  void Forecast(uint64_t id, int32_t length, const ForwardPass& pass);
+  void Forecast(Forecaster whose, uint64_t id, int32_t length, const ForwardPass& pass);
   void Draft(uint64_t id) { draft_ids_.push_back(id); }
   void Close(uint64_t id) { closes_.push_back(id); }
 
@@ -71,7 +72,17 @@ class StepMessage {
   size_t close_rows() const { return closes_.size(); }
 
  private:
-  void WriteForecasts();
+  struct Forecasts {
+    void Clear();
+
+    std::vector<uint64_t> ids;
+    std::vector<int32_t> lengths;
+    std::vector<int32_t> counts;
+    std::vector<int32_t> widths;
+    StoredForwardPass passes;  // End to end.
+  };
+
+  void WriteForecasts(const Forecasts& rows);
   void WriteDrafts(const DraftSettings& settings);
 
   std::string bytes_;  // It begins with the opens, which are serialised as they come.
@@ -83,11 +94,7 @@ class StepMessage {
   std::vector<int32_t> append_offsets_;
   std::vector<int32_t> append_counts_;
   std::vector<int32_t> append_tokens_;
-  std::vector<uint64_t> forecast_ids_;
-  std::vector<int32_t> pass_lengths_;
-  std::vector<int32_t> pass_counts_;
-  std::vector<int32_t> pass_widths_;
-  StoredForwardPass passes_;  // End to end.
+  std::array<Forecasts, kForecasters> forecasts_;
   std::vector<uint64_t> draft_ids_;
   std::vector<uint64_t> closes_;
 };

@@ -37,6 +37,7 @@ Relay::Relay(core::Client& client, std::mutex& client_lock, const RelayBoard& bo
       board_(board),
       options_(options),
       last_number_(*board.answered),
+      head_(board.head),
       thread_([this] { Serve(); }) {}
 
 Relay::~Relay() {
@@ -226,7 +227,7 @@ void Relay::TakeTokens(const Step& step) {
 }
 
 void Relay::TakeForecasts(const Step& step) {
-  constexpr size_t kWidth = ForecastBoard::kWidth;
+  constexpr size_t kWidth = kForecastWidth;
   const ForecastBoard& board = board_.forecasts;
   const int32_t* const last = board.parents + step.forecast_rows;
   for (size_t row = 0, root = 0, end = 0; row < step.ids.size() && root < step.forecast_rows;
@@ -246,10 +247,11 @@ void Relay::TakeForecasts(const Step& step) {
       --count;
     }
     const size_t top = (1 + count) * kWidth;
-    client_.requests().Forecast(step.ids[row], {{tokens, tokens + count},
-                                                {parents, parents + count},
-                                                {first.data(), top},
-                                                {board.top_logits + root * kWidth, top}});
+    client_.requests().Forecast(core::kModel, step.ids[row],
+                                {{tokens, tokens + count},
+                                 {parents, parents + count},
+                                 {first.data(), top},
+                                 {board.top_logits + root * kWidth, top}});
   }
 }
 
@@ -258,8 +260,12 @@ void Relay::Exchange(const Step& step, Clock::time_point start) {
   if (!cost && options_.lengths != nullptr) cost = options_.lengths->draft_cost();
   costs_.assign(cost ? step.ids.size() : 0, cost.value_or(0));
   room_.clear();
+  head_.Take(step.ids, added_, step.head_passes);
   for (size_t row = 0; row < step.ids.size(); ++row) {
     client_.requests().Append(step.ids[row], added_[row]);
+    if (step.head_passes > 0 && !added_[row].empty()) {
+      client_.requests().Forecast(core::kHead, step.ids[row], head_.Pass(row));
+    }
     // A request with no new token is still in its prefill, or has ended.
     const int64_t length = tails_[row * (board_.width + 2)];
     const int64_t left = added_[row].empty() ? 0 : step.max_lengths[row] - length - 1;
@@ -274,7 +280,16 @@ void Relay::Exchange(const Step& step, Clock::time_point start) {
     const auto own = [&](const auto& column) {
       return column.empty() ? std::span(column) : std::span(column).subspan(begin, count);
     };
-    WriteRow(row, own(drafts.tokens), own(drafts.parents), own(drafts.probabilities));
+    // Only blend weighs a head, and only its drafts have probabilities.
+    const std::span<const float> probabilities = own(drafts.probabilities);
+    const bool has_weighed_head =
+        client_.limits().head_forecasts > 0 && !probabilities.empty() && probabilities.front() > 0;
+    if (step.head_passes == 0 || has_weighed_head) {
+      WriteRow(row, own(drafts.tokens), own(drafts.parents), probabilities);
+    } else {
+      const size_t length = std::min<size_t>(room_[row], step.head_passes);
+      WriteRow(row, head_.Chain(row).first(length), {}, head_.probabilities().first(length));
+    }
   }
 }
 

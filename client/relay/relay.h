@@ -25,6 +25,7 @@
 #include "client/core/lengths.h"
 #include "client/core/shadow.h"
 #include "client/relay/forecast_gate.h"
+#include "client/relay/head_chains.h"
 #include "client/relay/step_rhythm.h"
 
 namespace draftd::client {
@@ -33,12 +34,11 @@ namespace draftd::client {
 // token of its history before the step, and then one for each token of the draft that was verified.
 struct ForecastBoard {
   static constexpr int32_t kRoot = -2;  // In place of a parent.
-  static constexpr size_t kWidth = 8;
 
   size_t rows;
   const int32_t* tokens;
   const int32_t* parents;
-  // kWidth for each row.
+  // kForecastWidth for each row.
   const int32_t* top_tokens;
   const float* top_logits;
 };
@@ -60,6 +60,8 @@ struct RelayBoard {
   int32_t* parents;
   float* chances;
   ForecastBoard forecasts;
+  // The daemon weighs these into its drafts. A request that gets no such draft gets the head's.
+  HeadBoard head;
 };
 
 // One thread at a time may call it. Jobs and steps run in the order in which they were queued.
@@ -81,6 +83,7 @@ class Relay {
     std::optional<float> draft_cost;  // In place of the one that each request was opened with.
     bool is_awaited;                  // By a GPU, so the daemon's threads are woken shortly before.
     size_t forecast_rows = 0;         // That the GPU fills before it posts the tokens.
+    size_t head_passes = 0;           // The same, for each request.
   };
 
   // The GPU runs on past a request's end, within a draft and for as long as the engine takes to
@@ -169,6 +172,7 @@ class Relay {
   std::vector<std::span<const int32_t>> added_;  // The part of each tail that is new.
   std::vector<int32_t> room_;
   std::vector<float> costs_;
+  HeadChains head_;
 
   ForecastGate gate_;
   std::atomic<int64_t> request_steps_ = 0;

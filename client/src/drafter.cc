@@ -191,7 +191,7 @@ void Drafter::Append(uint64_t id, std::span<const int32_t> tokens) {
 void Drafter::Close(uint64_t id) { impl_->requests().Close(id); }
 
 void Drafter::Forecast(uint64_t id, const ForwardPass& pass) {
-  impl_->requests().Forecast(id, ToCore(pass));
+  impl_->requests().Forecast(pass.is_heads ? core::kHead : core::kModel, id, ToCore(pass));
   impl_->Report();
 }
 

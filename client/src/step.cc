@@ -33,7 +33,8 @@ void Step::Append(uint64_t id, int32_t offset, std::span<const int32_t> tokens) 
 
 void Step::Forecast(uint64_t id, int32_t length, const ForwardPass& pass) {
   const core::ForwardPass own = ToCore(pass);
-  v1::Forecasts& forecasts = *message_.mutable_forecasts();
+  v1::Forecasts& forecasts =
+      pass.is_heads ? *message_.mutable_head_forecasts() : *message_.mutable_forecasts();
   forecasts.add_ids(id);
   forecasts.add_lengths(length);
   // One that does not fit becomes a row that fails alone.

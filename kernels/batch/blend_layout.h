@@ -99,11 +99,14 @@ struct Cursor {
 
 // A row's part that is blend's.
 struct RowState {
+  DRAFTD_HD bool has_forecasts() const { return forecasts.sets != nullptr || head.count > 0; }
+
   IndexView index;
   int32_t indexed = 0;  // At 0 the index is cleared first.
   SourceView corpus;    // Empty if there is none.
   CountsView counts;    // The corpus's, if it has any.
   ForecastsView forecasts;
+  HeadView head;
   Tag tag = kContextTag;  // Corpus lines with it are the request's own, and are passed over.
   // Cursors: the one that the draft starts from, then the one after each query.
   Cursor* trail = nullptr;

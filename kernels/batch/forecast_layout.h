@@ -50,17 +50,40 @@ struct ForecastAgreement {
   uint8_t named;      // How often it was among the forecast's tokens.
   uint8_t share;      // The mean share that it had.
   uint8_t certainty;  // The mean share of the likeliest.
+  uint8_t evidence;   // Not a share: about how many forecasts the others rest on.
 };
 
 // A row's forecasts.
 struct ForecastsView {
   ForecastSet* sets = nullptr;  // Null if the request has kept none.
-  // New ones, which end the row's part of the payload, `begin` words after its start.
+  // New ones, `begin` words after the start of the row's part of the payload.
   int32_t begin = 0;
   int16_t count = 0;
   bool clear = false;  // Whether the table must be zeroed first.
   int32_t length = 0;  // Of the text, when the newest came.
   ForecastAgreement agreement = {};
+};
+
+// A *head* is the engine's own drafter. Its forecasts lie along one chain of its tokens, which goes
+// on from the text. No more than so many are used.
+inline constexpr int kMostHeadForecasts = 32;
+
+// As a row's payload carries it.
+struct HeadForecast {
+  Token after;  // The chain's token before it. The first has none.
+  Follower followers[kForecastTokens];
+};
+
+// How a context stands to the head's chain. A head that drafts all its tokens at once is as good
+// off its chain as on it, and one that reads its own tokens is far worse.
+enum HeadFooting : uint8_t { kChainStart, kOnChain, kOffChain, kHeadFootings };
+
+// A row's forecasts from a head.
+struct HeadView {
+  int32_t begin = 0;     // In words, from the start of the row's part of the payload.
+  int32_t count = 0;     // Zero if it has none.
+  int32_t position = 0;  // In the row's text, of the token that the first predicts.
+  ForecastAgreement agreements[kHeadFootings] = {};
 };
 
 }  // namespace draftd::blend

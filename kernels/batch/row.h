@@ -46,7 +46,7 @@ struct Row {
 
   // The row's part of the payload: the text from `stored` to context_length(), then the tokens that
   // must not be drafted, in ascending order, then a mask for each of the draft's first depths, and
-  // then blend's new forecasts.
+  // then blend's forecasts.
   int32_t payload_begin = 0;
   int32_t forbidden_count = 0;
   int32_t mask_count = 0;

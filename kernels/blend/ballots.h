@@ -5,15 +5,18 @@
 
 #include "kernels/blend/counts.h"
 #include "kernels/blend/forecasts.h"
+#include "kernels/blend/head.h"
 #include "kernels/blend/occurrence.h"
 
 namespace draftd::blend {
 
 // Each voter has a number: first the probes, then the likeliest tokens under each key of the
-// forecasts, then the followers of each order's record, and then the history's common tokens.
+// forecasts, then the head's, then the followers of each order's record, and then the history's
+// common tokens.
 inline constexpr int kFirstForecast = kProbes;
 inline constexpr int kVotersInMean = 8;
-inline constexpr int kFirstFollower = kFirstForecast + kForecastKeys * kVotersInMean;
+inline constexpr int kFirstOfHead = kFirstForecast + kForecastKeys * kVotersInMean;
+inline constexpr int kFirstFollower = kFirstOfHead + kForecastTokens;
 inline constexpr int kFirstCommonToken = kFirstFollower + kCountOrders * kFollowers;
 inline constexpr int kCommonTokens = kWarpSize;
 inline constexpr int kVoters = kFirstCommonToken + kCommonTokens;
@@ -48,6 +51,13 @@ DRAFTD_HD Ballot ForecastBallot(const ForecastMean& mean, int kind, int place) {
   return Ballot::Cast(follower.token(),
                       follower.share() * VotesOf(mean, kind) >> Follower::kShareBits,
                       kFirstForecast + kind * kVotersInMean + place);
+}
+
+DRAFTD_HD Ballot HeadBallot(const HeadView& head, const HeadOpinion& opinion, int place) {
+  const Follower follower = opinion.forecast->followers[place];
+  return Ballot::Cast(follower.token(),
+                      follower.share() * VotesOf(head, opinion) >> Follower::kShareBits,
+                      kFirstOfHead + place);
 }
 
 // A token that is frequent whatever the context, such as a comma. A wide tree falls back on these.

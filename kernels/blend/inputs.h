@@ -36,11 +36,19 @@ inline constexpr int kQueryCountInputs = 2 * kCountOrders + 4;
 inline constexpr int kQueryTextInputs = kQueryMatchInputs + kQueryCountInputs;
 inline constexpr int kQueryForecastInputs = 2 * kForecastKeys + 6;
 inline constexpr int kQueryInputs = kQueryTextInputs + kQueryForecastInputs;
-inline constexpr int kInputs = kOptionInputs + kQueryInputs;
 
-struct alignas(16) Inputs {
-  uint8_t options[kOptions][kOptionInputs];
-  uint8_t query[kQueryInputs];  // The same for every option.
+// Those of one network.
+template <int kOption, int kQuery>
+struct alignas(16) InputsOf {
+  static constexpr int kPerOption = kOption;
+  static constexpr int kPerQuery = kQuery;
+  static constexpr int kCount = kOption + kQuery;
+
+  uint8_t options[kOptions][kOption];
+  uint8_t query[kQuery];  // The same for every option.
 };
+
+using Inputs = InputsOf<kOptionInputs, kQueryInputs>;
+using HeadInputs = InputsOf<16, 32>;  // head_inputs.h writes them.
 
 }  // namespace draftd::blend

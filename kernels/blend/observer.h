@@ -8,7 +8,7 @@ namespace draftd::blend {
 
 struct QueryState;
 
-// Is shown each query that a row of a batch makes.
+// Is shown each query that a row of a batch makes, once it has been scored.
 using QueryObserver = std::function<void(int32_t row, const QueryState& query)>;
 
 }  // namespace draftd::blend

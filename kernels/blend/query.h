@@ -15,6 +15,8 @@ struct QueryState {
   SourceView sources[kSources];
   CountsView counts;
   ForecastsView forecasts;
+  HeadView head;
+  const HeadForecast* head_chain;
   Context context;
   Cursor cursor;
   bool wide;  // Whether the common tokens vote.
@@ -44,7 +46,9 @@ struct QueryState {
   uint32_t last_seen[kOptions];
   uint32_t shares[kOptions][kCountOrders];
   uint32_t standings[kOptions][kForecastKeys];
+  HeadOpinion opinion;
   Inputs inputs;
+  HeadInputs head_inputs;  // The scorer writes these, if there is an opinion.
 
   Token guesses[kSources][kLongestOrder];  // The end of the next query's context, probably.
 };
@@ -68,6 +72,7 @@ class Query {
     FindOccurrences();
     if (Team::Takes(kCountsGroup)) FindCounts();
     if (Team::Takes(kCommonGroup) && state_.wide) VoteForCommonTokens();
+    if (Team::Takes(kCommonGroup)) AskHead();
     if (Team::Takes(kForecastsGroup) && has_forecasts()) FindForecasts();
     Team::Sync();
     CountVotes();
@@ -171,6 +176,15 @@ class Query {
     for (int i = Lanes::index(); i < kForecastKeys * kVotersInMean; i += Lanes::kCount) {
       const int kind = i / kVotersInMean;
       VoteIfAllowed(ForecastBallot(state_.means[kind], kind, i % kVotersInMean));
+    }
+  }
+
+  DRAFTD_HD void AskHead() {
+    const HeadOpinion opinion = FindOpinion<Lanes>(state_.head, state_.head_chain,
+                                                   state_.context.end(), settings_.context_length);
+    if (Lanes::index() == 0) state_.opinion = opinion;
+    for (int i = Lanes::index(); opinion.exists() && i < kForecastTokens; i += Lanes::kCount) {
+      VoteIfAllowed(HeadBallot(state_.head, opinion, i));
     }
   }
 

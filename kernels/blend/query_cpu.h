@@ -49,6 +49,8 @@ class SerialQuery {
     CheckProbes();
     FindCounts();
     FindForecasts();
+    state_.opinion = FindOpinion<SingleLane>(state_.head, state_.head_chain, state_.context.end(),
+                                             settings_.context_length);
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
@@ -159,7 +161,7 @@ class SerialQuery {
     }
   }
 
-  // Those of the forecasts, the counts and the common tokens. Returns the end of `ballots`.
+  // All but those of the occurrences. Returns the end of `ballots`.
   Ballot* ListOtherBallots(Ballot* ballots) const {
     const auto add = [&](Ballot ballot) {
       *ballots = ballot;
@@ -168,6 +170,9 @@ class SerialQuery {
     for (int kind = 0; kind < kForecastKeys && has_forecasts(); ++kind) {
       if (state_.means[kind].evidence == 0) continue;
       for (int i = 0; i < kVotersInMean; ++i) add(ForecastBallot(state_.means[kind], kind, i));
+    }
+    for (int i = 0; i < kForecastTokens && state_.opinion.exists(); ++i) {
+      add(HeadBallot(state_.head, state_.opinion, i));
     }
     for (int order = 0; order < kCountOrders; ++order) {
       if (state_.records[order].evidence == 0) continue;

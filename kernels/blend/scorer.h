@@ -1,6 +1,6 @@
-// The network that turns a query's inputs into probabilities: two hidden layers of ReLUs give each
-// option a logit, and a softmax follows. It is all integers, so any order of summing gives the same
-// bits on any processor.
+// The networks that turn a query's inputs into probabilities: two hidden layers of ReLUs give each
+// option a logit, and a softmax follows. They are all integers, so any order of summing gives the
+// same bits on any processor.
 #pragma once
 
 #include <cstdint>
@@ -30,12 +30,20 @@ struct alignas(16) Layer {
   int32_t gain[kUnits];
 };
 
-// Names the network's shape, the meaning of its inputs, and where its candidates come from.
-inline constexpr uint32_t kWeightsVersion = 3;
+template <typename AnyInputs>
+struct NetworkOf {
+  Layer<kFirstUnits, AnyInputs::kCount> first;  // On an option's inputs, then the query's.
+  Layer<kSecondUnits, kFirstUnits> second;      // The sum of its outputs is the logit.
+};
+
+// Names the networks' shapes, the meaning of their inputs, and where their candidates come from.
+inline constexpr uint32_t kWeightsVersion = 4;
 
 struct Weights {
-  Layer<kFirstUnits, kInputs> first;        // On an option's inputs, then the query's.
-  Layer<kSecondUnits, kFirstUnits> second;  // The sum of its outputs is the logit.
+  NetworkOf<Inputs> main;
+  // Where a head has a forecast, this weighs it against the main network's probabilities. It thus
+  // fits any main network, and a request with no head does not pay for it.
+  NetworkOf<HeadInputs> head;
 };
 
 DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t gain) {

@@ -87,6 +87,7 @@ struct PackedLayer {
     typename Unit::Input inputs[kCount];
     std::ranges::copy(bytes, inputs);
     typename Unit::Sums sums[kVectors];
+    const auto* const rows = weights + first / kPerWord;
 #pragma GCC unroll 16
     for (int i = 0; i < kVectors; ++i) {
       std::memcpy(&sums[i], start + i * Unit::kLanes, sizeof(sums[i]));
@@ -95,8 +96,7 @@ struct PackedLayer {
     for (size_t word = 0; word < kCount / kPerWord; ++word) {
 #pragma GCC unroll 16
       for (int i = 0; i < kVectors; ++i) {
-        Unit::Add(sums[i], inputs + word * kPerWord,
-                  weights[first / kPerWord + word] + i * Unit::kLanes * kPerWord);
+        Unit::Add(sums[i], inputs + word * kPerWord, rows[word] + i * Unit::kLanes * kPerWord);
       }
     }
 #pragma GCC unroll 16
@@ -110,26 +110,21 @@ struct PackedLayer {
   int32_t gain[kUnits];
 };
 
-template <typename Unit>
-class PackedScorer : public CpuScorer {
+template <typename Unit, typename AnyInputs>
+class PackedNetwork {
  public:
-  explicit PackedScorer(const Weights& weights) : first_(weights.first), second_(weights.second) {}
+  explicit PackedNetwork(const NetworkOf<AnyInputs>& network)
+      : first_(network.first), second_(network.second) {}
 
   // A layer at a time for all the options, so that the processor can overlap them.
-  void Score(const Inputs& inputs, int candidates, int32_t* logits) const override {
+  void Score(const AnyInputs& inputs, int candidates, int32_t* logits) const {
     const auto option = [&](int i) { return i < candidates ? i : kNoneOfThem; };
     alignas(64) int32_t shared[kFirstUnits];
     alignas(64) int32_t sums[kFirstUnits];
     alignas(64) uint8_t activations[kOptions][kFirstUnits];
-    const std::span<const uint8_t, kQueryInputs> query(inputs.query);
-    first_.Sum(first_.bias, query.first<kQueryTextInputs>(), kOptionInputs, shared);
-    AddUnlessZero(query.last<kQueryForecastInputs>(), kOptionInputs + kQueryTextInputs, shared);
+    SumQuery(inputs, shared);
     for (int i = 0; i <= candidates; ++i) {
-      const std::span bytes(inputs.options[option(i)]);
-      first_.Sum(shared, bytes.template first<kOptionMatchInputs>(), 0, sums);
-      AddUnlessZero(bytes.template subspan<kOptionMatchInputs, kOptionCountInputs>(),
-                    kOptionMatchInputs, sums);
-      AddUnlessZero(bytes.template last<kOptionForecastInputs>(), kOptionTextInputs, sums);
+      SumOption(inputs, option(i), shared, sums);
       for (int unit = 0; unit < kFirstUnits; ++unit) {
         activations[i][unit] = UnitActivation(sums[unit], first_.gain[unit]);
       }
@@ -145,6 +140,26 @@ class PackedScorer : public CpuScorer {
   }
 
  private:
+  void SumQuery(const Inputs& inputs, int32_t* sums) const {
+    const std::span<const uint8_t, kQueryInputs> query(inputs.query);
+    first_.Sum(first_.bias, query.first<kQueryTextInputs>(), kOptionInputs, sums);
+    AddUnlessZero(query.last<kQueryForecastInputs>(), kOptionInputs + kQueryTextInputs, sums);
+  }
+  void SumOption(const Inputs& inputs, int option, const int32_t* start, int32_t* sums) const {
+    const std::span<const uint8_t, kOptionInputs> bytes(inputs.options[option]);
+    first_.Sum(start, bytes.first<kOptionMatchInputs>(), 0, sums);
+    AddUnlessZero(bytes.subspan<kOptionMatchInputs, kOptionCountInputs>(), kOptionMatchInputs,
+                  sums);
+    AddUnlessZero(bytes.last<kOptionForecastInputs>(), kOptionTextInputs, sums);
+  }
+
+  void SumQuery(const HeadInputs& inputs, int32_t* sums) const {
+    first_.Sum(first_.bias, std::span(inputs.query), HeadInputs::kPerOption, sums);
+  }
+  void SumOption(const HeadInputs& inputs, int option, const int32_t* start, int32_t* sums) const {
+    first_.Sum(start, std::span(inputs.options[option]), 0, sums);
+  }
+
   // For the inputs about counts and forecasts, which many requests do not have.
   template <size_t kCount>
   void AddUnlessZero(std::span<const uint8_t, kCount> bytes, int first, int32_t* sums) const {
@@ -152,8 +167,25 @@ class PackedScorer : public CpuScorer {
     if (std::memcmp(bytes.data(), kZeros, kCount) != 0) first_.Sum(sums, bytes, first, sums);
   }
 
-  const PackedLayer<Unit, kFirstUnits, kInputs> first_;
+  const PackedLayer<Unit, kFirstUnits, AnyInputs::kCount> first_;
   const PackedLayer<Unit, kSecondUnits, kFirstUnits> second_;
+};
+
+template <typename Unit>
+class PackedScorer : public CpuScorer {
+ public:
+  explicit PackedScorer(const Weights& weights) : main_(weights.main), head_(weights.head) {}
+
+  void Score(const Inputs& inputs, int candidates, int32_t* logits) const override {
+    main_.Score(inputs, candidates, logits);
+  }
+  void Score(const HeadInputs& inputs, int candidates, int32_t* logits) const override {
+    head_.Score(inputs, candidates, logits);
+  }
+
+ private:
+  const PackedNetwork<Unit, Inputs> main_;
+  const PackedNetwork<Unit, HeadInputs> head_;
 };
 
 #ifdef __x86_64__
@@ -164,11 +196,19 @@ struct Avx2Scorer final : PackedScorer<Avx2Unit> {
                                                   int32_t* logits) const override {
     PackedScorer::Score(inputs, candidates, logits);
   }
+  DRAFTD_AVX2 __attribute__((flatten)) void Score(const HeadInputs& inputs, int candidates,
+                                                  int32_t* logits) const override {
+    PackedScorer::Score(inputs, candidates, logits);
+  }
 };
 
 struct VnniScorer final : PackedScorer<VnniUnit> {
   using PackedScorer::PackedScorer;
   DRAFTD_VNNI __attribute__((flatten)) void Score(const Inputs& inputs, int candidates,
+                                                  int32_t* logits) const override {
+    PackedScorer::Score(inputs, candidates, logits);
+  }
+  DRAFTD_VNNI __attribute__((flatten)) void Score(const HeadInputs& inputs, int candidates,
                                                   int32_t* logits) const override {
     PackedScorer::Score(inputs, candidates, logits);
   }

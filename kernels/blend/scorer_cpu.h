@@ -1,4 +1,4 @@
-// The scorer's network on the CPU.
+// The scorer's networks on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,7 @@ class CpuScorer {
 
   // Gives each of the candidates, and kNoneOfThem, its logit.
   virtual void Score(const Inputs& inputs, int candidates, int32_t* logits) const = 0;
+  virtual void Score(const HeadInputs& inputs, int candidates, int32_t* logits) const = 0;
 };
 
 }  // namespace draftd::blend

@@ -1,6 +1,7 @@
-// The scorer's network, run by a block.
+// The scorer's networks, run by a block.
 #pragma once
 
+#include "kernels/blend/head_inputs.h"
 #include "kernels/blend/query.h"
 #include "kernels/blend/scorer.h"
 
@@ -21,23 +22,24 @@ class BlockScorer {
   };
 
   // A barrier must come before Score.
-  __device__ BlockScorer(const Weights& weights, Storage& storage) : storage_(storage) {
+  __device__ BlockScorer(const Weights& weights, Storage& storage)
+      : storage_(storage), head_(weights.head) {
+    const NetworkOf<Inputs>& main = weights.main;
     const int unit = Team::index() % kFirstUnits;
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) first_[i] = __ldg(Words(weights.first.weights[unit]) + i);
-    first_bias_ = __ldg(&weights.first.bias[unit]);
-    first_gain_ = __ldg(&weights.first.gain[unit]);
+    for (int i = 0; i < kWords; ++i) first_[i] = __ldg(Words(main.first.weights[unit]) + i);
+    first_bias_ = __ldg(&main.first.bias[unit]);
+    first_gain_ = __ldg(&main.first.gain[unit]);
     const int lane = WarpLanes::index();
     if (Team::group() < kFirstUnits / kWordBytes) {
-      storage.second[Team::group()][lane] =
-          __ldg(Words(weights.second.weights[lane]) + Team::group());
+      storage.second[Team::group()][lane] = __ldg(Words(main.second.weights[lane]) + Team::group());
     }
-    second_bias_ = __ldg(&weights.second.bias[lane]);
-    second_gain_ = __ldg(&weights.second.gain[lane]);
+    second_bias_ = __ldg(&main.second.bias[lane]);
+    second_gain_ = __ldg(&main.second.gain[lane]);
   }
 
   // Options that are not there are scored too, from stale inputs: a branch would cost more.
-  __device__ void Score(const QueryState& query, int32_t* logits) const {
+  __device__ void Score(QueryState& query, int32_t* logits) const {
     if (query.forecasts.sets == nullptr) {
       RunFirstLayer<kOptionTextInputs, kQueryTextInputs>(query.inputs);
     } else {
@@ -53,12 +55,35 @@ class BlockScorer {
     }
     const int32_t logit = __reduce_add_sync(kWholeWarp, UnitOutput(sum, second_gain_));
     if (WarpLanes::index() == 0) logits[option] = logit;
+    if (query.opinion.exists()) WeighHead(query, logits);
   }
 
  private:
   static_assert(kSecondUnits == kWarpSize);
   static constexpr int kOptionWords = kOptionInputs / kWordBytes;
-  static constexpr int kWords = kInputs / kWordBytes;
+  static constexpr int kWords = Inputs::kCount / kWordBytes;
+
+  // Few of a row's queries need it, so its weights come from the cache and take no registers.
+  __device__ void WeighHead(QueryState& query, int32_t* logits) const {
+    const int option = Team::group();
+    const int lane = WarpLanes::index();
+    const HeadInputs& inputs = query.head_inputs;
+    Team::Sync();
+    WriteHeadInputs<Team>(query, logits);
+    Team::Sync();
+    for (int unit = lane; unit < kFirstUnits; unit += kWarpSize) {
+      const int8_t* const weights = head_.first.weights[unit];
+      const int32_t sum = __ldg(&head_.first.bias[unit]) + Dot(inputs.options[option], weights) +
+                          Dot(inputs.query, weights + HeadInputs::kPerOption);
+      storage_.activations[option][unit] = UnitActivation(sum, __ldg(&head_.first.gain[unit]));
+    }
+    WarpLanes::Sync();
+    const int32_t sum = __ldg(&head_.second.bias[lane]) +
+                        Dot(storage_.activations[option], head_.second.weights[lane]);
+    const int32_t logit =
+        __reduce_add_sync(kWholeWarp, UnitOutput(sum, __ldg(&head_.second.gain[lane])));
+    if (lane == 0) logits[option] = logit;
+  }
 
   // On so many of an option's inputs, and of the query's. The rest must be zero.
   template <int kOption, int kQuery>
@@ -98,7 +123,19 @@ class BlockScorer {
     return sum;
   }
 
+  // The weights are in global memory.
+  template <int kCount>
+  static __device__ int32_t Dot(const uint8_t (&inputs)[kCount], const int8_t* weights) {
+    int32_t sum = 0;
+#pragma unroll
+    for (int i = 0; i < kCount / kWordBytes; ++i) {
+      sum += Dot(Words(inputs)[i], __ldg(Words(weights) + i));
+    }
+    return sum;
+  }
+
   Storage& storage_;
+  const NetworkOf<HeadInputs>& head_;
   uint4 first_[kWords];
   int32_t first_bias_;
   int32_t first_gain_;

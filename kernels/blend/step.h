@@ -134,6 +134,9 @@ class RowStep {
     query.sources[kCorpus] = row_.blend.corpus;
     query.counts = row_.blend.counts;
     query.forecasts = row_.blend.forecasts;
+    query.head = row_.blend.head;
+    query.head_chain = reinterpret_cast<const HeadForecast*>(batch_.payload + row_.payload_begin +
+                                                             row_.blend.head.begin);
     query.wide = wide;
     query.cursor = row_.blend.resume < 0 ? Cursor{} : row_.blend.trail[row_.blend.resume];
     row_.blend.trail[0] = query.cursor;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/blend/head_inputs.h"
 #include "kernels/blend/query_cpu.h"
 #include "kernels/blend/step.h"
 
@@ -11,6 +12,14 @@ namespace {
 // For the token at `token`, which has kLongestOrder before it.
 void FetchInsertion(const IndexView& index, int job, const Token* token) {
   job == kOrders ? Prefetch(&CounterFor(index, *token)) : Prefetch(&BucketFor(index, job, token));
+}
+
+void Score(const CpuScorer& scorer, QueryState& query, int32_t* logits) {
+  const int candidates = query.candidate_count();
+  scorer.Score(query.inputs, candidates, logits);
+  if (!query.opinion.exists()) return;
+  WriteHeadInputs<SoloTeam>(query, logits);
+  scorer.Score(query.head_inputs, candidates, logits);
 }
 
 // Some of a call's rows, by their place in it.
@@ -69,8 +78,8 @@ class Interleaving {
       const int32_t i = rows.rows[place];
       StepState& state = states_[i];
       query(i).Finish(state.cursors[number]);
+      Score(scorer, state.query, state.logits);
       if (observer) observer(rows_[i].index, state.query);
-      scorer.Score(state.query.inputs, state.query.candidate_count(), state.logits);
       step(i).Extend(number);
       if (state.finished) continue;
       going_on.Add(i);

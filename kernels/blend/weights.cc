@@ -28,13 +28,6 @@ struct Header {
   uint32_t checksum;  // Of the layers, which follow.
 };
 
-// Each version has added inputs at the end of an option's, and at the end of the query's.
-template <int kOption, int kQuery>
-struct OlderLayers {
-  Layer<kFirstUnits, kOption + kQuery> first;
-  Layer<kSecondUnits, kFirstUnits> second;
-};
-
 uint32_t Checksum(absl::string_view bytes) { return XXH32(bytes.data(), bytes.size(), 0); }
 
 template <typename T>
@@ -52,25 +45,27 @@ absl::StatusOr<AnyLayers> ParseLayers(const Header& header, absl::string_view by
   return layers;
 }
 
+// Versions 2 and 3 each added inputs at the end of an option's, and at the end of the query's.
 template <int kOption, int kQuery>
 absl::StatusOr<Weights> Widen(const Header& header, absl::string_view bytes) {
-  using Layers = OlderLayers<kOption, kQuery>;
+  using Layers = NetworkOf<InputsOf<kOption, kQuery>>;
   DRAFTD_ASSIGN_OR_RETURN(const Layers old, ParseLayers<Layers>(header, bytes));
-  Weights weights = {.second = old.second};
+  NetworkOf<Inputs> main = {.second = old.second};
   for (int unit = 0; unit < kFirstUnits; ++unit) {
     const int8_t* const from = old.first.weights[unit];
-    int8_t* const to = weights.first.weights[unit];
+    int8_t* const to = main.first.weights[unit];
     std::copy_n(from, kOption, to);
     std::copy_n(from + kOption, kQuery, to + kOptionInputs);
   }
-  std::ranges::copy(old.first.bias, weights.first.bias);
-  std::ranges::copy(old.first.gain, weights.first.gain);
-  return weights;
+  std::ranges::copy(old.first.bias, main.first.bias);
+  std::ranges::copy(old.first.gain, main.first.gain);
+  return Weights{main, DefaultWeights().head};
 }
 
 absl::StatusOr<Weights> ParseAfterHeader(const Header& header, absl::string_view bytes) {
   if (header.version == 1) return Widen<kOptionMatchInputs, kQueryMatchInputs>(header, bytes);
   if (header.version == 2) return Widen<kOptionTextInputs, kQueryTextInputs>(header, bytes);
+  if (header.version == 3) return Widen<kOptionInputs, kQueryInputs>(header, bytes);
   if (header.version != kWeightsVersion) {
     return absl::InvalidArgumentError(absl::StrCat("weights of version ", header.version,
                                                    ", and this build reads versions 1 to ",
@@ -103,7 +98,8 @@ absl::StatusOr<Weights> ParseWeights(absl::string_view bytes) {
   Header header;
   std::memcpy(&header, bytes.data(), sizeof(header));
   DRAFTD_ASSIGN_OR_RETURN(Weights weights, ParseAfterHeader(header, bytes.substr(sizeof(header))));
-  if (!WithinBounds(weights.first) || !WithinBounds(weights.second)) {
+  if (!WithinBounds(weights.main.first) || !WithinBounds(weights.main.second) ||
+      !WithinBounds(weights.head.first) || !WithinBounds(weights.head.second)) {
     return absl::InvalidArgumentError("a weight is out of range");
   }
   return weights;
@@ -121,7 +117,7 @@ absl::StatusOr<Weights> ReadWeights(const std::string& path) {
 }
 
 bool WeighsForecasts(const Weights& weights) {
-  return std::ranges::any_of(weights.first.weights, [](const auto& unit) {
+  return std::ranges::any_of(weights.main.first.weights, [](const auto& unit) {
     return std::any_of(unit + kOptionTextInputs, unit + kOptionInputs, std::identity());
   });
 }

@@ -13,7 +13,8 @@ namespace draftd::blend {
 std::string SerializeWeights(const Weights& weights);
 
 // INVALID_ARGUMENT unless the bytes are whole, of a known version, and within the scorer's bounds.
-// An older file is widened: the inputs that it does not know get weights of zero.
+// An older file is widened: the inputs that it does not know get weights of zero, and it gets
+// the built-in network for heads.
 absl::StatusOr<Weights> ParseWeights(absl::string_view bytes);
 absl::StatusOr<Weights> ReadWeights(const std::string& path);
 

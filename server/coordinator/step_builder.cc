@@ -31,15 +31,24 @@ StepBuilder& StepBuilder::Append(RequestId id, int32_t offset, std::span<const T
   return *this;
 }
 
+void StepBuilder::Passes::Add(RequestId id, const ForwardPass& pass) {
+  ids.push_back(id);
+  lengths.push_back(pass.length);
+  counts.push_back(static_cast<int32_t>(pass.tokens.size()));
+  widths.push_back(pass.width);
+  tokens.insert(tokens.end(), pass.tokens.begin(), pass.tokens.end());
+  parents.insert(parents.end(), pass.parents.begin(), pass.parents.end());
+  top_tokens.insert(top_tokens.end(), pass.top_tokens.begin(), pass.top_tokens.end());
+  top_logits.insert(top_logits.end(), pass.top_logits.begin(), pass.top_logits.end());
+}
+
 StepBuilder& StepBuilder::Forecast(RequestId id, const ForwardPass& pass) {
-  forecast_ids_.push_back(id);
-  pass_lengths_.push_back(pass.length);
-  pass_counts_.push_back(static_cast<int32_t>(pass.tokens.size()));
-  pass_widths_.push_back(pass.width);
-  pass_tokens_.insert(pass_tokens_.end(), pass.tokens.begin(), pass.tokens.end());
-  pass_parents_.insert(pass_parents_.end(), pass.parents.begin(), pass.parents.end());
-  top_tokens_.insert(top_tokens_.end(), pass.top_tokens.begin(), pass.top_tokens.end());
-  top_logits_.insert(top_logits_.end(), pass.top_logits.begin(), pass.top_logits.end());
+  passes_.Add(id, pass);
+  return *this;
+}
+
+StepBuilder& StepBuilder::HeadForecast(RequestId id, const ForwardPass& pass) {
+  head_passes_.Add(id, pass);
   return *this;
 }
 
@@ -68,8 +77,8 @@ StepInput StepBuilder::Build(absl::string_view client_id) const {
           .forks = {fork_ids_, parent_ids_},
           .truncates = {truncate_ids_, lengths_},
           .appends = {append_ids_, offsets_, counts_, tokens_},
-          .forecasts = {forecast_ids_, pass_lengths_, pass_counts_, pass_widths_, pass_tokens_,
-                        pass_parents_, top_tokens_, top_logits_},
+          .forecasts = passes_.columns(),
+          .head_forecasts = head_passes_.columns(),
           .drafts = {.ids = draft_ids_,
                      .max_draft = max_draft_,
                      .tokens_left = tokens_left_,

@@ -27,6 +27,7 @@ class StepBuilder {
   StepBuilder& Truncate(RequestId id, int32_t length);
   StepBuilder& Append(RequestId id, int32_t offset, std::span<const Token> tokens);
   StepBuilder& Forecast(RequestId id, const ForwardPass& pass);
+  StepBuilder& HeadForecast(RequestId id, const ForwardPass& pass);
   StepBuilder& Draft(RequestId id, const DraftSettings& row);
   StepBuilder& Close(RequestId id);
 
@@ -34,6 +35,18 @@ class StepBuilder {
   StepInput Build(absl::string_view client_id) const;
 
  private:
+  struct Passes {
+    void Add(RequestId id, const ForwardPass& pass);
+    ForecastColumns columns() const {
+      return {ids, lengths, counts, widths, tokens, parents, top_tokens, top_logits};
+    }
+
+    std::vector<RequestId> ids;
+    std::vector<int32_t> lengths, counts, widths, parents;
+    std::vector<Token> tokens, top_tokens;
+    std::vector<float> top_logits;
+  };
+
   std::vector<std::shared_ptr<const std::vector<Token>>> open_tokens_;  // Copies share them.
   std::vector<draftd::Open> opens_;
   std::vector<RequestId> fork_ids_, parent_ids_, truncate_ids_, append_ids_, draft_ids_, closes_;
@@ -41,10 +54,7 @@ class StepBuilder {
   std::vector<Token> tokens_, provisional_tokens_;
   std::vector<int32_t> mask_counts_, mask_words_;
   std::vector<uint32_t> masks_;
-  std::vector<RequestId> forecast_ids_;
-  std::vector<int32_t> pass_lengths_, pass_counts_, pass_widths_, pass_parents_;
-  std::vector<Token> pass_tokens_, top_tokens_;
-  std::vector<float> top_logits_;
+  Passes passes_, head_passes_;
 };
 
 }  // namespace draftd

@@ -65,4 +65,13 @@ absl::Status CheckPass(const ForwardPass& pass, int32_t length, int64_t vocab_si
   return absl::InvalidArgumentError("forecasts.top_logits holds NaN or +inf");
 }
 
+absl::Status CheckIsChain(const ForwardPass& pass) {
+  for (int32_t i = 0; i < std::ssize(pass.parents); ++i) {
+    if (pass.parents[i] == i - 1) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("head_forecasts.parents: token ", i, " does not follow the one before it"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace draftd

@@ -39,11 +39,15 @@ struct ForecastColumns {
 absl::Status CheckForecastColumns(const ForecastColumns& columns, const Limits& limits);
 // Checks a row's values, for a history that now has `length` tokens.
 absl::Status CheckPass(const ForwardPass& pass, int32_t length, int64_t vocab_size);
+// A head's must be one.
+absl::Status CheckIsChain(const ForwardPass& pass);
 
 // For the metrics.
 struct ForecastCounts {
   int64_t kept = 0;
   int64_t ignored = 0;
+  int64_t kept_of_heads = 0;
+  int64_t ignored_of_heads = 0;
   // Draft tokens that no text proposed.
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;

@@ -81,6 +81,7 @@ struct StepInput {
   Truncates truncates;
   Appends appends;
   ForecastColumns forecasts;
+  ForecastColumns head_forecasts;
   Drafts drafts;
   std::span<const RequestId> closes;
   bool wait = false;
@@ -105,11 +106,20 @@ struct Masks {
   std::vector<uint32_t> words;
 };
 
-enum class Section { kOpens = 1, kForks, kTruncates, kAppends, kDrafts, kCloses, kForecasts };
+enum class Section {
+  kOpens = 1,
+  kForks,
+  kTruncates,
+  kAppends,
+  kDrafts,
+  kCloses,
+  kForecasts,
+  kHeadForecasts
+};
 
 constexpr const char* NameOf(Section section) {
   constexpr const char* kNames[] = {"opens",  "forks",  "truncates", "appends",
-                                    "drafts", "closes", "forecasts"};
+                                    "drafts", "closes", "forecasts", "head_forecasts"};
   return kNames[static_cast<int>(section) - 1];
 }
 

@@ -122,6 +122,8 @@ class PrometheusMetrics final : public Metrics {
     };
     add(kept_forecasts_, counts.kept);
     add(ignored_forecasts_, counts.ignored);
+    add(kept_of_heads_, counts.kept_of_heads);
+    add(ignored_of_heads_, counts.ignored_of_heads);
     add(drafted_from_forecasts_, counts.drafted_tokens);
     add(accepted_from_forecasts_, counts.accepted_tokens);
   }
@@ -168,6 +170,10 @@ class PrometheusMetrics final : public Metrics {
   Family<Counter>& forecasts_ = Make<Counter>("forecasts_total", "Forecasts that engines sent.");
   Counter& kept_forecasts_ = forecasts_.Add({{"fate", "kept"}});
   Counter& ignored_forecasts_ = forecasts_.Add({{"fate", "ignored"}});
+  Family<Counter>& head_forecasts_ =
+      Make<Counter>("head_forecasts_total", "Forecasts that engines sent from their heads.");
+  Counter& kept_of_heads_ = head_forecasts_.Add({{"fate", "kept"}});
+  Counter& ignored_of_heads_ = head_forecasts_.Add({{"fate", "ignored"}});
   Family<Counter>& forecast_tokens_ =
       Make<Counter>("forecast_tokens_total", "Draft tokens that forecasts proposed, and no match.");
   Counter& drafted_from_forecasts_ = forecast_tokens_.Add({{"fate", "drafted"}});

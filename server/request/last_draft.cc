@@ -17,7 +17,7 @@ void LastDraft::Set(const Work& work, size_t row) {
   if (std::ssize(tokens_) < length_) tokens_.resize(length_);
   std::copy_n(work.drafts.data() + asked.draft_begin, length_, tokens_.data());
   from_forecasts_.reset();
-  for (int32_t i = 0; i < length_ && asked.blend.forecasts.sets != nullptr; ++i) {
+  for (int32_t i = 0; i < length_ && asked.blend.has_forecasts(); ++i) {
     from_forecasts_[i] = work.nodes[asked.draft_begin + i].origin == blend::kFromForecast;
   }
   if (!asked.blend.tree) return;

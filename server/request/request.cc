@@ -143,6 +143,19 @@ absl::Status Request::TakeForecasts(const ForwardPass& pass, ForecastCounts& cou
   return absl::OkStatus();
 }
 
+absl::Status Request::TakeHeadForecasts(const ForwardPass& pass, ForecastCounts& counts) {
+  DRAFTD_RETURN_IF_ERROR(CheckPass(pass, history_.length(), vocab_size_));
+  DRAFTD_RETURN_IF_ERROR(CheckIsChain(pass));
+  int32_t kept = 0;
+  if (policy_->traits().forecasts) {
+    if (!head_) head_ = std::make_unique<HeadForecasts>(updater_.spec().place.heap.budget);
+    DRAFTD_ASSIGN_OR_RETURN(kept, head_->Take(pass, history_));
+  }
+  counts.kept_of_heads += kept;
+  counts.ignored_of_heads += 1 + std::ssize(pass.tokens) - kept;
+  return absl::OkStatus();
+}
+
 absl::Status Request::Truncate(int32_t length) {
   if (length < 0 || length > history_.length()) {
     return absl::OutOfRangeError(absl::StrCat("cannot truncate to ", length, ": the history has ",
@@ -222,6 +235,7 @@ absl::Status Request::FillRow(const DraftParams& params, size_t index, WorkFilli
     row.mask_count = static_cast<int32_t>(masks.size()) / params.masks.width;
   }
   if (forecasts_) forecasts_->FillRow(row, payload);
+  if (head_) head_->FillRow(row, payload);
   row.draft_begin = std::exchange(filling.draft_tokens, filling.draft_tokens + params.max_draft);
   return absl::OkStatus();
 }
@@ -277,8 +291,8 @@ RequestInfo Request::info() const {
           .indexed_length = std::max(0, updater_.indexed().synced() - history_.prompt_begin()),
           .last_match_length = last_match_length_,
           .last_source = last_source_,
-          .host_bytes =
-              history_.bytes() + own_charge_.bytes() + (forecasts_ ? forecasts_->host_bytes() : 0),
+          .host_bytes = history_.bytes() + own_charge_.bytes() +
+                        (forecasts_ ? forecasts_->host_bytes() : 0) + (head_ ? head_->bytes() : 0),
           .backend_bytes = updater_.indexed().bytes() + (state_ ? state_->bytes() : 0) +
                            (forecasts_ ? forecasts_->backend_bytes() : 0)};
 }

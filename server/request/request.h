@@ -10,6 +10,7 @@
 #include "server/core/step.h"
 #include "server/corpus/handle.h"
 #include "server/request/draft_masks.h"
+#include "server/request/head_forecasts.h"
 #include "server/request/history.h"
 #include "server/request/index_updater.h"
 #include "server/request/last_draft.h"
@@ -70,6 +71,8 @@ class Request {
   absl::Status Append(int32_t offset, std::span<const Token> tokens, StepOutput& output);
   // For the next row to carry. The tokens that the pass led to must have been appended.
   absl::Status TakeForecasts(const ForwardPass& pass, ForecastCounts& counts);
+  // For the drafts that follow, until the next.
+  absl::Status TakeHeadForecasts(const ForwardPass& pass, ForecastCounts& counts);
   absl::Status Truncate(int32_t length);
 
   // Works out the room that a row of drafts leaves.
@@ -122,6 +125,7 @@ class Request {
   LastDraft last_draft_;
   std::unique_ptr<DraftState> state_;            // Null for a policy with none.
   std::unique_ptr<RequestForecasts> forecasts_;  // Null until it is sent some.
+  std::unique_ptr<HeadForecasts> head_;          // The same.
   std::optional<CorpusHandle> corpus_;
   std::unique_ptr<GrammarTracker> grammar_;
   MemoryBudget::Charge own_charge_;  // For this object and its small parts.

@@ -2,46 +2,23 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <utility>
 
 namespace draftd {
 namespace {
 
-using blend::Follower;
 using blend::Forecast;
 
-constexpr uint32_t kWholeShare = (1U << Follower::kShareBits) - 1;
 // What the forecast after a rejected token counts for.
 constexpr uint32_t kAfterExpected = 14;
 constexpr uint32_t kAfterUnexpected = 4;
-
-// Shares are at a temperature of 1. The scorer sees from a request's agreement how it samples.
-void SetFollowers(std::span<const Token> tokens, std::span<const float> logits,
-                  Forecast& forecast) {
-  const size_t likeliest = std::ranges::max_element(logits) - logits.begin();
-  std::ranges::fill(forecast.followers, Follower{});
-  if (std::isinf(logits[likeliest])) return;
-  std::array<float, blend::kForecastTokens> odds = {};
-  float total = 0;
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    total += odds[i] = std::exp(logits[i] - logits[likeliest]);
-  }
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    if (tokens[i] >= Follower::kTokenLimit || ShareOf(forecast.followers, tokens[i]) != 0) continue;
-    const auto share = static_cast<uint32_t>(std::max(kWholeShare * (odds[i] / total), 1.0F));
-    forecast.followers[i] = {static_cast<uint32_t>(tokens[i]) << Follower::kShareBits | share};
-  }
-  std::swap(forecast.followers[0], forecast.followers[likeliest]);
-}
 
 // The forecast after the history's last token comes first. Only accepted ones get a whole weight.
 void ReadPass(const ForwardPass& pass, const History& history, std::span<Forecast> forecasts) {
   const std::span<const Token> text = history.text();
   for (size_t node = 0; node < forecasts.size(); ++node) {
     Forecast& forecast = forecasts[node];
-    SetFollowers(pass.top_tokens.subspan(node * pass.width, pass.width),
-                 pass.top_logits.subspan(node * pass.width, pass.width), forecast);
+    SetFollowers(pass, node, forecast.followers);
     if (node == 0) {
       forecast.position = history.prompt_begin() + pass.length;
       forecast.weight = blend::kWholeForecast;
@@ -68,26 +45,6 @@ void ReadPass(const ForwardPass& pass, const History& history, std::span<Forecas
 
 }  // namespace
 
-void RequestForecasts::Agreement::Add(const Forecast& forecast, Token real) {
-  constexpr float kKept = 1 - 1.0F / 32;
-  const uint32_t real_share = ShareOf(forecast.followers, real);
-  forecasts = kKept * forecasts + 1;
-  likeliest = kKept * likeliest + (forecast.followers[0].token() == real ? 1.0F : 0.0F);
-  named = kKept * named + (real_share != 0 ? 1.0F : 0.0F);
-  share = kKept * share + static_cast<float>(real_share) / kWholeShare;
-  certainty = kKept * certainty + static_cast<float>(forecast.followers[0].share()) / kWholeShare;
-}
-
-bool RequestForecasts::Agreement::is_trusted() const { return 4 * named >= forecasts; }
-
-blend::ForecastAgreement RequestForecasts::Agreement::InBytes() const {
-  // As if a few more had agreed by half, so that the first ones do not say too much.
-  const auto mean = [&](float sum) {
-    return static_cast<uint8_t>(255 * (sum + 1) / (forecasts + 2));
-  };
-  return {mean(likeliest), mean(named), mean(share), mean(certainty)};
-}
-
 absl::StatusOr<bool> RequestForecasts::Take(const ForwardPass& pass, const History& history) {
   std::array<Forecast, 1 + kMaxDraftTokens> all;
   const std::span<Forecast> forecasts = std::span(all).first(1 + pass.tokens.size());
@@ -95,7 +52,7 @@ absl::StatusOr<bool> RequestForecasts::Take(const ForwardPass& pass, const Histo
   const auto is_accepted = [](const Forecast& one) { return one.weight == blend::kWholeForecast; };
   for (const Forecast& forecast : forecasts) {
     if (!is_accepted(forecast) || forecast.position >= history.text_length()) continue;
-    agreement_.Add(forecast, history.text()[forecast.position]);
+    agreement_.Add(forecast.followers, history.text()[forecast.position]);
   }
   if (!agreement_.is_trusted()) return false;
   if (table_.data() == nullptr) {

@@ -8,6 +8,7 @@
 #include "kernels/batch/row.h"
 #include "kernels/runtime/buffer.h"
 #include "server/core/forecasts.h"
+#include "server/request/forecast_agreement.h"
 #include "server/request/history.h"
 
 namespace draftd {
@@ -23,7 +24,7 @@ class RequestForecasts {
   // as they do if an engine forces its tokens.
   absl::StatusOr<bool> Take(const ForwardPass& pass, const History& history);
 
-  // Points the row at the table, and ends its payload with the forecasts that wait.
+  // Points the row at the table, and adds the forecasts that wait to its payload.
   void FillRow(Row& row, std::vector<Token>& payload);
   // For after a failed batch.
   void Forget() { was_cleared_ = false; }
@@ -32,25 +33,12 @@ class RequestForecasts {
   size_t backend_bytes() const { return table_.bytes(); }
 
  private:
-  // Fading sums over the forecasts whose real token is known.
-  struct Agreement {
-    void Add(const blend::Forecast& forecast, Token real);
-    bool is_trusted() const;
-    blend::ForecastAgreement InBytes() const;
-
-    float forecasts = 0;
-    float likeliest = 0;
-    float named = 0;
-    float share = 0;
-    float certainty = 0;
-  };
-
   Buffer<blend::ForecastSet> table_;
   bool was_cleared_ = false;  // Until then the table holds whatever was in its memory.
   Buffer<blend::Forecast> waiting_;
   int32_t waiting_count_ = 0;
   int32_t length_ = 0;  // Of the text, when the last were kept.
-  Agreement agreement_;
+  Agreement agreement_{32};
 };
 
 }  // namespace draftd

@@ -35,7 +35,8 @@ static_assert(static_cast<int>(Section::kOpens) == v1::RowError::SECTION_OPENS &
               static_cast<int>(Section::kAppends) == v1::RowError::SECTION_APPENDS &&
               static_cast<int>(Section::kDrafts) == v1::RowError::SECTION_DRAFTS &&
               static_cast<int>(Section::kCloses) == v1::RowError::SECTION_CLOSES &&
-              static_cast<int>(Section::kForecasts) == v1::RowError::SECTION_FORECASTS);
+              static_cast<int>(Section::kForecasts) == v1::RowError::SECTION_FORECASTS &&
+              static_cast<int>(Section::kHeadForecasts) == v1::RowError::SECTION_HEAD_FORECASTS);
 
 template <typename From, typename To>
 void SetColumn(const std::vector<From>& values, google::protobuf::RepeatedField<To>* field) {
@@ -176,6 +177,7 @@ StepInput FromWire(const v1::StepRequest& request, const DraftOptions& defaults,
           .appends = {Column(appends.ids()), Column(appends.offsets()), Column(appends.counts()),
                       Column(appends.tokens())},
           .forecasts = FromWire(request.forecasts()),
+          .head_forecasts = FromWire(request.head_forecasts()),
           .drafts = FromWire(request.drafts()),
           .closes = Column(request.closes()),
           .wait = request.wait(),
@@ -256,6 +258,7 @@ void ToWire(const Limits& limits, v1::Limits& wire) {
   wire.set_max_corpus_bytes(limits.corpus_bytes);
   wire.set_max_corpora(limits.corpora);
   wire.set_corpus_idle_seconds(static_cast<int32_t>(limits.corpus_idle.count()));
+  wire.set_max_head_forecasts(blend::kMostHeadForecasts);
   wire.set_grammar_seconds(static_cast<int32_t>(limits.grammar_time.count()));
   wire.set_grammar_memory_bytes(limits.grammar_memory_bytes);
 }

@@ -110,7 +110,8 @@ void Client::ApplyChanges(const StepInput& step, StepOutput& output) {
            output);
   }
   ApplyAppends(step, output);
-  TakeForecasts(step.forecasts, output);
+  TakeForecasts(Section::kForecasts, step.forecasts, output);
+  TakeForecasts(Section::kHeadForecasts, step.head_forecasts, output);
 }
 
 // This thread may have woken on another core, or after a forward pass, with nothing in its cache.
@@ -137,7 +138,7 @@ void Client::ApplyAppends(const StepInput& step, StepOutput& output) {
 }
 
 // They are only advice, so even columns that do not fit fail these rows and not the step.
-void Client::TakeForecasts(ForecastColumns columns, StepOutput& output) {
+void Client::TakeForecasts(Section section, ForecastColumns columns, StepOutput& output) {
   const absl::Status shape = CheckForecastColumns(columns, resources_.limits);
   const auto ids =
       columns.ids.first(std::min<size_t>(columns.ids.size(), resources_.limits.step_rows));
@@ -145,10 +146,11 @@ void Client::TakeForecasts(ForecastColumns columns, StepOutput& output) {
     DRAFTD_RETURN_IF_ERROR(shape);
     const ForwardPass pass = columns.TakeFront();
     DRAFTD_ASSIGN_OR_RETURN(Request* const request, FindToChange(id));
-    return request->TakeForecasts(pass, output.forecasts);
+    return section == Section::kForecasts ? request->TakeForecasts(pass, output.forecasts)
+                                          : request->TakeHeadForecasts(pass, output.forecasts);
   };
   for (size_t row = 0; row < ids.size(); ++row) {
-    Report(Section::kForecasts, row, ids[row], take(ids[row]), output);
+    Report(section, row, ids[row], take(ids[row]), output);
   }
 }
 

@@ -64,7 +64,7 @@ class Client {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ApplyAppends(const StepInput& step, StepOutput& output)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void TakeForecasts(ForecastColumns columns, StepOutput& output)
+  void TakeForecasts(Section section, ForecastColumns columns, StepOutput& output)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Draft(StepPlan plan, const StepInput& step, StepOutput& output)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -87,7 +87,7 @@ void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output)
 
 int32_t CountDraft(const Work& work, size_t row, PolicyId policy, StepOutput& output) {
   const int32_t length = work.outcomes[row].draft_length;
-  if (length > 0 && work.rows[row].blend.forecasts.sets != nullptr) {
+  if (length > 0 && work.rows[row].blend.has_forecasts()) {
     output.forecasts.drafted_tokens +=
         std::ranges::count(std::span(work.nodes).subspan(work.rows[row].draft_begin, length),
                            blend::kFromForecast, &blend::Node::origin);

@@ -145,7 +145,7 @@ TEST(Lengths, NoOtherLengthsGiveManyMoreTokensASecond) {
       best = std::max(best, speed(std::array{i % 5, i / 5 % 5, i / 25}));
       best_even = std::max(best_even, speed(std::array{i % 5, i % 5, i % 5}));
     }
-    Lengths lengths({4, 0, {}, {}});
+    Lengths lengths({4, {}, {}});
     Teach(lengths, chances, 1, each);
     const int32_t even = lengths.ChooseEven(kStep, std::array{0, 1, 2, 3, 4});
     EXPECT_GT(speed(std::array{even, even, even}), 0.97 * best_even) << round;
@@ -160,7 +160,7 @@ TEST(Lengths, NoOtherLengthsGiveManyMoreTokensASecond) {
 constexpr std::array<float, 12> kChances = {0.9, 0.9, 0, 0, 0.5, 0.5, 0.5, 0.5, 0, 0, 0, 0};
 
 TEST(Lengths, LearnALeapInCostThatIsFarBeyondTheirFirstGuess) {
-  Lengths lengths({4, 0, {}, {}});
+  Lengths lengths({4, {}, {}});
   lengths.Note(kIds, kChances);
   int with_drafts = 0;
   for (int step = 0; step < 1500; ++step) {
@@ -172,18 +172,45 @@ TEST(Lengths, LearnALeapInCostThatIsFarBeyondTheirFirstGuess) {
   EXPECT_LT(with_drafts, 10);
 }
 
-TEST(Lengths, AHeadsPlacesAreKeptAtAnyPrice) {
-  Lengths lengths({4, 1, {}, {}});
-  Teach(lengths, kChances, 1, 1);
-  for (int step = 0; step < 1000; ++step) {
-    ASSERT_THAT(lengths.ChooseEach(kStep, kIds), ElementsAre(1, 1, 1));
-    ASSERT_EQ(lengths.ChooseTotal(kStep), 3);
-    ASSERT_TRUE(lengths.wants_drafts());
+TEST(Lengths, AHeadMakesOnlyThePassesThatPay) {
+  struct Case {
+    double milliseconds;
+    double right;
+    double best;
+  };
+  for (const auto [milliseconds, right, best] : {Case{0.1, 0.8, 6}, {1, 0.55, 3}, {2, 0.3, 1}}) {
+    for (const int32_t requests : {1, 16}) {
+      SCOPED_TRACE(testing::Message() << milliseconds << " ms for " << requests);
+      const MadeUpEngine::Load load = {
+          .requests = requests,
+          .gpu = [](double padded, double) { return 12 + padded / 100; },
+          .head_pass = milliseconds,
+          .head_right = right};
+      MadeUpEngine engine(1, {1, 3, 6});
+      engine.Run(load, 4000);
+      const MadeUpEngine::Result result = engine.Run(load, 4000);
+      const double fixed =
+          MadeUpEngine(1, {static_cast<int32_t>(best)}).Run(load, 8000).tokens_a_second;
+      EXPECT_GT(result.tokens_a_second, 0.97 * fixed);
+      EXPECT_NEAR(result.head_passes, best, 1);
+    }
   }
 }
 
+TEST(Lengths, AHeadThatHasBecomeUsefulGetsItsPassesBack) {
+  MadeUpEngine::Load load = {.requests = 4,
+                             .gpu = [](double padded, double) { return 8 + padded / 100; },
+                             .head_pass = 0.2};
+  MadeUpEngine engine(2, {0, 8});
+  engine.Run(load, 2000);
+  EXPECT_LT(engine.Run(load, 1000).head_passes, 1);
+  load.head_right = 0.8;
+  engine.Run(load, 3000);
+  EXPECT_GT(engine.Run(load, 1000).head_passes, 7);
+}
+
 TEST(Lengths, AStepFillsItsGraph) {
-  Lengths lengths({4, 0, {4, 8, 32}, {}});
+  Lengths lengths({4, {4, 8, 32}, {}});
   lengths.Note(kIds, kChances);
   for (int step = 0; step < 100; ++step) {
     ASSERT_THAT(lengths.ChooseTotal(kStep), testing::AnyOf(0, 1, 5, 12));
@@ -191,7 +218,7 @@ TEST(Lengths, AStepFillsItsGraph) {
 }
 
 TEST(Lengths, SharesLeaveOutFillersAndUnknownRequests) {
-  Lengths lengths({4, 0, {}, {}});
+  Lengths lengths({4, {}, {}});
   lengths.Note(kIds, kChances);
   EXPECT_THAT(lengths.Share(kIds, kPlaces, 3), ElementsAre(2, 1, 0));
   EXPECT_THAT(lengths.Share(kIds, std::array{1, 3, 4}, 99), ElementsAre(1, 3, 0));
@@ -199,7 +226,7 @@ TEST(Lengths, SharesLeaveOutFillersAndUnknownRequests) {
 }
 
 TEST(Lengths, OnlyAStepWhoseDraftsDoNotPayIsCounted) {
-  Lengths lengths({4, 0, {}, {}});
+  Lengths lengths({4, {}, {}});
   Teach(lengths, std::array<float, 12>{}, 1, 1);
   EXPECT_EQ(lengths.ChooseTotal(kStep), 0);
   EXPECT_FALSE(lengths.wants_drafts());

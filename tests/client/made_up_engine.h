@@ -25,14 +25,18 @@ class MadeUpEngine {
     double host = 2;
     double copying = 0.2;  // The share of steps in which a request's draft is very likely.
     double noise = 0.01;
-    double held_up = 0;  // The share of steps that take 30 times as long.
+    double held_up = 0;     // The share of steps that take 30 times as long.
+    double head_pass = 0;   // Milliseconds.
+    double head_right = 0;  // The probability of each token of the head's, after the one before.
   };
   struct Result {
     double tokens_a_second;
     double places;  // In an average step.
+    double head_passes;
   };
 
-  explicit MadeUpEngine(uint32_t seed) : random_(seed), lengths_({kWidth, 0, Graphs(), {}}) {}
+  explicit MadeUpEngine(uint32_t seed, std::vector<int32_t> head_passes = {0})
+      : random_(seed), lengths_({kWidth, Graphs(), {}, std::move(head_passes)}) {}
 
   static std::vector<int64_t> Graphs() {
     std::vector<int64_t> sizes = {1, 2, 4};
@@ -52,16 +56,18 @@ class MadeUpEngine {
     const double start = end_;
     double tokens = 0;
     double all_places = 0;
+    double all_passes = 0;
     for (int i = 0; i < steps; ++i) {
       const int64_t total = fixed ? *fixed : lengths_.ChooseTotal(step);
       const auto verified = std::span(ranked_).first(std::min<size_t>(total, ranked_.size()));
       tokens += std::accumulate(verified.begin(), verified.end(), 1.0 * load.requests);
       all_places += total;
+      all_passes += lengths_.head_passes();
       Forward(load, total, verified.size());
       waits_ = fixed ? total > 0 : lengths_.wants_drafts();
       Draft(load, fixed ? 0 : lengths_.draft_cost().value_or(0));
     }
-    return {1e3 * tokens / (end_ - start), all_places / steps};
+    return {1e3 * tokens / (end_ - start), all_places / steps, all_passes / steps};
   }
 
  private:
@@ -76,7 +82,8 @@ class MadeUpEngine {
     constexpr double kWait = 0.2;
     const int64_t tokens = load.requests + places;
     const auto graph = std::ranges::lower_bound(graphs_, tokens);
-    const double gpu = load.gpu(graph == graphs_.end() ? tokens : *graph, load.requests + drafted);
+    const double gpu = load.gpu(graph == graphs_.end() ? tokens : *graph, load.requests + drafted) +
+                       load.head_pass * lengths_.head_passes();
     // The host makes a step once it has the result of the one before last.
     launch_ = std::max(launch_, earlier_end_) + load.host * Jitter(load.noise);
     lengths_.Launch(At(launch_));
@@ -96,7 +103,10 @@ class MadeUpEngine {
       const double first = copies ? 0.85 : 0.3 * std::uniform_real_distribution()(random_);
       std::vector<float> probabilities;
       for (int node = 0; node < load.places; ++node) {
-        const double probability = copies ? first * std::pow(0.8, node) : first / (node + 1);
+        const double of_head =
+            node < lengths_.head_passes() ? std::pow(load.head_right, node + 1) : 0;
+        const double probability =
+            std::max(copies ? first * std::pow(0.8, node) : first / (node + 1), of_head);
         if (probability > cost * kSpeedUp) probabilities.push_back(probability);
       }
       WriteChances(probabilities.size(), probabilities,

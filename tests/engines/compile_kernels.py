@@ -13,7 +13,7 @@ from triton.runtime.jit import mangle_type
 
 from draftd.engines.gpu import penalties
 from draftd.engines.gpu.cache_mover import CacheMover
-from draftd.engines.gpu.forecasts import ForecastBoard, Verified
+from draftd.engines.gpu.forecasts import ForecastBoard, HeadForecasts, Verified
 from draftd.engines.gpu.places import PlaceSharer, apply_masks
 from draftd.engines.gpu.tiling import Tiling
 from draftd.engines.gpu.tree_attention import Layer, Scoring, TreeAttention
@@ -61,11 +61,13 @@ if ARCHITECTURE >= 89:
     attend(256, Scoring(0.1), in_fp8=True)
 batch.walk(longs, longs, longs, words, words, longs)
 batch.move_rows(logits, longs, words, words)
+batch.straighten(words, longs, longs, words, words)
 batch.tagged(longs, longs)
 CacheMover(batch, [(logits.new_zeros(2, 8, 16, 256), 0)])(longs, words, longs[None], words)
 paths = penalties.Paths(longs, words, longs[None], words[None])
 penalties.penalize(logits.float(), paths, penalties.Penalties(*[floats] * 3, words, words))
 penalties.ban_words(logits.float(), paths, penalties.BadWords(*[words] * 6), 2)
 ForecastBoard(4, False).fill(logits, Verified(words, longs, words, words, batch.parents))
+HeadForecasts(4, 5, torch.device("cpu"))._launch(logits, longs, 1)
 PlaceSharer(1024, 63, torch.device("cpu"))(longs, words, 3, words)
-apply_masks(logits, words[None], words, longs, words, longs, words, longs[None], True)
+apply_masks(logits, words[None], words, longs, words, longs, words, longs[None])

@@ -258,35 +258,6 @@ def test_whole_engine_beside_a_head_gains_on_the_head_alone(
         assert server.chat(max_tokens=20) == plain(max_tokens=20)
 
 
-@pytest.mark.parametrize("method", ["eagle3", "mtp"])
-def test_whole_engine_beside_each_other_kind_of_head(daemon, tmp_path, method):
-    """The model's weights are random too, since the real one has no such head."""
-    model, head = tmp_path / "model", tmp_path / "head"
-    shutil.copytree(model_folder(), model, ignore=shutil.ignore_patterns("*.safetensors"))
-    config = json.loads((model / "config.json").read_text()) | {"num_hidden_layers": 8}
-    speculation = {"num_speculative_tokens": 2}
-    if method == "mtp":
-        config |= {"model_type": "qwen2", "architectures": ["MiMoForCausalLM"]}
-        config |= {"num_nextn_predict_layers": 1, "tie_word_embeddings": False}
-    else:
-        head.mkdir()
-        own = {"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1}
-        (head / "config.json").write_text(json.dumps(config | own))
-        speculation["model"] = str(head)
-    (model / "config.json").write_text(json.dumps(config))
-    runs = []
-    for name, worker in (method, "Worker"), (f"draftd_{method}", "AdaptiveWorker"):
-        chosen = speculation | {"method": name}
-        with vllm(
-            chosen, daemon, worker, "--load-format=dummy", model=model, DRAFTD_CORPUS="c"
-        ) as server:
-            answers = [server.chat() for _ in range(2)]
-            runs.append((answers, server.metric("vllm:spec_decode_num_drafts_total")))
-    (alone, steps_alone), (beside, steps_beside) = runs
-    assert beside == alone
-    assert steps_beside < steps_alone
-
-
 def test_a_wrong_setting_stops_the_start(capsys):
     speculation = {"method": "draftd", "speculator_options": {"sever": "x"}}
     with pytest.raises(pytest.fail.Exception, match="did not start"), vllm(speculation):

@@ -1,5 +1,5 @@
-"""The kernel that takes forecasts from logits, against plain PyTorch. With a GPU it runs on it, and
-otherwise in Triton's interpreter."""
+"""The kernels that take forecasts from logits, against plain PyTorch. With a GPU they run on it,
+and otherwise in Triton's interpreter."""
 
 import random
 
@@ -7,7 +7,7 @@ import pytest
 import torch
 from kernel_device import DEVICE, ON_GPU, on_device
 
-from draftd.engines.gpu.forecasts import ForecastBoard, Verified
+from draftd.engines.gpu.forecasts import ForecastBoard, HeadForecasts, Verified
 
 ROOT = -2
 
@@ -55,3 +55,23 @@ def test_each_row_gets_its_top_tokens_and_its_place_in_its_tree(method, vocabula
         assert torch.equal(clean[row, real], values[values.isfinite()])
         assert len(real.unique()) == len(real)
     assert not any(array[len(nodes) :].any() for array in board.arrays)
+
+
+@pytest.mark.parametrize("method", ["keep", "_launch", "keep_tokens"])
+@pytest.mark.parametrize("at_once", [1, 3])
+def test_a_heads_forecasts_are_kept_by_request_and_pass(method, at_once):
+    logits = torch.randn(2, 3, 9000, generator=torch.manual_seed(2)).to(DEVICE)
+    head, top = HeadForecasts(4, 3, DEVICE), logits.topk(8)
+    for first in range(0, 3, at_once):
+        rows = logits[:, first : first + at_once].flatten(0, 1)
+        passes = on_device(first if at_once == 1 else [0, 1, 2] * 2, torch.int64)
+        if method == "keep_tokens":
+            head.keep_tokens(rows.argmax(1), passes, at_once)
+        else:
+            drafted = getattr(head, method)(rows, passes, at_once)
+            assert torch.equal(drafted, rows.argmax(1))
+            assert drafted.is_contiguous()  # vLLM's kernels take that for granted.
+    known = 1 if method == "keep_tokens" else 8
+    assert torch.equal(head.tokens[:2, :, :known].long(), top.indices[..., :known])
+    assert torch.equal(head.logits[:2].softmax(2)[..., :known], top.values[..., :known].softmax(2))
+    assert not head.tokens[2:].any()

@@ -1,7 +1,6 @@
 """Whole vLLM on a GPU gives the output that it gives with no speculation."""
 
 import pytest
-from eagle_head import write_random_head
 from gpu_engine import (
     EXTENDED_CACHE,
     Watcher,
@@ -12,6 +11,7 @@ from gpu_engine import (
     random_prompts,
     whole_text,
 )
+from heads import RANDOM_HEAD, with_random_weights
 from small_model import PATTERN, Model, allowed_by_pattern
 
 HYBRID_TOLERANCE = 0.25
@@ -22,7 +22,7 @@ HYBRID = {
 }
 
 
-@pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length", "head"])
+@pytest.mark.parametrize("case", ["trees", "extended_cache", "chains", "one_length"])
 def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp_path, case):
     model, prompts = Model(tmp_path / "model", gpu), random_prompts(seed=3)
     with engine(model) as (llm, _):
@@ -34,9 +34,6 @@ def test_whole_engine_gives_the_greedy_output_of_no_speculation(gpu, daemon, tmp
         settings = {"shape": "chain"}
     elif case == "one_length":
         options = {"speculative_config": {"enable_adaptive_verification": False}}
-    elif case == "head":
-        head = write_random_head(model.folder, tmp_path / "head")
-        options = {"speculative_config": {"method": "draftd_eagle", **head}}
     with engine(model, daemon, settings, **options) as (llm, runner):
         assert bool(runner.cache_config.enable_extensible_kv_cache) == (case == "extended_cache")
         watcher = Watcher(runner)
@@ -63,14 +60,19 @@ def test_whole_engine_gives_a_seed_the_text_of_no_speculation(gpu, daemon, tmp_p
     assert same > len(prompts) / 4  # Rounding changes some. Other noise would change them all.
 
 
-@pytest.mark.parametrize("uneven", [None, False], ids=["uneven", "one_length"])
-def test_whole_engine_gives_a_hybrid_model_its_own_greedy_output(gpu, daemon, tmp_path, uneven):
+@pytest.mark.parametrize("case", ["uneven", "one_length", "beside_its_head"])
+def test_whole_engine_gives_a_hybrid_model_its_own_greedy_output(gpu, daemon, tmp_path, case):
     model, prompts = Model(tmp_path, gpu, "Qwen3Next"), random_prompts(seed=4)
     with engine(model, **HYBRID) as (llm, _):
         expected = generate(llm, prompts)
-    speculation = {} if uneven is None else {"enable_adaptive_verification": uneven}
-    with engine(model, daemon, speculative_config=speculation, **HYBRID) as (llm, runner):
-        assert (runner.adaptive_verification is None) == (uneven is False)
+    speculation = {"enable_adaptive_verification": False} if case == "one_length" else {}
+    if case == "beside_its_head":
+        speculation = RANDOM_HEAD | {"method": "draftd_mtp"}
+    with (
+        with_random_weights(),
+        engine(model, daemon, speculative_config=speculation, **HYBRID) as (llm, runner),
+    ):
+        assert (runner.adaptive_verification is None) == (case == "one_length")
         watcher = Watcher(runner)
         results = generate(llm, prompts)
         seen = check_logits(model, watcher, results, HYBRID_TOLERANCE)

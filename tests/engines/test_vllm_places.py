@@ -47,7 +47,7 @@ def test_a_steps_places_go_to_its_likeliest_tokens(most, width):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_row_gets_its_mask_or_else_cannot_be_reached(seed):
-    rng, vocabulary, width, rejects = random.Random(seed), [70, 8200][seed % 2], 4, seed < 6
+    rng, vocabulary, width = random.Random(seed), [70, 8200][seed % 2], 4
     slots = rng.sample(range(9), 6)
     starts = starts_of(rng.randint(1, width + 1) for _ in slots)
     counts = {request: rng.randint(1, width + 1) for request in rng.sample(range(6), 4)}
@@ -64,7 +64,7 @@ def test_a_row_gets_its_mask_or_else_cannot_be_reached(seed):
             expected[0][start + place, :vocabulary][
                 ~allowed[requests.index(request) + place]
             ] = -torch.inf
-        if rejects and count < rows:
+        if count < rows:
             expected[1][2 + start + count] = expected[2][slots[request], count - 1 : rows - 1] = -1
     apply_masks(
         wider[:, :vocabulary],
@@ -75,6 +75,5 @@ def test_a_row_gets_its_mask_or_else_cannot_be_reached(seed):
         2 + torch.arange(starts[-1], device=DEVICE),
         inputs,
         drafts,
-        rejects,
     )
     assert all(map(torch.equal, (wider.cpu(), inputs.cpu(), drafts.cpu()), expected))

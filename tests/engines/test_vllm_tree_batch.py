@@ -175,6 +175,7 @@ def test_the_kernels_compile_for_a_gpu_and_fit_its_shared_memory(name):
     assert set(compiled.split()) == {
         *("lay_out", "attend_shares", "merge_shares", "walk", "move_paths", "move_rows"),
         *("tag_drafts", "penalize", "ban_words", "post_forecasts", "share", "apply_masks"),
+        *("straighten", "keep_head_forecasts"),
     }
 
 
@@ -250,6 +251,8 @@ def test_the_walk_follows_the_samples_and_leaves_the_cache_as_a_chain_would(seed
     logits = torch.randn(len(samples), 2100, device=DEVICE)[:, :-3]
     before, expected = [cache.clone() for cache, _ in caches], [c.clone() for c, _ in caches]
     expected_logits = logits.clone()
+    inputs = torch.arange(len(step.positions), dtype=torch.int32, device=DEVICE)
+    expected_inputs, chains_positions = inputs.tolist(), step.positions.tolist()
     for index, request in enumerate(step.requests):
         root = int(step.logit_starts[index])
         own, path, at = samples[root:].tolist(), [], -1
@@ -257,7 +260,11 @@ def test_the_walk_follows_the_samples_and_leaves_the_cache_as_a_chain_would(seed
             if parent == at and drafts[request.slot, node] == own[at + 1]:
                 path.append(at := node)
         assert tokens[index, : counts[index]].tolist() == [own[node + 1] for node in [-1, *path]]
+        first = rows[root]
+        for depth in range(1, len(request.sent) + 1):
+            chains_positions[first + depth] = chains_positions[first] + depth
         for depth, node in enumerate(path):
+            expected_inputs[first + 1 + depth] = first + 1 + node
             expected_logits[root + 1 + depth] = logits[root + 1 + node]
             to, source = (step.place(index, request.history + 1 + each) for each in (depth, node))
             for (_, group), old, wanted in zip(caches, before, expected, strict=True):
@@ -268,6 +275,8 @@ def test_the_walk_follows_the_samples_and_leaves_the_cache_as_a_chain_would(seed
     assert all(map(torch.equal, (cache for cache, _ in caches), expected))
     step.batch.move_rows(logits, step.slots, step.logit_starts, counts)
     assert torch.equal(logits, expected_logits)
+    step.batch.straighten(inputs, step.positions, step.slots, step.starts, counts)
+    assert (inputs.tolist(), step.positions.tolist()) == (expected_inputs, chains_positions)
 
 
 def test_walked_tokens_have_the_distribution_of_the_model():

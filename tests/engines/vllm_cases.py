@@ -112,9 +112,9 @@ CASES = {
             ("data_parallel_experts", "experts", {"data_parallel_size": 2}),
         )
     },
-    "hybrid_beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "hybrid", **_spec(**_MTP)),
+    "hybrid_beside_a_head": _engine(TREES | {"HEAD"}, "", "hybrid", **_spec(**_MTP)),
     "capped_beside_a_head": _engine(
-        UNEVEN | {"HEAD"},
+        TREES | {"HEAD"},
         "",
         "mtp",
         **_spec(**_MTP, num_speculative_tokens_per_batch_size=[[1, 4, 5], [9, 64, 2]]),
@@ -122,9 +122,9 @@ CASES = {
     "ceilings_with_a_hole": _engine(
         set(), "must start at", **_spec(num_speculative_tokens_per_batch_size=[[2, 9, 3]])
     ),
-    "beside_a_head": _engine(UNEVEN | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
+    "beside_a_head": _engine(TREES | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
     "beside_a_head_with_options": _engine(
-        set(), "of its own", "mtp", **_spec(**_MTP, attention_backend="TRITON_ATTN")
+        TREES | {"HEAD"}, "", "mtp", **_spec(**_MTP, attention_backend="TRITON_ATTN")
     ),
     "beside_a_sampling_head": _engine(
         set(), "greedy", "mtp", **_spec(**_MTP, draft_sample_method="probabilistic")

@@ -12,7 +12,7 @@ import torch
 from planted import PLANTED
 from prometheus_client import Counter
 from triton.runtime import interpreter
-from vllm import SamplingParams, _cpu_ops
+from vllm import SamplingParams, _cpu_ops, _custom_ops
 from vllm.v1.attention.backends import cpu_attn
 from vllm.v1.sample.ops import topk_topp_sampler
 from vllm.v1.worker.gpu import model_runner, warmup
@@ -62,6 +62,18 @@ def keep_top(logits, k, p):
     logits[:] = topk_topp_sampler.apply_top_k_top_p_pytorch(logits.clone(), k, p)
 
 
+def normalize(out, states, weight, epsilon):
+    """With a row of weights for each layer, the states are by layer too."""
+    shape = (*weight.shape[:-1], *[1] * (states.ndim - weight.ndim), -1)
+    out[:] = torch.rms_norm(states, states.shape[-1:], eps=epsilon) * weight.view(shape)
+
+
+def rotate(positions, keys, _, head_size, cosines_and_sines, is_neox):
+    cosines, sines = cosines_and_sines[positions, None].chunk(2, -1)
+    first, second = keys.view(len(keys), -1, head_size).chunk(2, -1)
+    first[:], second[:] = first * cosines - second * sines, second * cosines + first * sines
+
+
 def widen_tiles(function):
     """The interpreter's time goes by the number of tiles, so one takes the whole vocabulary."""
     constants = (
@@ -92,6 +104,7 @@ class Worker(cpu_worker.CPUWorker):
         _cpu_ops.cpu_attn_reshape_and_cache = store
         _cpu_ops.cpu_attention_with_kv_cache = attend
         _cpu_ops.cpu_topk_topp_exact = keep_top
+        _custom_ops.rms_norm, _custom_ops.rotary_embedding = normalize, rotate  # For DFlash.
         topk_topp_sampler.HAS_TRITON = False  # That kernel fails in the interpreter.
         hasten_interpreter()
         widen_tiles(gumbel.gumbel_sample)
@@ -132,6 +145,11 @@ class AsyncWorker(Worker):
     def __init__(self, vllm_config, *args, **kwargs):
         vllm_config.scheduler_config.async_scheduling = True
         super().__init__(vllm_config, *args, **kwargs)
+
+    def load_model(self, **options):
+        """Loading a head may resolve the config again, which on a CPU turns that off."""
+        super().load_model(**options)
+        self.scheduler_config.async_scheduling = True
 
 
 class AdaptiveWorker(AsyncWorker):

@@ -76,7 +76,8 @@ void AddForecasts(Input& input, uint64_t id, int32_t length, client::Step& step)
     top_logits.push_back(bits >= 0 && bits < 8 ? static_cast<float>(bits)
                                                : std::bit_cast<float>(bits));
   }
-  step.Forecast(id, input.Mostly(length + 1), {tokens, parents, top_tokens, top_logits});
+  step.Forecast(id, input.Mostly(length + 1),
+                {tokens, parents, top_tokens, top_logits, /*is_heads=*/input.Below(2) == 1});
 }
 
 void MergeRawBytes(absl::string_view bytes, v1::StepRequest& message) {

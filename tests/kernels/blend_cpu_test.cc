@@ -2,6 +2,7 @@
 #include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/count_table.h"
+#include "kernels/blend/head_inputs.h"
 #include "kernels/blend/step.h"
 #include "kernels/blend/step_cpu.h"
 #include "tests/support/backend_test.h"
@@ -12,46 +13,59 @@
 namespace draftd::blend {
 namespace {
 
-template <typename Team = SoloTeam>
-struct PlainScorer {
-  int32_t Logit(const Inputs& inputs, int option) const {
-    uint8_t activations[kFirstUnits];
-    for (int unit = 0; unit < kFirstUnits; ++unit) {
-      int32_t sum = weights.first.bias[unit];
-      for (int i = 0; i < kInputs; ++i) {
-        sum += weights.first.weights[unit][i] *
-               (i < kOptionInputs ? inputs.options[option][i] : inputs.query[i - kOptionInputs]);
-      }
-      activations[unit] = UnitActivation(sum, weights.first.gain[unit]);
+template <typename AnyInputs>
+int32_t PlainLogit(const NetworkOf<AnyInputs>& network, const AnyInputs& inputs, int option) {
+  constexpr int kOwnInputs = AnyInputs::kPerOption;
+  uint8_t activations[kFirstUnits];
+  for (int unit = 0; unit < kFirstUnits; ++unit) {
+    int32_t sum = network.first.bias[unit];
+    for (int i = 0; i < AnyInputs::kCount; ++i) {
+      sum += network.first.weights[unit][i] *
+             (i < kOwnInputs ? inputs.options[option][i] : inputs.query[i - kOwnInputs]);
     }
-    int32_t logit = 0;
-    for (int unit = 0; unit < kSecondUnits; ++unit) {
-      int32_t sum = weights.second.bias[unit];
-      for (int i = 0; i < kFirstUnits; ++i) sum += weights.second.weights[unit][i] * activations[i];
-      logit += UnitOutput(sum, weights.second.gain[unit]);
-    }
-    return logit;
+    activations[unit] = UnitActivation(sum, network.first.gain[unit]);
   }
+  int32_t logit = 0;
+  for (int unit = 0; unit < kSecondUnits; ++unit) {
+    int32_t sum = network.second.bias[unit];
+    for (int i = 0; i < kFirstUnits; ++i) sum += network.second.weights[unit][i] * activations[i];
+    logit += UnitOutput(sum, network.second.gain[unit]);
+  }
+  return logit;
+}
 
-  void Score(const QueryState& query, int32_t* logits) const {
-    for (int i = Team::index(); i < kOptions; i += Team::kCount) logits[i] = Logit(query.inputs, i);
+template <typename Team>
+struct PlainScorer {
+  void Score(QueryState& query, int32_t* logits) const {
+    for (int i = Team::index(); i < kOptions; i += Team::kCount) {
+      logits[i] = PlainLogit(weights.main, query.inputs, i);
+    }
+    if (!query.opinion.exists()) return;
+    Team::Sync();
+    WriteHeadInputs<Team>(query, logits);
+    Team::Sync();
+    for (int i = Team::index(); i < kOptions; i += Team::kCount) {
+      logits[i] = PlainLogit(weights.head, query.head_inputs, i);
+    }
   }
 
   const Weights& weights;
 };
 
-TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
+template <typename AnyInputs>
+void ExpectPlainLogits(NetworkOf<AnyInputs> Weights::*member) {
   test::RandomText random(21);
   Weights weights = DefaultWeights();
+  NetworkOf<AnyInputs>& network = weights.*member;
   // The extremes are where a product of bytes would saturate.
-  for (int i = 0; i < kInputs; ++i) {
-    weights.first.weights[0][i] = INT8_MAX;
-    weights.first.weights[1][i] = INT8_MIN;
+  for (int i = 0; i < AnyInputs::kCount; ++i) {
+    network.first.weights[0][i] = INT8_MAX;
+    network.first.weights[1][i] = INT8_MIN;
   }
   for (const Instructions instructions : SupportedInstructions()) {
     const auto scorer = CpuScorer::Create(weights, instructions);
     for (int round = 0; round < 200; ++round) {
-      Inputs inputs;
+      AnyInputs inputs;
       for (uint8_t& byte : std::span(reinterpret_cast<uint8_t*>(&inputs), sizeof(inputs))) {
         byte = round == 0 ? 255 : random.Between(0, 255) * random.Between(0, 1);
       }
@@ -60,11 +74,15 @@ TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
       scorer->Score(inputs, candidates, logits);
       for (int i = 0; i < kOptions; ++i) {
         if (!IsOption(i, candidates)) continue;
-        ASSERT_EQ(logits[i], PlainScorer<>{weights}.Logit(inputs, i))
-            << static_cast<int>(instructions);
+        ASSERT_EQ(logits[i], PlainLogit(network, inputs, i)) << static_cast<int>(instructions);
       }
     }
   }
+}
+
+TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
+  ExpectPlainLogits(&Weights::main);
+  ExpectPlainLogits(&Weights::head);
 }
 
 // The memory behind a row that has nothing stored yet.
@@ -116,6 +134,23 @@ void AddRandomForecasts(test::RandomText& random, const test::Tokens& text, int 
   }
 }
 
+// For the last row. Its chain may have begun before the text's end, and may leave the text there.
+void AddRandomHead(test::RandomText& random, const test::Tokens& text, int vocab, Work& work) {
+  Row& row = work.rows.back();
+  row.blend.head = {
+      .begin = static_cast<int32_t>(work.payload.size()) - row.payload_begin,
+      .count = random.Between(1, random.OneIn(4) ? kMostHeadForecasts : 6),
+      .position = row.length - random.Between(0, 2),
+      .agreements = {{160, 230, 130, 170, 40}, {140, 220, 120, 160, 9}, {60, 120, 50, 150, 3}}};
+  HeadForecast forecast = {};
+  for (int i = 0; i < row.blend.head.count; ++i) {
+    forecast.after = forecast.followers[0].token();
+    std::ranges::copy(test::RandomForecast(random, text, 0, vocab).followers, forecast.followers);
+    const auto* const words = reinterpret_cast<const Token*>(&forecast);
+    work.payload.insert(work.payload.end(), words, words + sizeof(forecast) / sizeof(Token));
+  }
+}
+
 Cursor RandomCursor(test::RandomText& random, const Row& row) {
   Cursor cursor = {};
   for (Anchor& anchor : cursor.anchors) {
@@ -151,6 +186,9 @@ class TwinRows {
       AddRandomRow(random, text, ring_->view(), works_[0]);
       if (text.size() >= kForecastContext && random.OneIn(2)) {
         AddRandomForecasts(random, text, vocab, works_[0]);
+      }
+      if (text.size() >= kForecastContext && random.OneIn(2)) {
+        AddRandomHead(random, text, vocab, works_[0]);
       }
       Row& row = works_[0].rows.back();
       if (row.blend.corpus.size() > 0 && !random.OneIn(3)) row.blend.counts = {counts_.data(), 512};

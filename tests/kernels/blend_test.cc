@@ -192,12 +192,15 @@ TEST(WeightsTest, FileIsReadBackOrRefusedWithItsCause) {
     return ParseWeights(damaged).status();
   };
   EXPECT_THAT(flipped(0), StatusIs(kInvalid, "not a draftd weights file"));
-  EXPECT_THAT(flipped(9), StatusIs(kInvalid, "version 259"));
+  EXPECT_THAT(flipped(9), StatusIs(kInvalid, "version 260"));
   EXPECT_THAT(flipped(5000), StatusIs(kInvalid, "damaged"));
   EXPECT_THAT(ParseWeights(bytes + "x").status(), StatusIs(kInvalid, "damaged"));
   EXPECT_THAT(ParseWeights(bytes.substr(0, 100)).status(), StatusIs(kInvalid, "damaged"));
   Weights wild = DefaultWeights();
-  wild.second.gain[3] = INT32_MIN;
+  wild.main.second.gain[3] = INT32_MIN;
+  EXPECT_THAT(ParseWeights(SerializeWeights(wild)).status(), StatusIs(kInvalid, "out of range"));
+  wild = DefaultWeights();
+  wild.head.first.bias[3] = INT32_MAX;
   EXPECT_THAT(ParseWeights(SerializeWeights(wild)).status(), StatusIs(kInvalid, "out of range"));
 }
 

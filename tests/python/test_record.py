@@ -12,6 +12,9 @@ from conftest import BUILD, MODEL, ROOT, run, started
 from google.protobuf import descriptor_pb2, message_factory
 from transformers import AutoModelForCausalLM
 
+from draftd.tools.eagle import Eagle
+
+BUILT_IN, HEAD_NETWORK = ROOT / "kernels/blend/default.weights", 15_120  # Where that begins.
 QUESTIONS = ["Name three rivers.", "Count from one to twenty.", "Why is the sky blue?"]
 
 
@@ -33,8 +36,8 @@ def recording(tmp_path_factory):
     return folder / "out"
 
 
-def test_every_forecast_is_the_models_after_its_own_path(recording):
-    assert recording.stat().st_mode & 0o077 == 0
+def forecasts_in(recording, section):
+    """Each one's text, top tokens and top logits."""
     schema = (ROOT / "client/python/src/draftd/schema.binpb").read_bytes()
     messages = message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(schema).file)
     step = messages["draftd.v1.StepRequest"].FromString(recording.read_bytes())
@@ -43,7 +46,7 @@ def test_every_forecast_is_the_models_after_its_own_path(recording):
         each.id: [*each.tokens, *response]
         for each, response in zip(step.opens, responses, strict=True)
     }
-    passes, paths = step.forecasts, []
+    passes, paths = getattr(step, section), []
     nodes = zip(passes.tokens, passes.parents, strict=True)
     rows = passes.ids, passes.lengths, passes.counts
     for id, length, count in zip(*rows, strict=True):
@@ -52,13 +55,50 @@ def test_every_forecast_is_the_models_after_its_own_path(recording):
             own.append([*own[parent + 1], token])
         paths += own
     tops = np.reshape(passes.top_tokens, (-1, 8)), np.reshape(passes.top_logits, (-1, 8))
-    assert len(paths) == len(tops[0]) > 100
+    return list(zip(paths, *tops, strict=True))
+
+
+def assert_is_forecast_of(expected, tokens, logits):
+    """The recorder runs a model in its own 16 bits."""
+    expected = expected.detach().numpy()
+    assert logits - logits[0] == pytest.approx(expected[tokens] - expected[tokens[0]], abs=1)
+    assert expected.argmax() in tokens
+
+
+def test_every_forecast_is_the_models_after_its_own_path(recording):
+    assert recording.stat().st_mode & 0o077 == 0
+    assert len(forecasts := forecasts_in(recording, "forecasts")) > 100
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    for path, tokens, logits in list(zip(paths, *tops, strict=True))[::13]:
-        expected = model(torch.tensor([path])).logits[0, -1].detach().numpy()
-        # The recorder runs the model in its own 16 bits.
-        assert logits - logits[0] == pytest.approx(expected[tokens] - expected[tokens[0]], abs=1)
-        assert expected.argmax() in tokens
+    for path, *top in forecasts[::13]:
+        assert_is_forecast_of(model(torch.tensor([path])).logits[0, -1], *top)
+
+
+@pytest.mark.parametrize("kind", ["eagle", "model"])
+def test_a_heads_forecasts_are_its_own_and_train_only_its_network(recording, tmp_path, kind):
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    head = MODEL
+    if kind == "eagle":
+        torch.manual_seed(0)
+        Eagle(model).save(head := tmp_path / "head")
+    passes = 1 if kind == "eagle" else 3  # Its later ones read its own states.
+    flags = "--batch=3", "--max-draft=6", "--max-response=10", f"--head-tokens={passes}"
+    result = record(
+        MODEL, recording.with_name("prompts"), *flags, "--head", head, "--out", tmp_path / "out"
+    )
+    assert result.returncode == 0, result.stderr
+    assert len(forecasts := forecasts_in(tmp_path / "out", "head_forecasts")) > 15
+    network = Eagle.load(model, head) if kind == "eagle" else None
+    for path, *top in forecasts[::4]:
+        text = torch.tensor([path])
+        output = network(text[:, 1:], model.model(text[:, :-1])[0]) if network else model(text)
+        assert_is_forecast_of(output.logits[0, -1], *top)
+
+    data = "--head-recording", tmp_path / "out", "--head-recording", recording
+    result = run("draftd-train", *data, "--epochs=1", "--out", tmp_path / "weights")
+    assert result.returncode == 0, result.stderr
+    new, built_in = (tmp_path / "weights").read_bytes(), BUILT_IN.read_bytes()
+    assert new[16:HEAD_NETWORK] == built_in[16:HEAD_NETWORK]
+    assert new[HEAD_NETWORK:] != built_in[HEAD_NETWORK:]
 
 
 def test_only_weights_that_were_trained_on_a_recording_take_forecasts(recording, sample, tmp_path):

@@ -13,7 +13,7 @@ from draftd import Connection, Options
 from draftd._native import Lengths
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
-from draftd.engines.gpu.forecasts import Verified
+from draftd.engines.gpu.forecasts import HeadForecasts, Verified
 from draftd.engines.gpu.relay import Relay, TokenTable
 
 WIDTH, SLOTS, LONGEST = 3, 5, 2000
@@ -33,7 +33,8 @@ class Engine:
         assert self.bridge.drafter.wait_ready(60)
         zeros = torch.zeros(SLOTS, LONGEST, dtype=torch.int32, device=device)
         self.table = TokenTable(zeros, zeros[:, 0].clone())
-        self.relay = Relay(self.bridge, self.table, WIDTH, lengths, coherent)
+        self.head = HeadForecasts(SLOTS, WIDTH, device)
+        self.relay = Relay(self.bridge, self.table, WIDTH, lengths, coherent, self.head)
         self.device = device
         self.texts = {}
 
@@ -69,13 +70,17 @@ class Engine:
         self.relay.post_forecasts(logits - torch.arange(100, device=self.device) / 100, step)
         return True
 
-    def exchange(self, slots, max_length=LONGEST):
+    def exchange(self, slots, max_length=LONGEST, chains=()):
+        """`chains` has the head's for each slot."""
+        passes = list(zip(*chains, strict=True))
+        for number, tokens in enumerate(passes):
+            logits = 20 * torch.nn.functional.one_hot(self.upload(tokens).long(), 100).float()
+            self.head.keep(logits, self.upload([number]).long(), 1)
         drafts = torch.full((len(slots), WIDTH), -7, device=self.device)
         chances = torch.full((len(slots), WIDTH), torch.nan, device=self.device)
         ids, max_lengths = [100 + slot for slot in slots], [max_length] * len(slots)
-        self.relay.exchange(
-            ids, self.upload(slots), max_lengths, WIDTH, drafts, chances, torch.zeros_like(drafts)
-        )
+        boards = drafts, chances, torch.zeros_like(drafts)
+        self.relay.exchange(ids, self.upload(slots), max_lengths, WIDTH, *boards, len(passes))
         return drafts, chances
 
 
@@ -127,6 +132,39 @@ def test_no_token_past_a_requests_end_is_published(daemon, device, mode):
         engine.relay.await_idle()
         assert engine.bridge.drafter.wait_ready(60)
         assert take_published(daemon, "c") == [output]
+
+
+@pytest.mark.parametrize("round_trip", ["side_thread", "blocking"])
+def test_each_draft_starts_from_its_own_heads_chain(daemon, device, round_trip):
+    engine, steps = Engine(daemon, device, policy="blend", round_trip=round_trip), []
+    for slot in range(3):
+        engine.open(slot, [1, 2])
+    for token in range(10, 30):
+        slots = random.Random(token).sample(range(3), 3)
+        for slot in slots:
+            engine.add(slot, [token + 30 * slot])
+        chains = [[token + 30 * slot + i for i in range(1, 2 + token % 3)] for slot in slots]
+        steps.append((engine.exchange(slots, chains=chains)[0], chains))
+    for drafts, chains in steps:
+        assert drafts[:, : len(chains[0])].tolist() == chains
+    assert engine.bridge.totals()["drafted_tokens"] > 100  # So they came from the daemon.
+
+
+@pytest.mark.parametrize("cause", ["dead", "exact policy"])
+def test_a_head_keeps_its_chain_when_no_daemon_weighs_it(daemon, device, cause):
+    engine = Engine(daemon, device, policy="blend" if cause == "dead" else "ngram")
+    engine.open(0, LOOP)
+    if cause == "dead":
+        daemon.kill()
+    for is_right in True, False:
+        for _ in range(200):
+            engine.add(0, [50 if is_right else 1])
+            drafts, chances = engine.exchange([0], chains=[[50, 51]])
+        assert drafts[0, :2].tolist() == [50, 51]
+        assert chances[0].tolist() == pytest.approx([1.0 * is_right] * 2 + [0], abs=0.1)
+    engine.add(0, [1])
+    _, chances = engine.exchange([0], len(engine.texts[0]) + 2, chains=[[50, 51]])
+    assert chances[0].count_nonzero() == 1  # The engine's own token fills the request.
 
 
 def test_a_tree_comes_with_its_parents_and_is_filled_up_as_a_chain(daemon, device):
@@ -247,7 +285,7 @@ def test_shadow_mode_sends_every_token_and_gives_no_drafts(daemon, device, round
 
 
 def test_lengths_follow_the_drafts_that_the_relay_has_brought(daemon, device):
-    lengths = Lengths(WIDTH, 0, [], [])
+    lengths = Lengths(WIDTH, [], [])
     engine = Engine(daemon, device, lengths)
     for slot, prompt in enumerate([LOOP, [1, 2, 3]]):
         engine.open(slot, prompt[:-1])
@@ -258,7 +296,7 @@ def test_lengths_follow_the_drafts_that_the_relay_has_brought(daemon, device):
 
 
 def test_a_gpu_does_not_wait_for_drafts_that_are_not_wanted(daemon, gpu):
-    lengths = Lengths(WIDTH, 0, [], [])
+    lengths = Lengths(WIDTH, [], [])
     engine, step = Engine(daemon, gpu, lengths), ([WIDTH], WIDTH + 1, 0, False, False)
     engine.open(0, LOOP[:-1])
     engine.add(0, LOOP[-1:])

@@ -85,6 +85,10 @@ class Workload {
                                           sequence.corpus * kVocab, kVocab));
     }
     history.insert(history.end(), tokens.begin(), tokens.end());
+    if (id % 2 != 0 && !history.empty() && !random.OneIn(6)) {
+      step.HeadForecast(id, OwnedPass::RandomOfHead(random, static_cast<int32_t>(history.size()),
+                                                    sequence.corpus * kVocab, kVocab));
+    }
     if (random.OneIn(8)) return;
     step.Draft(id, {.max_draft = random.Between(0, random.OneIn(20) ? kMaxDraftTokens : 12),
                     .provisional = Text(sequence, random.OneIn(8) ? 2 : 0)});
@@ -118,6 +122,7 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondCoordinatorOnTheCpu) {
   Workload workload(21);
   int from_corpus = 0;
   int64_t from_forecasts = 0;
+  int64_t of_heads = 0;
   for (int number = 0; number < 800; ++number) {
     SCOPED_TRACE(number);
     StepBuilder builder = workload.NextStep();
@@ -146,9 +151,11 @@ TEST_P(BlendRandomTest, GivesTheBitsOfASecondCoordinatorOnTheCpu) {
       from_corpus += output.sources[row] == Source::kCorpus ? 1 : 0;
     }
     from_forecasts += output.forecasts.drafted_tokens;
+    of_heads += output.forecasts.kept_of_heads;
     workload.sequences.erase(closed);
   }
   EXPECT_GT(from_forecasts, 200);
+  EXPECT_GT(of_heads, 200);
   EXPECT_GT(from_corpus, 200);
   EXPECT_EQ(coordinator().corpora().List()[0].tokens, (96 << 10) / kCorpusBytesPerToken);
 }

@@ -38,6 +38,22 @@ struct OwnedPass {
     return pass;
   }
 
+  // A head's chain of forecasts, each of which is sure of its next token.
+  static OwnedPass OfHead(int32_t length, const std::vector<Token>& chain) {
+    return Sure(length, {chain.begin(), chain.end() - 1}, chain);
+  }
+
+  // The same with random forecasts, whose likeliest tokens the chain follows for the most part.
+  static OwnedPass RandomOfHead(RandomText& random, int32_t length, Token first, int vocab) {
+    OwnedPass pass = Random(random, length, {}, first, vocab);
+    for (int32_t i = 0; i < std::ssize(pass.tokens); ++i) {
+      pass.parents[i] = i - 1;
+      pass.top_tokens[i * pass.width] = pass.tokens[i];
+      pass.top_logits[i * pass.width] += 6;
+    }
+    return pass;
+  }
+
   operator ForwardPass() const {  // NOLINT(google-explicit-constructor)
     return {length, tokens, parents, width, top_tokens, top_logits};
   }

@@ -14,8 +14,20 @@
 namespace draftd::train {
 namespace {
 
+template <typename Inputs>
 struct Seen {
-  blend::Inputs inputs;
+  void Take(const blend::QueryState& query) {
+    candidates.clear();
+    if constexpr (std::is_same_v<Inputs, blend::HeadInputs>) {
+      if (!query.opinion.exists()) return;
+      inputs = query.head_inputs;
+    } else {
+      inputs = query.inputs;
+    }
+    for (int i = 0; i < query.candidate_count(); ++i) candidates.push_back(query.ranked[i].token);
+  }
+
+  Inputs inputs;
   std::vector<Token> candidates;
 };
 
@@ -31,6 +43,15 @@ void AddForecasts(const Pass& pass, const trace::ReplayStep::Append& append, Ste
   if (!pass.pausing || number / kPause % 2 == 0) step.Forecast(append.id, next[-1]);
 }
 
+// Sends the head's pass that began after the append's last token, if one did.
+void AddHead(const Pass& pass, const trace::ReplayStep::Append& append, StepBuilder& step) {
+  if (pass.head_passes.empty()) return;
+  const std::vector<ForwardPass>& all = pass.head_passes[append.id];
+  const auto found =
+      std::ranges::find(all, append.offset + std::ssize(append.tokens), &ForwardPass::length);
+  if (found != all.end()) step.HeadForecast(append.id, *found);
+}
+
 StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
                    const trace::ReplayStep& next) {
   StepBuilder step;
@@ -44,13 +65,15 @@ StepBuilder ToStep(std::span<const trace::Recording> trace, const Pass& pass,
   for (const auto& append : next.appends) {
     step.Append(append.id, append.offset, append.tokens);
     AddForecasts(pass, append, step);
+    AddHead(pass, append, step);
   }
   for (const size_t id : next.drafts) step.Draft(id, {1});
   for (const size_t id : next.closes) step.Close(id);
   return step;
 }
 
-Example ToExample(const Seen& seen, Token recorded) {
+template <typename Inputs>
+ExampleOf<Inputs> ToExample(const Seen<Inputs>& seen, Token recorded) {
   const auto right = std::ranges::find(seen.candidates, recorded);
   return {seen.inputs, static_cast<int8_t>(seen.candidates.size()),
           static_cast<int8_t>(right == seen.candidates.end() ? blend::kNoneOfThem
@@ -67,17 +90,15 @@ absl::Status Load(const Pass& pass, CorpusStore& corpora) {
 }
 
 // Each step makes one query and accepts nothing, so every recorded token is asked about, and the
-// examples do not depend on the present weights.
+// examples do not depend on the weights that they are to train.
+template <typename Inputs>
 absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
-                     std::mt19937_64& random, std::vector<Example>& examples) {
-  std::vector<Seen> rows(pass.concurrency);
+                     const blend::NetworkOf<blend::Inputs>& main, std::mt19937_64& random,
+                     std::vector<ExampleOf<Inputs>>& examples) {
+  std::vector<Seen<Inputs>> rows(pass.concurrency);
   auto backend =
-      MakeCpuBackend(blend::Weights{}, 1, [&](int32_t row, const blend::QueryState& query) {
-        rows[row].inputs = query.inputs;
-        rows[row].candidates.resize(query.candidate_count());
-        std::ranges::transform(std::span(query.ranked, query.candidate_count()),
-                               rows[row].candidates.begin(), &blend::Ballot::token);
-      });
+      MakeCpuBackend(blend::Weights{.main = main}, 1,
+                     [&](int32_t row, const blend::QueryState& query) { rows[row].Take(query); });
   DRAFTD_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(backend), {}));
   DRAFTD_RETURN_IF_ERROR(Load(pass, coordinator->corpora()));
   size_t tokens = 0;
@@ -104,16 +125,25 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
 
 }  // namespace
 
-absl::StatusOr<std::vector<Example>> RunPasses(std::span<const trace::Recording> trace,
-                                               std::initializer_list<Pass> passes, uint64_t seed) {
+template <typename Inputs>
+absl::StatusOr<std::vector<ExampleOf<Inputs>>> RunPasses(
+    std::span<const trace::Recording> trace, std::initializer_list<Pass> passes, uint64_t seed,
+    const blend::NetworkOf<blend::Inputs>& main) {
   std::mt19937_64 random(seed);
-  std::vector<Example> examples;
+  std::vector<ExampleOf<Inputs>> examples;
   for (const Pass& pass : passes) {
     DRAFTD_RETURN_IF_ERROR(pass.quoting ? RunPass(MakeQuotingTrace(trace, pass.examples, random),
-                                                  pass, random, examples)
-                                        : RunPass(trace, pass, random, examples));
+                                                  pass, main, random, examples)
+                                        : RunPass(trace, pass, main, random, examples));
   }
   return examples;
 }
+
+template absl::StatusOr<std::vector<ExampleOf<blend::Inputs>>> RunPasses(
+    std::span<const trace::Recording>, std::initializer_list<Pass>, uint64_t,
+    const blend::NetworkOf<blend::Inputs>&);
+template absl::StatusOr<std::vector<ExampleOf<blend::HeadInputs>>> RunPasses(
+    std::span<const trace::Recording>, std::initializer_list<Pass>, uint64_t,
+    const blend::NetworkOf<blend::Inputs>&);
 
 }  // namespace draftd::train

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/status_macros.h"
 #include "kernels/blend/weights.h"
+#include "tools/train/made_up_heads.h"
 #include "tools/train/network.h"
 #include "tools/train/recording.h"
 
@@ -19,18 +20,20 @@ struct Flags {
   std::vector<std::string> traces;
   std::vector<std::pair<std::string, std::string>> large_corpora;
   std::vector<std::string> recordings;
+  std::vector<std::string> head_recordings;
   std::string out;
   uint64_t seed = 1;
   int epochs = 16;
 };
 
-using Examples = std::deque<Example>;
+template <typename Inputs>
+using Examples = std::deque<ExampleOf<Inputs>>;
 
-absl::StatusOr<Examples> Collect(const Flags& flags) {
-  Examples examples;
+absl::StatusOr<Examples<blend::Inputs>> Collect(const Flags& flags) {
+  Examples<blend::Inputs> examples;
   const auto add = [&](const std::string& path, std::span<const trace::Recording> trace,
                        std::initializer_list<Pass> passes) {
-    DRAFTD_ASSIGN_OR_RETURN(const auto added, RunPasses(trace, passes, flags.seed));
+    DRAFTD_ASSIGN_OR_RETURN(const auto added, RunPasses<blend::Inputs>(trace, passes, flags.seed));
     if (added.empty()) return absl::InvalidArgumentError(path + " repeats nothing to learn from");
     std::cerr << absl::StrFormat("%s: %d examples\n", path, added.size());
     examples.insert(examples.end(), added.begin(), added.end());
@@ -77,7 +80,44 @@ absl::StatusOr<Examples> Collect(const Flags& flags) {
   return examples;
 }
 
-blend::Weights Train(const Examples& examples, const Flags& flags) {
+absl::StatusOr<Examples<blend::HeadInputs>> CollectForHeads(
+    const Flags& flags, const blend::NetworkOf<blend::Inputs>& main) {
+  Examples<blend::HeadInputs> examples;
+  std::mt19937_64 random(flags.seed);
+  for (const std::string& path : flags.head_recordings) {
+    DRAFTD_ASSIGN_OR_RETURN(const LiveRecording live, ReadLiveRecording(path));
+    const MadeUpHeads made_up(live, random);
+    const size_t before = examples.size();
+    for (const auto* heads : {&live.head_passes, &made_up.passes()}) {
+      if (heads->empty()) continue;
+      const size_t unit = heads == &live.head_passes ? 20'000 : 10'000;
+      DRAFTD_ASSIGN_OR_RETURN(
+          const auto added,
+          RunPasses<blend::HeadInputs>(
+              live.trace,
+              {{.concurrency = 8,
+                .corpus = "",
+                .examples = 3 * unit,
+                .forward_passes = live.passes,
+                .head_passes = *heads},
+               {.concurrency = 8,
+                .corpus = "train",
+                .examples = 2 * unit,
+                .forward_passes = live.passes,
+                .head_passes = *heads},
+               {.concurrency = 8, .corpus = "", .examples = unit, .head_passes = *heads}},
+              random(), main));
+      examples.insert(examples.end(), added.begin(), added.end());
+    }
+    if (examples.size() == before) return absl::InvalidArgumentError(path + " is too short");
+    std::cerr << absl::StrFormat("%s: %d examples\n", path, examples.size() - before);
+  }
+  return examples;
+}
+
+template <typename Inputs>
+blend::NetworkOf<Inputs> Train(const Examples<Inputs>& examples, const Flags& flags) {
+  using Example = ExampleOf<Inputs>;
   // Large batches learn best, as long as an epoch has enough of them.
   constexpr size_t kLargestBatch = 2048;
   const size_t batch_size = std::clamp<size_t>(examples.size() / 512, 128, kLargestBatch);
@@ -87,7 +127,7 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
   const auto draw = [&] { return &examples[random() % examples.size()]; };
   std::vector<const Example*> sample(20'000);
   std::ranges::generate(sample, draw);
-  const auto network = std::make_unique<Network>(sample, random);
+  const auto network = std::make_unique<Network<Inputs>>(sample, random);
   std::vector<const Example*> batch(batch_size);
 
   const size_t epoch_updates = CeilDiv(examples.size(), batch_size);
@@ -109,13 +149,22 @@ blend::Weights Train(const Examples& examples, const Flags& flags) {
 }
 
 absl::Status Run(const Flags& flags) {
-  if (flags.traces.empty() && flags.recordings.empty()) {
-    return absl::InvalidArgumentError("it needs a trace, or a --recording");
+  const bool trains_main = !flags.traces.empty() || !flags.recordings.empty();
+  if (!trains_main && flags.head_recordings.empty()) {
+    return absl::InvalidArgumentError("it needs a trace, a --recording or a --head-recording");
   }
   // First, so that a bad path shows before the work is done.
   DRAFTD_ASSIGN_OR_RETURN(const auto file, NewFile::Create(flags.out));
-  DRAFTD_ASSIGN_OR_RETURN(const Examples examples, Collect(flags));
-  DRAFTD_RETURN_IF_ERROR(file->Write(blend::SerializeWeights(Train(examples, flags))));
+  blend::Weights weights = blend::DefaultWeights();
+  if (trains_main) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto examples, Collect(flags));
+    weights.main = Train(examples, flags);
+  }
+  if (!flags.head_recordings.empty()) {
+    DRAFTD_ASSIGN_OR_RETURN(const auto examples, CollectForHeads(flags, weights.main));
+    weights.head = Train(examples, flags);
+  }
+  DRAFTD_RETURN_IF_ERROR(file->Write(blend::SerializeWeights(weights)));
   return file->Commit();
 }
 
@@ -127,6 +176,9 @@ int main(int argc, char** argv) {
   CLI::App app("Trains blend's scorer on recorded generations.", "draftd-train");
   app.add_option("traces", flags.traces, "Trace files, one for each kind of work");
   app.add_option("--recording", flags.recordings, "A file from draftd-record")
+      ->allow_extra_args(false);
+  app.add_option("--head-recording", flags.head_recordings,
+                 "Such a file, to train the network that weighs a head")
       ->allow_extra_args(false);
   app.add_option("--large-corpus", flags.large_corpora,
                  "Another trace, and a file of earlier responses to the same kind of work")

@@ -6,21 +6,21 @@
 
 namespace draftd::train {
 
-using blend::kInputs;
-using blend::kOptionInputs;
 using blend::kOptions;
 
-Network::Network(std::span<const Example* const> sample, std::mt19937_64& random)
+template <typename Inputs>
+Network<Inputs>::Network(std::span<const Example* const> sample, std::mt19937_64& random)
     : first_(random), second_(random), output_(random) {
-  for (int input = 0; input < kInputs; ++input) {
+  for (int input = 0; input < Inputs::kCount; ++input) {
     double count = 0;
     double sum = 0;
     double squares = 0;
     for (const Example* example : sample) {
       for (int option = 0; option < kOptions; ++option) {
         if (!blend::IsOption(option, example->candidates)) continue;
-        const double value = input < kOptionInputs ? example->inputs.options[option][input]
-                                                   : example->inputs.query[input - kOptionInputs];
+        const double value = input < Inputs::kPerOption
+                                 ? example->inputs.options[option][input]
+                                 : example->inputs.query[input - Inputs::kPerOption];
         count += 1;
         sum += value;
         squares += value * value;
@@ -36,24 +36,27 @@ Network::Network(std::span<const Example* const> sample, std::mt19937_64& random
   }
 }
 
-void Network::Normalise(std::span<const uint8_t> bytes, int first, std::span<float> inputs) const {
+template <typename Inputs>
+void Network<Inputs>::Normalise(std::span<const uint8_t> bytes, int first,
+                                std::span<float> inputs) const {
   for (size_t i = 0; i < bytes.size(); ++i) {
     inputs[i] = (static_cast<float>(bytes[i]) - means_[first + i]) * scales_[first + i];
   }
 }
 
-Network::Pass Network::Forward(const Example& example) const {
+template <typename Inputs>
+auto Network<Inputs>::Forward(const Example& example) const -> Pass {
   const auto relu = [](auto sums) {
     for (float& sum : sums) sum = std::max(sum, 0.0F);
     return sums;
   };
   Pass pass;
   pass.logits.fill(-INFINITY);
-  Normalise(example.inputs.query, kOptionInputs, pass.query);
-  const First::Units shared = first_.Forward(first_.bias(), pass.query, kOptionInputs);
+  Normalise(example.inputs.query, Inputs::kPerOption, pass.query);
+  const FirstUnits shared = first_.Forward(first_.bias(), pass.query, Inputs::kPerOption);
   for (int i = 0; i < kOptions; ++i) {
     if (!blend::IsOption(i, example.candidates)) continue;
-    Pass::Option& option = pass.options[i];
+    Option& option = pass.options[i];
     Normalise(example.inputs.options[i], 0, option.inputs);
     option.first = relu(first_.Forward(shared, option.inputs));
     option.second = relu(second_.Forward(second_.bias(), option.first));
@@ -62,40 +65,43 @@ Network::Pass Network::Forward(const Example& example) const {
   return pass;
 }
 
-DRAFTD_SIMD_CLONES float Network::Learn(const Example& example) {
+template <typename Inputs>
+DRAFTD_SIMD_CLONES float Network<Inputs>::Learn(const Example& example) {
   const Pass pass = Forward(example);
   const float top = std::ranges::max(pass.logits);
   std::array<float, kOptions> odds;
   float total = 0;
   for (int i = 0; i < kOptions; ++i) total += odds[i] = std::exp(pass.logits[i] - top);
 
-  First::Units shared = {};
+  FirstUnits shared = {};
   for (int i = 0; i < kOptions; ++i) {
     if (!blend::IsOption(i, example.candidates)) continue;
-    const Pass::Option& option = pass.options[i];
+    const Option& option = pass.options[i];
     const Output::Units error = {odds[i] / total - (i == example.right_option ? 1.0F : 0.0F)};
     output_.LearnWeights(error, option.second);
     const Second::Units second = output_.Backward(error, option.second);
     second_.LearnWeights(second, option.first);
     second_.LearnBias(second);
-    const First::Units first = second_.Backward(second, option.first);
+    const FirstUnits first = second_.Backward(second, option.first);
     first_.LearnWeights(first, option.inputs);
     for (int unit = 0; unit < blend::kFirstUnits; ++unit) shared[unit] += first[unit];
   }
-  first_.LearnWeights(shared, pass.query, kOptionInputs);
+  first_.LearnWeights(shared, pass.query, Inputs::kPerOption);
   first_.LearnBias(shared);
   return std::log(total) + top - pass.logits[example.right_option];
 }
 
-DRAFTD_SIMD_CLONES void Network::Update(float learning_rate) {
+template <typename Inputs>
+DRAFTD_SIMD_CLONES void Network<Inputs>::Update(float learning_rate) {
   first_.Update(learning_rate);
   second_.Update(learning_rate);
   output_.Update(learning_rate);
 }
 
-blend::Weights Network::Quantize(std::span<const Example* const> sample) const {
+template <typename Inputs>
+blend::NetworkOf<Inputs> Network<Inputs>::Quantize(std::span<const Example* const> sample) const {
   // What 1 stands for in each activation of the first layer, so that the largest fits a byte.
-  First::Units steps;
+  FirstUnits steps;
   steps.fill(1e-3F);
   for (const Example* example : sample) {
     const Pass pass = Forward(*example);
@@ -106,7 +112,7 @@ blend::Weights Network::Quantize(std::span<const Example* const> sample) const {
       }
     }
   }
-  First::Units first_gains;
+  FirstUnits first_gains;
   std::ranges::transform(steps, first_gains.begin(), [](float step) { return 1 / step; });
   Second::Units second_gains;
   for (int unit = 0; unit < blend::kSecondUnits; ++unit) {
@@ -115,5 +121,8 @@ blend::Weights Network::Quantize(std::span<const Example* const> sample) const {
   }
   return {first_.Quantize(means_, scales_, first_gains), second_.Quantize({}, steps, second_gains)};
 }
+
+template class Network<blend::Inputs>;
+template class Network<blend::HeadInputs>;
 
 }  // namespace draftd::train

@@ -1,4 +1,4 @@
-// The scorer in floating point, which can learn.
+// One of the scorer's networks in floating point, which can learn.
 #pragma once
 
 #include <array>
@@ -13,8 +13,11 @@
 namespace draftd::train {
 
 // Learns on log loss. Not thread-safe.
+template <typename Inputs>
 class Network {
  public:
+  using Example = ExampleOf<Inputs>;
+
   // Random weights, for inputs scaled by their spread in `sample`.
   Network(std::span<const Example* const> sample, std::mt19937_64& random);
 
@@ -23,21 +26,23 @@ class Network {
   void Update(float learning_rate);
 
   // The same function in the scorer's integers, with ranges that suit `sample`.
-  blend::Weights Quantize(std::span<const Example* const> sample) const;
+  blend::NetworkOf<Inputs> Quantize(std::span<const Example* const> sample) const;
 
  private:
-  using First = Dense<blend::kFirstUnits, blend::kInputs>;
+  using First = Dense<blend::kFirstUnits, Inputs::kCount>;
   using Second = Dense<blend::kSecondUnits, blend::kFirstUnits>;
   using Output = Dense<1, blend::kSecondUnits>;  // Its bias cancels in the softmax.
 
+  using FirstUnits = First::Units;
+
   // Every value on the way to an example's logits.
+  struct Option {
+    std::array<float, Inputs::kPerOption> inputs;
+    FirstUnits first;
+    Second::Units second;
+  };
   struct Pass {
-    struct Option {
-      std::array<float, blend::kOptionInputs> inputs;
-      First::Units first;
-      Second::Units second;
-    };
-    std::array<float, blend::kQueryInputs> query;
+    std::array<float, Inputs::kPerQuery> query;
     std::array<Option, blend::kOptions> options;
     std::array<float, blend::kOptions> logits;
   };

@@ -72,12 +72,11 @@ class Muon {
     Scale(directions, 1 / std::sqrt(squares));
     for (int round = 0; round < 5; ++round) RaiseSingularValues(directions);
     // So that an entry is about as large as Adam's, and one learning rate suits both.
-    Scale(directions, 0.2F * std::sqrt(static_cast<float>(kRows)));
+    Scale(directions, 0.2F * std::sqrt(static_cast<float>(std::max(kRows, kColumns))));
     return directions;
   }
 
  private:
-  static_assert(kRows >= kColumns);
   using Square = std::array<Row, kColumns>;
 
   static void Scale(Matrix& matrix, float factor) {

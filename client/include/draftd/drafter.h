@@ -90,9 +90,9 @@ class Drafter {
   void Truncate(uint64_t id, int32_t length);
   void Append(uint64_t id, std::span<const int32_t> tokens);
   void Close(uint64_t id);
-  // Lets drafts learn from the model. Call it before appending the tokens that the pass gave. It
-  // goes out with the request's next draft, unless a later pass takes its place. One that is wrong
-  // is a row error, and costs nothing else.
+  // Lets drafts learn from the model. Call it before appending the tokens that the pass gave, or
+  // for a head's pass after that. It goes out with the request's next draft, unless a later pass
+  // takes its place. One that is wrong is a row error, and costs nothing else.
   void Forecast(uint64_t id, const ForwardPass& pass);
 
   // Has a daemon on this host keep its threads awake until the next step, for at most 0.1 s. Call

@@ -30,6 +30,9 @@ struct ForwardPass {
   // tokens, or fewer, with their logits before any temperature, penalty or mask.
   std::span<const int32_t> top_tokens;
   std::span<const float> top_logits;
+  // It is not the model's pass, but that of the engine's own drafter along the chain that it has
+  // just drafted. `tokens` are then that chain but for its last.
+  bool is_heads = false;
 };
 
 // The calls may come in any order: the daemon applies opens, forks, truncates, appends, forecasts,

@@ -56,7 +56,8 @@ void Append(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle
 }
 
 void Forecast(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::handle tokens,
-              nb::handle parent_array, nb::handle top_token_array, nb::handle top_logit_array) {
+              nb::handle parent_array, nb::handle top_token_array, nb::handle top_logit_array,
+              bool is_heads) {
   const Int32s parents(parent_array);
   const Int32s top_tokens(top_token_array);
   const Borrowed<const float> top_logits(top_logit_array);
@@ -73,8 +74,9 @@ void Forecast(Drafter& drafter, nb::handle id_array, nb::handle counts, nb::hand
         const auto own = [&](auto top) {
           return top.subspan((row + begin) * width, (1 + count) * width);
         };
-        client.requests().Forecast(ids[row], {drafts[row], (*parents).subspan(begin, count),
-                                              own(*top_tokens), own(*top_logits)});
+        client.requests().Forecast(
+            is_heads ? core::kHead : core::kModel, ids[row],
+            {drafts[row], (*parents).subspan(begin, count), own(*top_tokens), own(*top_logits)});
       }
     });
   });

@@ -21,11 +21,14 @@ Lengths::Step ToStep(const StepTuple& step) {
   return {places, tokens, context, has_prefill, has_grammar};
 }
 
-void ConstructLengths(Lengths* self, int32_t width, int32_t head_tokens,
-                      std::vector<int64_t> decode_graphs, std::vector<int64_t> prefill_graphs) {
+void ConstructLengths(Lengths* self, int32_t width, std::vector<int64_t> decode_graphs,
+                      std::vector<int64_t> prefill_graphs, Numbers head_passes) {
   Require(std::ranges::is_sorted(decode_graphs) && std::ranges::is_sorted(prefill_graphs),
           "the graphs' sizes do not ascend");
-  new (self) Lengths({width, head_tokens, std::move(decode_graphs), std::move(prefill_graphs)});
+  Require(!head_passes.empty() && std::ranges::is_sorted(head_passes),
+          "the head's passes do not ascend");
+  new (self)
+      Lengths({width, std::move(decode_graphs), std::move(prefill_graphs), std::move(head_passes)});
 }
 
 // For an engine that generates one sequence at a time. Returns how much of its draft to verify.
@@ -44,7 +47,7 @@ int32_t Cut(Lengths& self, size_t length, const std::vector<float>& probabilitie
 
 void BindLengths(nb::module_& module) {
   nb::class_<Lengths>(module, "Lengths")
-      .def("__init__", &ConstructLengths)
+      .def("__init__", &ConstructLengths, nb::arg(), nb::arg(), nb::arg(), nb::arg() = Numbers{0})
       .def("note",
            [](Lengths& self, const IdList& ids, const std::vector<float>& chances) {
              Require(chances.size() == ids.size() * self.width(), "the chances do not fit the ids");
@@ -75,6 +78,7 @@ void BindLengths(nb::module_& module) {
       .def("launch", [](Lengths& self) { self.Launch(core::Clock::now()); })
       .def("pause", &Lengths::Pause)
       .def_prop_ro("wants_drafts", &Lengths::wants_drafts)
+      .def_prop_ro("head_passes", &Lengths::head_passes)
       .def_prop_ro("draft_cost", &Lengths::draft_cost)
       .def_prop_ro("unprofitable_steps", &Lengths::unprofitable_steps);
 }

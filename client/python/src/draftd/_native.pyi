@@ -60,6 +60,7 @@ class Drafter:
         parents: Int32s,
         top_tokens: Int32s,
         top_logits: NDArray[Any],
+        is_heads: bool,
         /,
     ) -> None: ...
     def submit(self, ids: Int64s, deadline: float, settings: dict[str, Any], /) -> PendingStep: ...
@@ -86,10 +87,16 @@ _Step: TypeAlias = tuple[list[int], int, int, bool, bool]
 
 class Lengths:
     wants_drafts: bool
+    head_passes: int
     draft_cost: float | None
     unprofitable_steps: int
     def __init__(
-        self, width: int, head_tokens: int, decode_graphs: list[int], prefill_graphs: list[int], /
+        self,
+        width: int,
+        decode_graphs: list[int],
+        prefill_graphs: list[int],
+        head_passes: list[int] = ...,
+        /,
     ) -> None: ...
     def note(self, ids: list[int], chances: list[float], /) -> None: ...
     def choose_each(self, step: _Step, ids: list[int], /) -> list[int]: ...
@@ -112,6 +119,7 @@ class Relay:
         parents: Int32s,
         chances: NDArray[Any],
         forecasts: tuple[NDArray[Any], ...],
+        head: tuple[NDArray[Any], ...],
         lengths: Lengths | None,
         shadow: Shadow | None,
         /,
@@ -130,6 +138,7 @@ class Relay:
         draft_cost: float | None,
         is_awaited: bool,
         forecast_rows: int,
+        head_passes: int,
         /,
     ) -> int: ...
     def wants_forecasts(self, requests: int, rows: int, /) -> bool: ...

@@ -143,12 +143,17 @@ class Drafter:
         parents: ArrayLike,
         top_tokens: ArrayLike,
         top_logits: ArrayLike,
+        *,
+        head: bool = False,
     ) -> None:
         """Lets drafts learn from a forward pass. Call it before appending what the pass gave.
 
         `counts`, `tokens` and `parents` are the drafts that it verified, as in Drafts. The last two
         are `logits.topk(8)`, before any temperature, penalty or mask. For each id they have a row
         for its history, and then one for each token of its draft.
+
+        With `head` they are those of the engine's own drafter, along the chain that it has just
+        drafted. Call it after the append then, with that chain but for its last token.
 
         They go out with each request's next draft. A row that is wrong costs only its forecasts.
         """
@@ -159,6 +164,7 @@ class Drafter:
             _wire.integers(parents),
             _wire.integers(top_tokens),
             np.asarray(top_logits, np.float32).ravel(),
+            head,
         )
 
     def expect_step(self) -> None:

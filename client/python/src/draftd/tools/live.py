@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from draftd._wire import Int32s
 from draftd.drafter import Drafter
 from draftd.drafts import FORECAST_TOKENS
+from draftd.tools.heads import Head
 from draftd.tools.tree_model import TreeModel
 
 
@@ -32,6 +33,7 @@ class Answer:
     prompt: list[int]
     response: list[int] = field(default_factory=list)
     passes: list[ForwardPass] = field(default_factory=list)
+    head_passes: list[ForwardPass] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Generation:
 class LiveEngine:
     """A small inference engine. The Drafter's options say what kind of drafts it gets."""
 
-    def __init__(self, model: TreeModel, drafter: Drafter, generation: Generation) -> None:
+    def __init__(
+        self, model: TreeModel, drafter: Drafter, generation: Generation, head: Head | None = None
+    ) -> None:
+        self._head = head
         self._model, self._drafter, self._generation = model, drafter, generation
         self._running: dict[int, Answer] = {}  # By slot.
 
@@ -69,10 +74,14 @@ class LiveEngine:
         self._take(
             answer, ForwardPass(len(answer.prompt), top_tokens, top_logits), samples.tolist()
         )
+        if self._head:
+            self._head.start(slot, answer.prompt + answer.response, self._model.states[0])
 
     def _step(self) -> None:
         generation = self._generation
         ids = [answer.number for answer in self._running.values()]
+        if self._head:
+            self._run_head(self._head)
         drafts = self._drafter.submit(
             ids, max_draft=generation.max_draft, wait_for_index=True
         ).result()
@@ -102,7 +111,19 @@ class LiveEngine:
                 [node - 1 for node in path[1:]],
             )
             self._take(answer, done, samples[slot, path].tolist())
+            if self._head:
+                self._head.add(slot, samples[slot, path].tolist(), self._model.states[slot, path])
         self._model.move(moves)
+
+    def _run_head(self, head: Head) -> None:
+        top_tokens, top_logits = head.draft(list(self._running))
+        for slot, answer in self._running.items():
+            chain = top_tokens[slot, :-1, 0]
+            parents = np.arange(-1, len(chain) - 1, dtype=np.int32)
+            tops = top_tokens[slot].copy(), top_logits[slot].copy()
+            length = len(answer.prompt) + len(answer.response)
+            answer.head_passes.append(ForwardPass(length, *tops, chain.copy(), parents))
+            self._drafter.forecast(answer.number, len(chain), chain, parents, *tops, head=True)
 
     def _sample(
         self, logits: torch.Tensor

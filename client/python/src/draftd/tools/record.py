@@ -5,11 +5,12 @@ It starts a daemon of its own. The model runs on a GPU if there is one.
 
 import argparse
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from draftd import __version__, _wire
 from draftd._daemon_process import DaemonProcess, environment_without_settings
@@ -19,7 +20,8 @@ from draftd.options import Options
 from draftd.tools.log_files import read_log
 
 if TYPE_CHECKING:
-    from draftd.tools.live import Answer
+    from draftd.tools.heads import Head
+    from draftd.tools.live import Answer, ForwardPass
 
 _KEPT_AT_END = (
     64  # Of a prompt that is cut, since that is where a chat template asks for an answer.
@@ -37,6 +39,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--max-draft", type=int, default=32, help="the tokens in each draft")
     parser.add_argument("--chains", action="store_true", help="in place of trees")
     parser.add_argument("--corpus", action="store_true", help="requests share their output")
+    parser.add_argument("--head", help="an EAGLE head's folder, or a smaller model, to draft too")
+    parser.add_argument("--head-tokens", type=int, default=5, help="that it drafts in each step")
     parser.add_argument("--temperature", type=float, default=0)
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--max-prompt", type=int, default=1024, help="longer ones are cut")
@@ -75,16 +79,23 @@ def read_prompts(flags: argparse.Namespace) -> list[list[int]]:
 
 
 def answers(
-    flags: argparse.Namespace, prompts: Sequence[list[int]], sends_forecasts: bool = True
+    flags: argparse.Namespace,
+    prompts: Sequence[list[int]],
+    sends_forecasts: bool = True,
+    make_head: "Callable[..., Head] | None" = None,
 ) -> Iterator["Answer"]:
+    """`make_head` takes the place of Head."""
     import torch
 
+    from draftd.tools.heads import Head
     from draftd.tools.live import Generation, LiveEngine
-    from draftd.tools.tree_model import TreeModel
+    from draftd.tools.tree_model import TreeModel, load
 
     torch.manual_seed(0)
-    places = max(map(len, prompts)) + flags.max_response + flags.max_draft
-    model = TreeModel(flags.model, flags.batch, -(-places // 64) * 64)
+    places = max(map(len, prompts)) + flags.max_response + flags.max_draft + flags.head_tokens
+    room = flags.batch, -(-places // 64) * 64
+    model = TreeModel(load(flags.model), *room)
+    head = (make_head or Head)(flags.head, model, flags.head_tokens, *room) if flags.head else None
     sharing: dict[str, Any] = {"corpus": "record", "publish": "running"} if flags.corpus else {}
     options = Options(policy="blend", tree=not flags.chains, **sharing)
     generation = Generation(
@@ -96,13 +107,13 @@ def answers(
         connection = Connection(daemon.address, credentials=Credentials())
         with Drafter(connection, options, deadline=_PATIENCE_SECONDS) as drafter:
             drafter.wait_ready(_PATIENCE_SECONDS)
-            yield from LiveEngine(model, drafter, generation).answer(prompts)
+            yield from LiveEngine(model, drafter, generation, head).answer(prompts)
 
 
 def serialized(answer: "Answer") -> bytes:
     """The step that would open its request, append its response and send its forecasts. Messages
     that lie end to end read as one, so a recording is a single StepRequest."""
-    passes, id = answer.passes, np.array([answer.number], np.uint64)
+    id = np.array([answer.number], np.uint64)
     step = _wire.message("StepRequest")(
         opens=[{"id": answer.number, "tokens": _wire.column(answer.prompt)}],
         appends={
@@ -111,18 +122,23 @@ def serialized(answer: "Answer") -> bytes:
             "counts": _wire.column(len(answer.response)),
             "tokens": _wire.column(answer.response),
         },
-        forecasts={
-            "ids": id.repeat(len(passes)).tobytes(),
-            "lengths": _wire.column([each.length for each in passes]),
-            "counts": _wire.column([len(each.tokens) for each in passes]),
-            "widths": _wire.column([each.top_tokens.shape[1] for each in passes]),
-            **{
-                name: b"".join(getattr(each, name).tobytes() for each in passes)
-                for name in ("tokens", "parents", "top_tokens", "top_logits")
-            },
-        },
+        forecasts=_rows(id, answer.passes),
+        head_forecasts=_rows(id, answer.head_passes) if answer.head_passes else None,
     )
     return bytes(step.SerializeToString())
+
+
+def _rows(id: NDArray[np.uint64], passes: Sequence["ForwardPass"]) -> dict[str, bytes]:
+    return {
+        "ids": id.repeat(len(passes)).tobytes(),
+        "lengths": _wire.column([each.length for each in passes]),
+        "counts": _wire.column([len(each.tokens) for each in passes]),
+        "widths": _wire.column([each.top_tokens.shape[1] for each in passes]),
+        **{
+            name: b"".join(getattr(each, name).tobytes() for each in passes)
+            for name in ("tokens", "parents", "top_tokens", "top_logits")
+        },
+    }
 
 
 def main() -> None:
@@ -131,8 +147,8 @@ def main() -> None:
     add_flags(parser)
     parser.add_argument("--out", type=Path, required=True)
     flags = parser.parse_args()
-    if min(flags.batch, flags.max_prompt, flags.max_response) < 1:
-        parser.error("--batch, --max-prompt and --max-response must be at least 1")
+    if min(flags.batch, flags.max_prompt, flags.max_response, flags.head_tokens) < 1:
+        parser.error("--batch, --max-prompt, --max-response and --head-tokens must be at least 1")
     if not (flags.max_draft >= 0 and flags.temperature >= 0):
         parser.error("--max-draft and --temperature must be at least 0")
     partial = flags.out.with_name(flags.out.name + ".tmp")

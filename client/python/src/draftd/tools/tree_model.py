@@ -7,37 +7,50 @@ import torch
 from numpy.typing import NDArray
 from transformers import AttentionInterface, AutoModelForCausalLM
 
-_ATTENTION = "draftd_trees"
+
+def load(name: str) -> Any:
+    """On a GPU if there is one."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    model: Any = AutoModelForCausalLM.from_pretrained(name)
+    return model.to(device)
 
 
 class TreeModel:
     """Each sequence has a *slot*, with room for `places` tokens. Every layer must attend to all of
     the text. It keeps its own cache, since the sequences of a batch have different lengths."""
 
-    def __init__(self, name: str, slots: int, places: int) -> None:
-        AttentionInterface.register(_ATTENTION, self._attend)
-        self._device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        model: Any = AutoModelForCausalLM.from_pretrained(name, attn_implementation=_ATTENTION)
-        self._model, config = model.to(self._device), model.config
+    def __init__(self, model: Any, slots: int, places: int) -> None:
+        self.model, self._device, config = model, model.device, model.config
+        AttentionInterface.register(attention := f"draftd_trees_{id(self)}", self._attend)
+        config._attn_implementation = attention
+        # What the last pass gave to the layer that makes logits, by sequence and token.
+        self.states = torch.empty(0)
+        model.base_model.register_forward_hook(self._keep_states)
         window = getattr(config, "sliding_window", None) or places
         kinds = set(getattr(config, "layer_types", None) or ())
         if window < places or not kinds <= {"full_attention", "sliding_attention"}:
-            raise ValueError(f"{name} has layers that do not attend to all of the text")
+            raise ValueError(
+                f"{config.name_or_path} has layers that do not attend to all of the text"
+            )
         self.end_tokens = {*np.ravel(model.generation_config.eos_token_id or []).tolist()}
         self._shape = config.num_hidden_layers, 2, slots, places
         self._cache: torch.Tensor | None = None  # Then it has heads, and their features.
         self._bias: torch.Tensor | None = None  # The mask of this pass, once a layer has made it.
 
     @torch.inference_mode()
-    def prefill(self, slot: int, prompt: list[int]) -> torch.Tensor:
-        """Returns the logits after its last token."""
+    def prefill(self, slot: int, prompt: list[int], **inputs: torch.Tensor) -> torch.Tensor:
+        """Returns the logits after its last token. `inputs` are more of the model's, as below."""
         places = torch.arange(len(prompt), device=self._device)[None]
         tokens = torch.tensor([prompt], device=self._device)
-        return self._run(slice(slot, slot + 1), tokens, places, places, None, 1)[0]
+        return self._run(slice(slot, slot + 1), tokens, places, places, None, 1, inputs)[0]
 
     @torch.inference_mode()
     def verify(
-        self, lengths: NDArray[np.int64], tokens: NDArray[np.int64], parents: NDArray[np.int64]
+        self,
+        lengths: NDArray[np.int64],
+        tokens: NDArray[np.int64],
+        parents: NDArray[np.int64],
+        **inputs: torch.Tensor,
     ) -> torch.Tensor:
         """Takes a tree for every slot, after the `lengths` tokens in its cache. Node 0 is the root,
         and its parent is ignored. Returns the logits after each node."""
@@ -53,7 +66,7 @@ class TreeModel:
         seen = -(-(int(lengths.max()) + nodes) // 64) * 64
         mask = torch.arange(min(seen, self._shape[-1]), device=self._device) < start[..., None]
         mask = mask.repeat(1, nodes, 1).scatter_(2, places[:, None].expand_as(sees), sees)
-        return self._run(slice(None), there, start + sees.sum(2) - 1, places, mask, nodes)
+        return self._run(slice(None), there, start + sees.sum(2) - 1, places, mask, nodes, inputs)
 
     @torch.inference_mode()
     def move(self, moves: list[tuple[int, int, int]]) -> None:
@@ -70,11 +83,17 @@ class TreeModel:
         places: torch.Tensor,
         mask: torch.Tensor | None,
         rows: int,
+        inputs: dict[str, torch.Tensor],
     ) -> torch.Tensor:
         self._slots, self._places, self._mask, self._bias = slots, places, mask, None
-        result = self._model(tokens, position_ids=positions, use_cache=False, logits_to_keep=rows)
+        result = self.model(
+            tokens, position_ids=positions, use_cache=False, logits_to_keep=rows, **inputs
+        )
         logits: torch.Tensor = result.logits
         return logits
+
+    def _keep_states(self, _: object, __: object, output: Any) -> None:
+        self.states = output[0]
 
     def _attend(
         self,

@@ -34,7 +34,7 @@ class SequenceDrafts:
         longest = _LONGEST_DRAFT if by_cost else _USUAL_DRAFT
         self.max_draft = longest if options.max_draft is None else options.max_draft
         cuts = by_cost and not settings.draft_cost and self.max_draft > 0
-        self._lengths = Lengths(self.max_draft, 0, [], []) if cuts else None
+        self._lengths = Lengths(self.max_draft, [], []) if cuts else None
         self._causes_told: set[str] = set()
         self.lock = threading.Lock()
         options = dataclasses.replace(options, max_draft=self.max_draft)

@@ -65,9 +65,8 @@ def apply_masks(
     logit_rows: torch.Tensor,
     inputs: torch.Tensor,
     drafts: torch.Tensor,
-    rejects: bool,
 ) -> None:
-    """A request may have more masks than logits, or fewer. With `rejects`, the draft tokens whose
+    """A request may have more masks than logits, or fewer. The draft tokens whose
     rows have no mask become -1 in `drafts`, which is by slot, so that no sampler accepts them. The
     first does so in the step's `inputs` too, where `logit_rows` finds it."""
     vocabulary, words = logits.shape[1], masks.shape[1]
@@ -81,6 +80,5 @@ def apply_masks(
         words,
         drafts.shape[1],
         next_power_of_2(drafts.shape[1]),
-        rejects,
         _WORDS_AT_ONCE,
     )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from draftd import _native, _wire
 from draftd._log import logger
 from draftd.engines.common.bridge import Bridge
-from draftd.engines.gpu.forecasts import ForecastBoard, Verified
+from draftd.engines.gpu.forecasts import ForecastBoard, HeadForecasts, Verified
 from draftd.engines.gpu.launcher import Launcher
 
 _FETCH_BLOCK = 128
@@ -50,6 +50,7 @@ class Relay:
         width: int,
         lengths: _native.Lengths | None = None,
         coherent: bool = True,
+        head: HeadForecasts | None = None,
     ) -> None:
         self._bridge, self._table, self._width, self._lengths = bridge, table, width, lengths
         on_gpu, rows = table.lengths.is_cuda, len(table.lengths)
@@ -62,6 +63,10 @@ class Relay:
         self._blank_boards = tuple(board.to(table.lengths.device) for board in self._boards)
         self._forecasts = ForecastBoard(min(rows * (width + 1), _MOST_FORECASTS), on_gpu)
         self._forecast_rows = 0  # Of the step that is under way.
+        head = head or HeadForecasts(rows, 0, table.lengths.device)
+        self._head = [
+            (own, shared(own.shape, dtype=own.dtype)) for own in (head.tokens, head.logits)
+        ]
         self._stream: _Stream | None = None
         if (
             on_gpu
@@ -79,6 +84,7 @@ class Relay:
             parents.numpy(),
             chances.numpy(),
             tuple(array.numpy() for array in self._forecasts.arrays),
+            tuple(board.numpy() for _, board in self._head),
             lengths,
             bridge.shadow,
         )
@@ -142,10 +148,13 @@ class Relay:
         drafts: torch.Tensor,
         chances: torch.Tensor,
         parents: torch.Tensor,
+        head_passes: int = 0,
     ) -> None:
         """Sends the new tokens of those requests, which are in those slots, and fills a row of
         `drafts`, `chances` and `parents` for each. They must be contiguous, and `width` wide.
-        In shadow mode they are left as they are. They may be blank if `lengths` wants none."""
+        In shadow mode they are left as they are. They may be blank if `lengths` wants none.
+
+        The head has just made `head_passes` for each of the requests."""
         rows, cost = len(slots), self._bridge.settings.draft_cost or None
         given = self._bridge.shadow is None
         wanted = given and (self._lengths is None or self._lengths.wants_drafts)
@@ -157,8 +166,11 @@ class Relay:
             cost,
             wanted and self._table.lengths.is_cuda,
             self._forecast_rows,
+            head_passes,
         )
         self._forecast_rows = 0
+        if head_passes:
+            self._post_head(rows)
         targets = drafts, chances, parents
         if self._stream is not None:
             self._stream.post(number, slots, wait=wanted)
@@ -184,6 +196,12 @@ class Relay:
             torch.cuda.synchronize(self._table.lengths.device)
         self._relay.stop()
         self._bridge.drafter.shutdown()
+
+    def _post_head(self, rows: int) -> None:
+        if self._stream is not None:
+            self._stream.await_last()
+        for own, board in self._head:
+            board[:rows].copy_(own[:rows], non_blocking=self._stream is not None)
 
     def _update_tally(self) -> None:
         tally = self._bridge.tally

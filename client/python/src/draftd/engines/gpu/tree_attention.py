@@ -90,30 +90,38 @@ class TreeAttention:
         strides = *queries.stride()[:2], block_table.stride(0), *cache.stride()[:3]
         tiles = tiling.set_up, tiling.keys, group, tile_block
         shape = tile_rows, heads, head_size, next_power_of_2(head_size)
-        attender, merger = _launchers(tiling, output.dtype, sinks is not None and sinks.dtype)
+        unread = results[-1:] * 3
+
+        def attended(layer: Layer) -> tuple[torch.Tensor, ...]:
+            return layer.queries, layer.cache, *(layer.scales or unread)
+
+        def merged(layer: Layer) -> tuple[torch.Tensor, ...]:
+            return layer.output, unread[0] if layer.sinks is None else layer.sinks
+
+        attender, merger = _launchers(tiling)
         attend = attender.bind(
             (cache_heads, programs, 1),
+            attended(layer),
             (block_table, *lengths, *self._trees, *results),
             (*scores, *strides, page_size, *self._limits, *tiles, *shape),
         )
         merges = tiling.merged_cells, tiling.merged_shares
         merge = merger.bind(
             (min(-(-rows * heads // tiling.merged_cells), tiling.merging_programs), 1, 1),
+            merged(layer),
             results,
             (sinks is not None, *output.stride()[:2], *merges, *shape),
         )
-        unread = results[-1:] * 3
 
         def attend_layer(layer: Layer) -> None:
-            attend(layer.queries, layer.cache, *(layer.scales or unread))
-            merge(layer.output, unread[0] if layer.sinks is None else layer.sinks)
+            attend(*attended(layer))
+            merge(*merged(layer))
 
         return attend_layer
 
 
 @functools.cache
-def _launchers(tiling: Tiling, *types: object) -> tuple[Launcher, Launcher]:
-    """A launcher holds for tensors of the same types."""
+def _launchers(tiling: Tiling) -> tuple[Launcher, Launcher]:
     return (
         Launcher(kernels.attend_shares, num_warps=tiling.warps, num_stages=tiling.stages),
         Launcher(kernels.merge_shares, num_warps=tiling.merging_warps, num_stages=1),

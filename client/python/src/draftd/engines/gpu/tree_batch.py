@@ -5,8 +5,6 @@ in the same places. The kernels here, in TreeAttention and in CacheMover do the 
 the device, so the host need not know any draft's shape.
 """
 
-from collections import defaultdict
-
 import numpy as np
 import torch
 from triton import next_power_of_2
@@ -41,9 +39,8 @@ class TreeBatch:
         self._lay_out = Launcher(kernels.lay_out, num_warps=1)
         self._walk = Launcher(kernels.walk, num_warps=1)
         self._tag = Launcher(kernels.tag_drafts, num_warps=1)
-        self._move_rows: dict[torch.dtype, Launcher] = defaultdict(
-            lambda: Launcher(kernels.move_rows)
-        )
+        self._straighten = Launcher(kernels.straighten, num_warps=1)
+        self._move_rows = Launcher(kernels.move_rows)
 
     def allow(self, slot: int, tree: bool) -> None:
         self.allowed_on_host[slot] = tree
@@ -102,10 +99,26 @@ class TreeBatch:
         """Moves the rows of the nodes that were walked to where a chain's would be. Each request's
         rows begin with its root's, at its start, and each must be contiguous."""
         columns = table.shape[1]
-        self._move_rows[table.dtype](
+        self._move_rows(
             (len(slots), -(-columns // _MOVED_AT_ONCE), 1),
             (table, slots, starts, counts, self.paths),
             (table.stride(0), columns, self._width, _MOVED_AT_ONCE),
+        )
+
+    def straighten(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        slots: torch.Tensor,
+        row_starts: torch.Tensor,
+        counts: torch.Tensor,
+    ) -> None:
+        """Gives the step the tokens and positions that it would have had if each path that was
+        walked had started a chain."""
+        self._straighten(
+            (len(slots), 1, 1),
+            (tokens, positions, slots, row_starts, self.sizes, counts, self.paths),
+            (self._width, self._block),
         )
 
     def tagged(self, drafts: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:

@@ -16,11 +16,9 @@ from draftd.engines.vllm.lengths.ceilings import BY_BATCH, is_ours, plan_width
 from draftd.engines.vllm.names import TABLE
 from draftd.engines.vllm.plan import Plan, set_uneven, settings_from
 
-METHODS = {
-    "draftd": "method.DraftdConfig",
-    "draftd_mtp": "head_methods.DraftdMTPConfig",
-    "draftd_eagle": "head_methods.DraftdEagleConfig",
-    "draftd_eagle3": "head_methods.DraftdEagle3Config",
+_HEADS = "mtp", "eagle", "eagle3", "dflash", "draft_model"
+METHODS = {"draftd": "method.DraftdConfig"} | {
+    f"draftd_{own}": f"head_methods.{own}" for own in _HEADS
 }
 _TOKENS_IN_A_GRAPH = 1024
 _FLAGS = {"method": "spec_method", "model": "spec_model", "num_speculative_tokens": "spec_tokens"}
@@ -77,7 +75,7 @@ def features_for(settings: Settings, head: bool, nodes: int = 1) -> Features:
     to watch the requests that this process takes."""
     by_cost = settings.mode == "on" and settings.lengths != "fixed"
     # Side branches pay only where tokens cost little, and each request gets its own share of them.
-    trees_pay = settings.shape == "auto" and by_cost and settings.may_blend and not head
+    trees_pay = settings.shape == "auto" and by_cost and settings.may_blend
     trees = settings.mode == "on" and (settings.shape == "tree" or trees_pay)
     asked = {
         Feature.LENGTHS: by_cost,
@@ -122,8 +120,6 @@ class _Planner:
     def config(self) -> Any:
         features, least = self._features, self._least
         _require_drafts_to_work(least)
-        if self._beside_head:
-            _require_plain_head(least)
         if "CUDACheckpoint" in str(least.parallel_config.distributed_executor_backend):
             features.turn_off(_OF_THE_WORKER, "that executor takes only vLLM's own worker")
         if cause := _why_others_decide(least):
@@ -146,7 +142,7 @@ class _Planner:
         arguments = copy.deepcopy(self._arguments)
         head = self._least.speculative_config.num_speculative_tokens if self._beside_head else 0
         by_cost = Feature.LENGTHS in features
-        wide = by_cost and is_ours(spec) and self._expects_trees_with_forecasts()
+        wide = by_cost and is_ours(spec, head) and self._expects_trees_with_forecasts()
         width, ceilings = plan_width(self._least, spec, self._settings, head, by_cost, wide)
         spec[BY_BATCH] = ceilings if ceilings and not _has_ranks_in_step(self._least) else None
         if by_cost:
@@ -202,15 +198,6 @@ def _require_drafts_to_work(config: Any) -> None:
     stages = config.parallel_config.pipeline_parallel_size
     if stages > 1 and not config.scheduler_config.async_scheduling:
         raise ValueError("vLLM verifies them in a pipeline only with async scheduling")
-
-
-def _require_plain_head(config: Any) -> None:
-    """vLLM would resolve a config for such a head, and find its graphs too wide for that alone."""
-    from vllm.model_executor.model_loader.utils import get_draft_load_config
-
-    own = config.speculative_config.apply_draft_overrides(config)
-    if own is not config or get_draft_load_config(config) is not config.load_config:
-        raise ValueError("the head has a back end, a cache or a loader of its own")
 
 
 def _has_ranks_in_step(config: Any) -> bool:

@@ -16,12 +16,13 @@ from draftd.engines.common.boundary import Feature, Features
 from draftd.engines.common.bridge import Bridge, tokenizer_id
 from draftd.engines.common.metrics import Reporter
 from draftd.engines.common.settings import Bounds
+from draftd.engines.gpu.forecasts import HeadForecasts
 from draftd.engines.gpu.relay import Relay, TokenTable
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.front_end import SEEN
 from draftd.engines.vllm.grammars import VllmGrammars
 from draftd.engines.vllm.lengths.ceilings import MOST_REQUESTS_FOR_GRAMMAR_TREES, ceiling_from_text
-from draftd.engines.vllm.plan import own_plan, settings_from
+from draftd.engines.vllm.plan import head_choices, own_plan, settings_from
 from draftd.engines.vllm.sharing import Sharing, is_salted
 from draftd.engines.vllm.trees.safety import why_chain_for_request
 from draftd.options import Options
@@ -42,9 +43,14 @@ class Drafts:
         self.features = plan.to_features(quiet=not asks)
         self.is_on = plan.mode == "on"
         self._is_wide = plan.is_wide
-        self.has_head = plan.head_tokens > 0
         self.width: int = spec.num_speculative_tokens
-        self.lengths = Lengths(self.width, plan.head_tokens, *self._graph_sizes(vllm_config))
+        # What a head may be asked for, and what it is to draft in this step.
+        self.head_choices = head_choices(vllm_config)
+        self.head_passes = plan.head_tokens
+        self.head = HeadForecasts(req_states.max_num_reqs, plan.head_tokens, device)
+        graphs = self._graph_sizes(vllm_config)
+        self.lengths = Lengths(self.width, *graphs, self.head_choices)
+        self.vocabulary: int = vllm_config.model_config.get_vocab_size()
         self.ids: dict[str, int] = {}
         self._sharing: dict[str, Sharing] = {}
         self._model_config = vllm_config.model_config
@@ -53,7 +59,9 @@ class Drafts:
         shape = (req_states.max_num_reqs, self.width)
         self.tokens = torch.zeros(shape, dtype=torch.int64, device=device)
         self.chances = torch.zeros(shape, dtype=torch.float32, device=device)
-        self._parents = torch.zeros(shape, dtype=torch.int32, device=device)
+        self._parents = torch.arange(-1, self.width - 1, dtype=torch.int32, device=device).repeat(
+            shape[0], 1
+        )
         self.trees = TreeBatch(*shape, device)
         self.bridge: Bridge | None = None
         self.relay: Relay | None = None
@@ -69,6 +77,12 @@ class Drafts:
             # All ranks must keep the same features, so they go on as with a daemon that is dead.
             with Features([Feature.DRAFTS]).guard(Feature.DRAFTS):
                 self._connect(vllm_config, plan.mode)
+        self._has_head_alone = plan.head_tokens > 0 and (
+            not self.is_on or (asks and not self.relay)
+        )
+        if self._has_head_alone:  # No relay will say what its drafts gain.
+            self.lengths = Lengths(self.width, *graphs, [plan.head_tokens])
+            self.lengths.note([0], [float(place < plan.head_tokens) for place in range(self.width)])
 
     def start_trees(self) -> None:
         """Requests that are opened from now on may have them."""
@@ -106,15 +120,19 @@ class Drafts:
     def ids_of(self, names: Iterable[str]) -> list[int]:
         return [self.ids.get(name, 0) for name in names]
 
-    def fetch(self, batch: Any, max_draft: int | None, share_chances: bool) -> None:
-        """Sends the batch's new tokens, and fills `tokens` and `chances`. Only rank 0 has the
-        chances, unless they are shared."""
+    def fetch(
+        self, batch: Any, max_draft: int | None, share_chances: bool, head_passes: int = 0
+    ) -> None:
+        """Sends the batch's new tokens and what the head has made of them, and fills `tokens` and
+        `chances`. Only rank 0 has the chances, unless they are shared."""
         tokens, chances = self.tokens[: batch.num_reqs], self.chances[: batch.num_reqs]
         parents, slots = self._parents[: batch.num_reqs], batch.idx_mapping
+        if self._has_head_alone:
+            self._take_heads_chains(tokens, chances, min(head_passes, self.width))
         if self.relay is not None:
             max_draft = self.width if max_draft is None else max_draft
             if self._is_wide and not self._gains_from_width(self.relay, batch):
-                max_draft = min(max_draft, ceiling_from_text(batch.num_reqs))
+                max_draft = min(max_draft, max(ceiling_from_text(batch.num_reqs), head_passes))
             self.relay.exchange(
                 self._id_of_slot[batch.idx_mapping_np],
                 slots,
@@ -123,6 +141,7 @@ class Drafts:
                 tokens,
                 chances,
                 parents,
+                head_passes,
             )
         if not self.is_on:
             return
@@ -137,6 +156,10 @@ class Drafts:
         if self.relay is not None:
             self.relay.shutdown()
             self.relay = None
+
+    def _take_heads_chains(self, tokens: torch.Tensor, chances: torch.Tensor, passes: int) -> None:
+        tokens.zero_()[:, :passes] = self.head.tokens[: len(tokens), :passes, 0]
+        chances[:, :passes] = 1
 
     def _gains_from_width(self, relay: Relay, batch: Any) -> bool:
         has_trees = self.trees.allowed_on_host[batch.idx_mapping_np].any()
@@ -165,14 +188,14 @@ class Drafts:
                 self._grammars = VllmGrammars(config, tokenizer)
         options = Options(
             max_draft=self.width,
-            vocab_size=config.model_config.get_vocab_size(),
+            vocab_size=self.vocabulary,
             tokenizer_id=tokenizer_id(tokenizer),
         )
         self.bridge = Bridge("vllm", settings, options, self._report)
         table = TokenTable(self._states.all_token_ids.gpu, self._states.total_len.gpu)
         lengths = self.lengths if Feature.LENGTHS in self.features else None
         coherent = not current_platform.is_confidential_compute()
-        self.relay = Relay(self.bridge, table, self.width, lengths, coherent)
+        self.relay = Relay(self.bridge, table, self.width, lengths, coherent, self.head)
 
     def _start(self, bridge: Bridge, relay: Relay, request: Any, tree: bool) -> None:
         name, tokens, sampling = request.req_id, request.prefill_token_ids, request.sampling_params

@@ -1,96 +1,115 @@
-"""vLLM's EAGLE and MTP speculators, with draftd's draft wherever it promises more than theirs."""
+"""vLLM's speculators that run a head, made to send its forecasts and to return draftd's draft.
 
+vLLM takes a speculator's class by name. This module has a subclass of any speculator, under that
+one's qualified name with colons for its dots.
+"""
+
+import contextlib
 import copy
+import functools
+import pkgutil
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from vllm.v1.worker.gpu.spec_decode.autoregressive.cudagraph_utils import SpeculatorCudaGraphManager
-from vllm.v1.worker.gpu.spec_decode.eagle.speculator import EagleSpeculator
-from vllm.v1.worker.gpu.spec_decode.mtp.speculator import MTPSpeculator
 
-from draftd.engines.gpu.head_choice import HeadChoice
 from draftd.engines.vllm.drafts import Drafts
-from draftd.engines.vllm.plan import own_plan
+from draftd.engines.vllm.lengths.draft_model import UnevenDraftModel
+from draftd.engines.vllm.plan import for_the_head_alone
 from draftd.engines.vllm.speculator import FollowsRequests
 
 
-def _for_the_head_alone(vllm_config: Any) -> Any:
-    config = copy.copy(vllm_config)
-    config.speculative_config = spec = copy.copy(vllm_config.speculative_config)
-    spec.num_speculative_tokens = own_plan(spec).head_tokens
-    spec.num_speculative_tokens_per_batch_size = None
-    spec.enable_adaptive_verification = False
-    return config
+@functools.cache
+def __getattr__(name: str) -> type:
+    if ":" not in name:
+        raise AttributeError(name)
+    return type("BesideHead", (_BesideHead, pkgutil.resolve_name(name.replace(":", "."))), {})
 
 
 class _BesideHead(FollowsRequests):
-    """The head runs for every request at every step, since it must keep its own cache whole."""
+    """The head drafts by the config that it would have alone. But its first pass reads all that the
+    model has verified, so its layers and that pass's graphs are made by the whole one."""
 
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
-        super().__init__(_for_the_head_alone(vllm_config), device)
-        self._whole_config, self._states = vllm_config, req_states
+        self._whole_config, spec = vllm_config, vllm_config.speculative_config
         self.drafts = Drafts(vllm_config, device, req_states)
-        self._choice = HeadChoice(req_states.max_num_reqs, self.num_speculative_steps, device)
-        spec = vllm_config.speculative_config
+        alone = copy.copy(vllm_config)
+        alone.speculative_config = own = for_the_head_alone(spec)
+        if len(fused := [count for count in self.drafts.head_choices if count > 1]) > 1:
+            # No scheduler sees this. It only has vLLM capture a graph for each number of passes.
+            own.num_speculative_tokens_per_batch_size = [
+                (batch, batch, count) for batch, count in enumerate(fused, 1)
+            ]
+        super().__init__(alone, device)
         self.enable_adaptive_verification = spec.enable_adaptive_verification
         self.draft_token_confidence_probs = self.drafts.chances
-
-    def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
-        super().init_cudagraph_manager(cudagraph_mode)
-        # The head's first pass reads all that the model has verified, which may be wider.
-        config = self._whole_config
-        self.prefill_cudagraph_manager = SpeculatorCudaGraphManager(
-            config,
-            self.device,
-            cudagraph_mode,
-            config.get_decode_cudagraph_query_lens(self.drafts.width + 1),
-            varlen_decode=self.enable_adaptive_verification,
+        self._uneven = (
+            UnevenDraftModel(vllm_config) if spec.max_num_new_slots_for_drafting else None
         )
 
-    def add_request(self, req_index: int, new_req_data: Any) -> None:
-        super().add_request(req_index, new_req_data)
-        self._choice.forget(req_index)
+    @property
+    def matching_graphs(self) -> list[Any]:
+        """A head's first pass shares the model's attention metadata. A draft model's does not."""
+        first_pass = getattr(self, "prefill_cudagraph_manager", None)
+        return [first_pass] if first_pass and not self._uneven else []
+
+    def load_model(self, *args: Any, **kwargs: Any) -> None:
+        with self._whole():
+            super().load_model(*args, **kwargs)
+
+    def init_cudagraph_manager(self, cudagraph_mode: Any) -> None:
+        with self._whole():
+            super().init_cudagraph_manager(cudagraph_mode)
+        first_pass = getattr(self, "prefill_cudagraph_manager", None)
+        super().init_cudagraph_manager(cudagraph_mode)
+        if first_pass:
+            self.prefill_cudagraph_manager = first_pass
+
+    def sample_draft(
+        self,
+        hidden_states: torch.Tensor,
+        positions: torch.Tensor,
+        slots: torch.Tensor,
+        temperature: torch.Tensor,
+        seeds: torch.Tensor,
+        draft_step: torch.Tensor,
+        draft_logits: None,
+        spec_step_idx: int = 0,
+        num_steps: int = 1,
+    ) -> torch.Tensor:
+        if self.use_local_argmax_reduction:
+            tokens: torch.Tensor = self.get_draft_top_tokens(hidden_states, spec_step_idx)
+            self.drafts.head.keep_tokens(tokens, draft_step, num_steps)
+            return tokens
+        logits = self.compute_draft_logits(hidden_states, spec_step_idx)
+        return self.drafts.head.keep(logits[:, : self.drafts.vocabulary], draft_step, num_steps)
 
     @torch.inference_mode()
     def propose(
-        self,
-        input_batch: Any,
-        attn_metadata: Any,
-        slot_mappings: Any,
-        last_hidden_states: torch.Tensor,
-        aux_hidden_states: Any,
-        num_sampled: torch.Tensor,
-        *args: Any,
-        num_speculative_tokens: int | None = None,
-        **kwargs: Any,
+        self, input_batch: Any, *args: Any, num_speculative_tokens: int | None = None, **kwargs: Any
     ) -> torch.Tensor:
-        head = super().propose(
-            input_batch,
-            attn_metadata,
-            slot_mappings,
-            last_hidden_states,
-            aux_hidden_states,
-            num_sampled,
-            *args,
-            **kwargs,
-        )
-        rows = input_batch.num_reqs
-        tokens, chances = self.drafts.tokens[:rows], self.drafts.chances[:rows]
-        if kwargs.get("dummy_run"):
+        is_dummy, drafts = kwargs.get("dummy_run"), self.drafts
+        # vLLM wants no draft in the middle of a prefill. Data-parallel ranks must keep in step.
+        passes = 0 if num_speculative_tokens == 0 and self.dp_size == 1 else drafts.head_passes
+        with contextlib.ExitStack() as stack:
+            if self._uneven and self.enable_adaptive_verification:
+                stack.enter_context(
+                    self._uneven.bounding(self.prefill_cudagraph_manager, input_batch)
+                )
+            asked = None if is_dummy else passes
+            super().propose(input_batch, *args, num_speculative_tokens=asked, **kwargs)
+        tokens = drafts.tokens[: input_batch.num_reqs]
+        if is_dummy:
             return torch.zeros_like(tokens)
-        if self.drafts.relay is None or not self.drafts.is_on:
-            chances.zero_()  # Nothing would overwrite those of the last merge.
-        self.drafts.fetch(input_batch, num_speculative_tokens, share_chances=True)
-        slots, states = input_batch.idx_mapping.long(), self._states
-        ends = states.total_len.gpu[slots]
-        self._choice.score(slots, states.all_token_ids.gpu, ends, num_sampled)
-        self._choice.merge(slots, head[:rows], num_sampled > 0, tokens, chances)
+        drafts.fetch(input_batch, num_speculative_tokens, self.enable_adaptive_verification, passes)
         return tokens
 
-
-class DraftdEagleSpeculator(_BesideHead, EagleSpeculator):  # type: ignore[misc]
-    pass
-
-
-class DraftdMTPSpeculator(_BesideHead, MTPSpeculator):  # type: ignore[misc]
-    pass
+    @contextlib.contextmanager
+    def _whole(self) -> Iterator[None]:
+        own = self.vllm_config, self.speculative_config
+        self.vllm_config = self._whole_config
+        self.speculative_config = self._whole_config.speculative_config
+        try:
+            yield
+        finally:
+            self.vllm_config, self.speculative_config = own

@@ -14,6 +14,11 @@ def layers_of(config: Any) -> list[Any]:
     return [layer for layer in layers if hasattr(layer, "get_attn_backend")]
 
 
+def without_heads(config: Any) -> list[Any]:
+    """A head reads only chains, so trees need nothing of its layers."""
+    return [layer for layer in layers_of(config) if not getattr(layer, "is_draft_layer", False)]
+
+
 def usual_attention() -> contextlib.AbstractContextManager[None]:
     """Layers that are built meanwhile get the attention back end that they would have without
     adaptive verification. vLLM would pass over one that refuses it, for a slower one."""
@@ -47,6 +52,7 @@ def take_any_uneven_drafts(config: Any) -> bool:
 
 def _longest_uneven_drafts(config: Any, are_for_trees: bool) -> Iterator[tuple[type, float]]:
     """Each layer's back end, and what it takes in a CUDA graph whose requests' lengths differ."""
+    known = {layer.get_attn_backend() for layer in without_heads(config) if are_for_trees}
     for layer in layers_of(config):
         backend, cache = layer.get_attn_backend(), layer.get_kv_cache_config(config)
         if cache is None:  # Such a layer shares another's cache, or has none.
@@ -57,7 +63,7 @@ def _longest_uneven_drafts(config: Any, are_for_trees: bool) -> Iterator[tuple[t
             yield backend, 0
         # FlashAttention 2 claims less only for its graphs of one token a request. Those of uneven
         # lengths are captured for more, and read every length from the GPU.
-        elif support == "ALWAYS" or are_for_trees:
+        elif support == "ALWAYS" or backend in known:
             yield backend, math.inf
         else:
             yield backend, (builder.get_varlen_cudagraph_max_query_len(config, cache.spec) or 1) - 1

@@ -154,7 +154,7 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_UNEVEN, "Overridden, to settle adaptive verification once the layers are known.",
         _MODEL_RUNNER,
         """_init_runtime_state(eplb_models_added load_dummy_weights) profile_adaptive_verification()
-        cudagraph_manager adaptive_verification max_num_reqs"""),
+        cudagraph_manager adaptive_verification"""),
     Use(_UNEVEN, "Works out the graphs' sizes again, when that has changed.",
         "vllm.config:VllmConfig", "_set_cudagraph_sizes()"),
     Use(_UNEVEN, "Replaced while the model loads, so that its back ends do not change.",
@@ -174,7 +174,7 @@ TABLE = Table("vllm", "0.36.0", [
         get_num_tokens(scheduled_tokens scheduled_drafts slots) reallocate_drafts(idx_mapping)"""),
     Use(_UNEVEN, "Takes a step's places to the GPU.", "vllm.utils.torch_utils", "async_tensor_h2d"),
     Use(_UNEVEN, "Gets more graphs, for short drafts.", f"{_GPU}.cudagraph_utils:CudaGraphManager",
-        f"{_GRAPHS} varlen_decode _capture_descs _candidates"),
+        f"{_GRAPHS} vllm_config device max_num_reqs varlen_decode _capture_descs _candidates"),
     Use(_UNEVEN, "One of those graphs.", f"{_GPU}.cudagraph_utils:BatchExecutionDescriptor",
         "num_tokens max_query_len"),
 
@@ -260,19 +260,27 @@ TABLE = Table("vllm", "0.36.0", [
     Use(_GRAMMAR_TREES, "Says if it needs them.", f"{_GPU}.input_batch:InputBatch",
         "has_structured_output_reqs"),
 
-    Use(_HEAD, "The bases of the methods' configs.", f"{_SPEC}.eagle.config",
-        "EagleSpeculatorConfig Eagle3SpeculatorConfig"),
-    Use(_HEAD, "The same for MTP.", f"{_SPEC}.mtp.config", "MTPSpeculatorConfig"),
-    Use(_HEAD, "The base of a speculator.", f"{_SPEC}.eagle.speculator:EagleSpeculator",
-        f"__init__(vllm_config device) {_PROPOSE} num_speculative_steps prefill_cudagraph_manager"),
-    Use(_HEAD, "The same for MTP.", f"{_SPEC}.mtp.speculator", "MTPSpeculator"),
+    Use(_HEAD, "Names the bases of the methods' configs.", f"{_SPEC}.speculator_config",
+        "_CONFIG_BY_METHOD"),
+    Use(_HEAD, "What they say of a head.", f"{_SPEC}.speculator_config:SpeculatorConfig",
+        "spec_config num_lookahead_tokens parallel_drafting uses_target_hidden_states"),
+    Use(_HEAD, "Says which of them it is.", "vllm.config:SpeculativeConfig",
+        "custom_method speculator_config max_num_new_slots_for_drafting"),
+    Use(_HEAD, "The base of their speculators. The second is replaced, to take the forecasts.",
+        f"{_SPEC}.speculator:DraftModelSpeculator",
+        """__init__(vllm_config device) sample_draft(hidden_states sample_src_positions idx_mapping
+        temperature seeds draft_step draft_logits spec_step_idx num_steps) load_model(target_model)
+        compute_draft_logits(hidden_states spec_step_idx) use_local_argmax_reduction
+        get_draft_top_tokens(hidden_states spec_step_idx) vllm_config speculative_config dp_size"""),
     Use(_HEAD, "Graphs for the head's first pass, which is as wide as draftd's drafts.",
-        f"{_SPEC}.autoregressive.cudagraph_utils:SpeculatorCudaGraphManager", _GRAPHS),
-    Use(_HEAD, "Shows whether the head has options of its own.", "vllm.config:SpeculativeConfig",
-        "apply_draft_overrides(vllm_config) use_multi_module_mtp() custom_method"),
-    Use(_HEAD, "The same for its loader.", "vllm.model_executor.model_loader.utils",
-        "get_draft_load_config(vllm_config)"),
-    Use(_HEAD, "The graphs' widths.", "vllm.config:VllmConfig",
+        f"{_SPEC}.autoregressive.speculator:AutoRegressiveSpeculator", "prefill_cudagraph_manager"),
+    Use(_HEAD, "Their widths.", "vllm.config:VllmConfig",
         "get_decode_cudagraph_query_lens(decode_query_len)"),
+    Use(_HEAD, "Replaced while a draft model runs, to tell it of uneven lengths.",
+        f"{_SPEC}.speculator", "build_attn_metadata"),
+    Use(_HEAD, "The same.", f"{_GPU}.cudagraph_utils:CudaGraphManager",
+        "dispatch(num_reqs num_tokens uniform_token_count num_active_loras max_query_len)"),
+    Use(_HEAD, "What that takes.", f"{_GPU}.input_batch:InputBatch",
+        "num_scheduled_tokens num_tokens decode_graph_eligible input_ids"),
 ])
 # fmt: on

@@ -1,5 +1,6 @@
 """What draftd has decided for one vLLM engine, which all its processes must agree on."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -52,6 +53,15 @@ def own_plan(spec: Any) -> Plan:
     return Plan(**spec.speculator_options[_KEY])
 
 
+def for_the_head_alone(spec: Any) -> Any:
+    """The speculative config as vLLM's own method would have it."""
+    alone = copy.copy(spec)
+    alone.num_speculative_tokens = own_plan(spec).head_tokens
+    alone.custom_method = alone.speculator_options = None
+    alone.num_speculative_tokens_per_batch_size, alone.enable_adaptive_verification = None, False
+    return alone
+
+
 def settings_from(options: dict[str, Any] | None) -> Settings:
     return Settings.load({name: value for name, value in (options or {}).items() if name != _KEY})
 
@@ -64,22 +74,40 @@ def even_lengths(config: Any) -> dict[int, int]:
     lengths = {ceiling: batch for batch, ceiling in enumerate(by_batch) if batch}
     if not plan.has(Feature.LENGTHS):
         return lengths
-    least, cut = min(plan.head_tokens, *lengths), {}
-    for length in sorted({*_EVEN_LENGTHS, *lengths, least}):
-        if least < length <= max(lengths):
+    cut = {}
+    for length in sorted({*_EVEN_LENGTHS, *lengths, plan.head_tokens}):
+        if 0 < length <= max(lengths):
             most = max(batch for ceiling, batch in lengths.items() if ceiling >= length)
-            cut[length] = min(most, max(_EVEN_TOKENS // (length + 1), 1))
-    return {least: len(by_batch) - 1} | cut
+            few = max(_EVEN_TOKENS // (length + 1), 1)
+            # The head alone would have its length in any batch.
+            cut[length] = most if length == plan.head_tokens else min(most, few)
+    return {0: len(by_batch) - 1} | cut
+
+
+def head_choices(config: Any) -> list[int]:
+    """The numbers of tokens that the head may be asked for in a step. One that drafts them one
+    after another must make its first pass anyway, to keep its cache whole."""
+    spec = config.speculative_config
+    most = own_plan(spec).head_tokens
+    if most == 0 or not own_plan(spec).has(Feature.LENGTHS):
+        return [most]
+    if spec.speculator_config.parallel_drafting:
+        return [0, most]
+    # vLLM makes graphs only for lengths that a schedule by batch size can give.
+    half = (most + 1) // 2 if config.scheduler_config.max_num_seqs > 1 else 1
+    return sorted({1, half, most})
 
 
 def with_even_lengths(
     query_lengths: Callable[..., dict[int, int]], config: Any, decode_query_len: int
 ) -> dict[int, int]:
-    """Takes the place of VllmConfig.get_decode_cudagraph_query_lens. A head asks for narrower."""
+    """Takes the place of VllmConfig.get_decode_cudagraph_query_lens."""
     plan = plan_of(config.speculative_config)
-    if not (plan and plan.ceilings and decode_query_len - 1 == plan.width):
+    if not (plan and plan.ceilings and plan.width and decode_query_len > plan.width):
         return query_lengths(config, decode_query_len)
-    return {decode_query_len: 1} | {length + 1: n for length, n in even_lengths(config).items()}
+    others = decode_query_len - plan.width  # A draft model reads one token more than the model.
+    lengths = {length + others: most for length, most in even_lengths(config).items()}
+    return {decode_query_len: 1} | lengths
 
 
 def with_no_places(places: Callable[[Any], int], config: Any) -> int:

@@ -48,7 +48,7 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         config, features = self.vllm_config, self._features
         if Feature.TREES in features:
             with features.guard(Feature.TREES):
-                if cause := why_chains_for_engine(config, layers.layers_of(config)):
+                if cause := why_chains_for_engine(config, layers.without_heads(config)):
                     features.turn_off([Feature.TREES], cause)
         self._are_for_trees = Feature.TREES in features
         if self._on_trial:
@@ -120,7 +120,7 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
         if cause := why_chains_for_sampler(self.sampler):
             self._features.turn_off([Feature.TREES], cause)
         else:
-            self.trees = Trees(self, layers.layers_of(self.vllm_config))
+            self.trees = Trees(self, layers.without_heads(self.vllm_config))
 
     def _prove_trees(self, trees: "Trees") -> None:
         if Feature.TREES in self._features:
@@ -140,9 +140,9 @@ class Runner(GPUModelRunner):  # type: ignore[misc]
             self.trees = None
 
     def _add_graphs(self) -> None:
-        # A head's own graphs are made to match vLLM's.
-        if Feature.UNEVEN not in self._features or self._drafts.has_head:
+        if Feature.UNEVEN not in self._features:
             return
         if self._are_for_trees or layers.take_any_uneven_drafts(self.vllm_config):
             # The kernels for trees take the same time in any graph.
-            add_graphs_for_short_drafts(self, (0,) if self.trees else (8, 0))
+            for manager in self.cudagraph_manager, *self.speculator.matching_graphs:
+                add_graphs_for_short_drafts(manager, (0,) if self.trees else (8, 0))

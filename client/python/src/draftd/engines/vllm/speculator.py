@@ -13,6 +13,11 @@ class FollowsRequests(BaseSpeculator):  # type: ignore[misc]
 
     drafts: Drafts
 
+    @property
+    def matching_graphs(self) -> list[Any]:
+        """Its managers of CUDA graphs that must have the same ones as the model's."""
+        return []
+
     def add_request(self, req_index: int, new_req_data: Any) -> None:
         super().add_request(req_index, new_req_data)
         self.drafts.open(req_index, new_req_data)

@@ -90,7 +90,6 @@ def apply_masks(
     words: tl.constexpr,
     width: tl.constexpr,
     node_block: tl.constexpr,
-    rejects: tl.constexpr,
     word_block: tl.constexpr,
 ) -> None:
     mask = tl.program_id(0).to(tl.int64)
@@ -102,9 +101,8 @@ def apply_masks(
         token = word[:, None] * 32 + bit[None, :]
         banned = (allowed == 0) & (token < vocabulary)
         tl.store(logits + row.to(tl.int64) * logit_stride + token, float("-inf"), banned)
-    if rejects:  # noqa: SIM102  This one is settled as the kernel is compiled.
-        if (tl.program_id(1) == 0) & (row + 1 < end) & (tl.load(owners + 3 * mask + 2) != 0):
-            tl.store(inputs + tl.load(logit_rows + row + 1), -1)
-            node = tl.arange(0, node_block)
-            unmasked = (node >= place) & (node < end - row - 1 + place)
-            tl.store(drafts + tl.load(slots + request) * width + node, -1, unmasked)
+    if (tl.program_id(1) == 0) & (row + 1 < end) & (tl.load(owners + 3 * mask + 2) != 0):
+        tl.store(inputs + tl.load(logit_rows + row + 1), -1)
+        node = tl.arange(0, node_block)
+        unmasked = (node >= place) & (node < end - row - 1 + place)
+        tl.store(drafts + tl.load(slots + request) * width + node, -1, unmasked)

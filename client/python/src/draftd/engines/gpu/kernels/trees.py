@@ -170,6 +170,28 @@ def move_rows(
 
 
 @triton.jit(do_not_specialize_on_alignment=["slots"])  # type: ignore[untyped-decorator]
+def straighten(
+    tokens: tl.tensor,
+    positions: tl.tensor,
+    slots: tl.tensor,
+    row_starts: tl.tensor,
+    sizes: tl.tensor,
+    counts: tl.tensor,
+    paths: tl.tensor,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    request, depth = tl.program_id(0), tl.arange(0, block)
+    root, real = tl.load(row_starts + request), depth < tl.load(sizes + request)
+    walked = real & (depth < tl.load(counts + request) - 1)
+    node = tl.load(paths + tl.load(slots + request) * width + depth, walked, 0)
+    token = tl.load(tokens + root + 1 + node, walked)
+    tl.debug_barrier()  # Threads now overwrite the tokens that others have read.
+    tl.store(tokens + root + 1 + depth, token, walked)
+    tl.store(positions + root + 1 + depth, tl.load(positions + root) + 1 + depth, real)
+
+
+@triton.jit(do_not_specialize_on_alignment=["slots"])  # type: ignore[untyped-decorator]
 def tag_drafts(
     drafts: tl.tensor,
     slots: tl.tensor,

@@ -53,9 +53,9 @@ def plan_width(
     return (ceilings[0][2] if ceilings else asked or usual), ceilings
 
 
-def is_ours(given: dict[str, Any]) -> bool:
-    """Whether the operator has left the lengths to draftd."""
-    return not (given.get("num_speculative_tokens") or given.get(BY_BATCH))
+def is_ours(given: dict[str, Any], head: int) -> bool:
+    """Whether the operator has left the lengths to draftd, apart from a head's own."""
+    return not ((given.get("num_speculative_tokens") and not head) or given.get(BY_BATCH))
 
 
 def ceiling_from_text(batch: int) -> int:

@@ -10,13 +10,12 @@ from draftd.engines.common.boundary import wrapped
 from draftd.engines.vllm.plan import own_plan
 
 
-def add_graphs_for_short_drafts(runner: Any, lengths: Sequence[int]) -> None:
+def add_graphs_for_short_drafts(manager: Any, lengths: Sequence[int]) -> None:
     """vLLM captures each graph of adaptive verification for the longest draft. So even a step with
     no drafts would run attention on wide tiles, or in the kernels for trees. This adds a set of
     graphs for each of the descending `lengths`, and vLLM takes the shortest that fits."""
     from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
 
-    manager = runner.cudagraph_manager
     to_capture = manager._capture_descs.get(CUDAGraphMode.FULL)
     if not (to_capture and manager.varlen_decode):
         return
@@ -24,10 +23,10 @@ def add_graphs_for_short_drafts(runner: Any, lengths: Sequence[int]) -> None:
         if length + 1 >= min(graph.max_query_len or 0 for graph in to_capture):
             continue
         shorter = CudaGraphManager(
-            runner.vllm_config,
-            runner.device,
+            manager.vllm_config,
+            manager.device,
             CUDAGraphMode.FULL_DECODE_ONLY,
-            decode_query_lens={length + 1: runner.max_num_reqs},
+            decode_query_lens={length + 1: manager.max_num_reqs},
             varlen_decode=True,
         )
         to_capture += shorter._capture_descs[CUDAGraphMode.FULL]

@@ -63,8 +63,6 @@ class MaskApplier:
 
     def __init__(self, runner: Any) -> None:
         self._drafts = runner.req_states.draft_tokens
-        # A head goes on to read the step's tokens. All its drafts' places get masks.
-        self._rejects = not runner.speculator.drafts.has_head
         self._masks = UvaBufferPool((1, -(-runner.vocab_size // 32)), torch.int32)
         self._owners = UvaBufferPool((1, 3), torch.int32)
         # Only then may a draft that the scheduler sees be shorter than the one that is verified.
@@ -78,7 +76,7 @@ class MaskApplier:
         self.gets_packed_masks = len(masks) == len(names)
         index = dict(zip(step.req_ids, range(step.num_reqs), strict=True))
         requests = np.repeat([index[name] for name in names], len(masks) // len(names))
-        if self._rejects and step.num_draft_tokens:
+        if step.num_draft_tokens:
             step.input_ids = step.input_ids.clone()  # A later step's padding would embed a -1.
         apply_masks(
             logits,
@@ -89,5 +87,4 @@ class MaskApplier:
             step.logits_indices,
             step.input_ids,
             self._drafts,
-            self._rejects,
         )

@@ -39,15 +39,18 @@ class Trimmer:
         if not (tokens := step.total_num_scheduled_tokens):
             self._lengths.pause()
             return step
-        group, kept = get_tp_group(), None
+        group, choice = get_tp_group(), None
         if group.rank_in_group == 0:
             places = list(map(len, step.scheduled_spec_decode_tokens.values()))
             context = sum(step.scheduled_cached_reqs.num_computed_tokens)
             prefill = tokens > sum(places) + len(step.num_scheduled_tokens)
             grammar = step.has_structured_output_requests
             kept = self._decide(step, (places, tokens, context, prefill, grammar))
+            choice = kept, self._lengths.head_passes
+        self._drafts.head_passes = self._drafts.head_choices[-1]
         if step.scheduled_spec_decode_tokens:
-            step = self._apply(step, group.broadcast_object(kept, src=0))
+            kept, self._drafts.head_passes = group.broadcast_object(choice, src=0)
+            step = self._apply(step, kept)
         self._step = step
         return step
 
@@ -57,7 +60,7 @@ class Trimmer:
         if not self._step.has_structured_output_spec_decode:
             return  # Without async scheduling they are for a step that is yet to be made.
         lengths = [len(self._step.scheduled_spec_decode_tokens.get(name, ())) for name in names]
-        if self._drafts.relay is not None and not self._drafts.has_head:
+        if self._drafts.relay is not None:
             self._drafts.relay.await_idle()
             lengths = self._lengths.share(self._drafts.ids_of(names), lengths, self._total)
         for draft, length in zip(drafts, lengths, strict=True):

@@ -42,7 +42,6 @@ def why_chains_for_engine(config: Any, layers: Iterable[Any]) -> str | None:
     model, parallel, spec = config.model_config, config.parallel_config, config.speculative_config
     mixed_graphs = config.compilation_config.cudagraph_mode.mixed_mode()
     obstacles = {
-        "a draft beside a head": spec.custom_method != "draftd",
         f"drafts of more than {MOST_NODES} tokens": spec.num_speculative_tokens > MOST_NODES,
         "MLA": model.use_mla,
         "layers with a recurrent state": model.is_hybrid or model.is_attention_free,

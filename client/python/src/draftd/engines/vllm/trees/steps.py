@@ -30,6 +30,11 @@ class Trees:
         (self._bad_words,) = (each for each in processors if isinstance(each, BadWordsState))
         wrap(self._penalties, "apply", self._penalize)
         wrap(self._bad_words, "apply", self._ban_words)
+        self._head_reads_states = (
+            runner.speculative_config.speculator_config.uses_target_hidden_states
+        )
+        if self._drafts.head_choices[-1] > 0:
+            wrap(runner.speculator, "propose", self._show_chains)
         if Feature.GRAMMAR_TREES in self._drafts.features:
             wrap(runner.draft_tokens_handler, "set_draft_tokens", self._tag_drafts)
             drafts = self._states.draft_tokens
@@ -73,6 +78,17 @@ class Trees:
         """After the walk, which has given the `counts`."""
         if self.places is not None:
             self._move(step.idx_mapping, step.query_start_loc, self.places, counts)
+
+    def _show_chains(self, propose: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A head goes on from the step's rows, and takes the first ones for those accepted."""
+        if self.places is not None:
+            step, _, _, last_states, inner_states, counts = args[:6]
+            walk = step.idx_mapping, step.query_start_loc, counts
+            self.batch.straighten(step.input_ids, step.positions, *walk)
+            tables = (inner_states or [last_states]) if self._head_reads_states else []
+            for table in {each.data_ptr(): each for each in tables}.values():
+                self.batch.move_rows(table.view(len(table), -1), *walk)
+        return propose(*args, **kwargs)
 
     def _penalize(self, usual: Callable[..., Any], logits: torch.Tensor, rows: Any) -> Any:
         state = self._penalties
