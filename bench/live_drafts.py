@@ -1,6 +1,6 @@
 """A real model answers questions with drafts. Prints their tokens per step and their calibration.
 
-The questions are shuffled, and only the second half of them is counted: the first fills the corpus.
+The questions are shuffled, and only the second half of them is counted: the first fills any corpus.
 """
 
 import argparse
@@ -70,12 +70,15 @@ def main() -> None:
     spoiled = None if flags.head_right is None else partial(SpoiledHead, flags.head_right)
     prompts = record.read_prompts(flags)
     random.Random(0).shuffle(prompts)
+    uncounted = len(prompts) // 2
+    if not flags.corpus:
+        prompts, uncounted = prompts[uncounted:], 0
     tokens = steps = 0
     probabilities: list[float] = []
     accepted: list[bool] = []
     of_head: list[int] = []
     for answer in record.answers(flags, prompts, not flags.no_forecasts, spoiled):
-        if answer.number < len(prompts) // 2:
+        if answer.number < uncounted:
             continue
         tokens += len(answer.response) - 1
         of_head += gains_of_head(answer)

@@ -99,11 +99,12 @@ def main() -> None:
     parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("prompts", type=Path, help="as for draftd-record")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--answers", type=int, default=5, help="to each prompt")
+    parser.add_argument("--answers", type=int, default=4, help="to each prompt")
     parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--max-prompt", type=int, default=640, help="longer ones are cut")
     parser.add_argument("--max-response", type=int, default=256)
     flags = parser.parse_args()
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would compile a kernel for each new length.
     random.seed(0)
     torch.manual_seed(0)
     if len(prompts := read_prompts(flags)) < 2:

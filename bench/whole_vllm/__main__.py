@@ -50,6 +50,8 @@ def parse_flags() -> argparse.Namespace:
     for run in flags.runs:
         if run.needs_own_daemon and not uses_own_daemon(flags):
             parser.error(f"the run {run.text} needs a method of draftd's, and --draftd")
+        if run.draft and (flags.method.startswith("draftd") or run.draft > (flags.draft or 0)):
+            parser.error(f"the run {run.text} needs a method of vLLM's, and as long a --draft")
         if (run.trace and flags.questions) or ((run.sampling or run.schema) and flags.traces):
             parser.error(f"the run {run.text} is for the other of --traces and --questions")
     return flags
@@ -98,13 +100,33 @@ def start_engine(flags: argparse.Namespace, folder: Path, requests: Sequence[Req
         "worker_extension_cls": "probe.Probe",
         "speculative_config": None if flags.method == "none" else speculative | flags.speculative,
     }
+    if drafts := sorted({run.draft for run in flags.runs if run.draft}):
+        settings |= with_graphs_for(drafts, settings)
     return LLM(str(folder), **settings | model | flags.engine)
+
+
+def with_graphs_for(drafts: Sequence[int], settings: dict[str, Any]) -> dict[str, Any]:
+    """vLLM makes graphs for the lengths in its schedule, so each gets a batch above the largest."""
+    batch = settings["max_num_seqs"]
+    schedule = [(batch + i if i else 1, batch + i, draft) for i, draft in enumerate(drafts)]
+    most = schedule[-1][1]
+    return {
+        "max_num_seqs": most,
+        "speculative_config": settings["speculative_config"]
+        | {"num_speculative_tokens_per_batch_size": schedule},
+        "compilation_config": {
+            "max_decode_cudagraph_capture_requests": most,
+            "max_decode_cudagraph_capture_tokens": most * (drafts[-1] + 1),
+        },
+    }
 
 
 def measure(
     llm: Any, daemon: DaemonProcess | None, run: Run, requests: Sequence[Request], count: int
 ) -> dict[str, Any]:
     faults: list[Callable[[], None]] = []
+    if run.draft:
+        llm.collective_rpc("set_draft", args=(run.draft,))
     if daemon:
         daemon.start(run.flags)
         time.sleep(RECONNECT_SECONDS)

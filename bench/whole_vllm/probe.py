@@ -1,5 +1,6 @@
 """A worker extension for vLLM. It times each step and each wait for drafts, on the GPU's stream."""
 
+import gc
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,15 @@ class Probe:
         drafts = getattr(self.model_runner.speculator, "drafts", None)
         bridge = getattr(drafts, "bridge", None)
         return None if bridge is None else str(bridge.connection.address)
+
+    def set_draft(self, tokens: int) -> None:
+        """For every size of batch. With one GPU, the scheduler is in this process."""
+        from vllm.v1.core.sched.scheduler import Scheduler
+
+        gc.unfreeze()  # vLLM has frozen all that it made at start-up.
+        (scheduler,) = (each for each in gc.get_objects() if issubclass(type(each), Scheduler))
+        gc.freeze()
+        scheduler.dynamic_sd_lookup = [tokens] * len(scheduler.dynamic_sd_lookup)
 
     def start_probe(self, slowdown: float) -> None:
         """Also has the drafter forget what earlier runs taught it."""

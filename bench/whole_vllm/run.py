@@ -8,7 +8,8 @@ _SAMPLING = {"temperature": float, "repetition_penalty": float, "logprobs": int}
 class Run:
     """BATCH, and then any of: ,requests=N (in place of --requests) ,trace=FILE (in place of
     --traces) ,load=FILE (lines of {"tokens": [...]} that the corpus starts with) ,slowdown=N (the
-    engine's thread takes N times as long). With --traces also: ,unforced (the model chooses its own
+    engine's thread takes N times as long) ,draft=N (one of vLLM's own heads drafts only so many
+    of its --draft tokens). With --traces also: ,unforced (the model chooses its own
     tokens, so its forecasts are used). With --questions also: ,temperature=T
     ,repetition_penalty=P ,logprobs=N and ,schema=FILE (every answer must fit that JSON schema).
     With --draftd also: ,cuda (the daemon is on the engine's GPU) ,dead (it is killed first) ,faults
@@ -23,6 +24,7 @@ class Run:
         if self.batch < 1 or switches - {"cuda", "dead", "faults", "unforced"}:
             raise ValueError(text)
         self.requests = int(values.pop("requests", 0))
+        self.draft = int(values.pop("draft", 0))
         self.sampling = {
             name: kind(values.pop(name)) for name, kind in _SAMPLING.items() if name in values
         }

@@ -35,9 +35,11 @@ DRAFTD_HD HeadOpinion FindOpinion(const HeadView& head, const HeadForecast* chai
   return {chain + depth, depth, Lanes::Union(differences)};
 }
 
-// The votes that a certainty would get. All of a request's own forecasts have about 1,300.
+// The votes that a certainty would get: enough to make it a candidate, and no more. The main
+// network reads a candidate's rank, and must not take a weak head's vote for evidence of its own.
 DRAFTD_HD uint32_t VotesOf(const HeadView& head, const HeadOpinion& opinion) {
-  return 8 * head.agreements[opinion.footing()].likeliest;
+  const uint32_t right = head.agreements[opinion.footing()].likeliest;
+  return right * right / 128;
 }
 
 }  // namespace draftd::blend

@@ -54,7 +54,7 @@ class HeadInputWriter {
     out.Log(none ? 0 : query_.tallies[option].longest(), kFew);
     out.Log(none ? 0 : query_.tallies[option].vote(), kMany);
     out.Put(query_.inputs.options[option][kOptionInputs - 1]);  // Its share in the own forecasts.
-    out.Flag(!none && token == forecast_.after);
+    out.Log(option, kFew);  // The head's votes have moved it, and the main network has seen that.
   }
 
   DRAFTD_HD void WriteQuery(uint8_t* inputs) const {

@@ -13,6 +13,7 @@ from unittest import mock
 
 import torch
 from gpu_engine import (
+    TOLERANCE,
     Watcher,
     check_logits,
     check_output,
@@ -121,11 +122,11 @@ def logits_of_head_alone(model, speculation, prompts, sampling, **options):
 
 
 def errors_of_forecasts(actual, expected):
-    """For each that follows the same tokens: its largest error, over the spread of the logits."""
+    """For each that follows the same tokens: its largest error."""
     for text in actual.keys() & expected.keys():
         (tokens, logits, passes), (all_logits,) = actual[text], expected[text]
         for own, own_logits, whole in zip(tokens[:passes].long(), logits, all_logits, strict=False):
-            yield float((own_logits - whole[own]).abs().max() / whole[whole.isfinite()].std())
+            yield float((own_logits - whole[own]).abs().max())
             if own[0] != whole.argmax():
                 break
 
@@ -161,14 +162,16 @@ def check_beside_head(
     print(
         "the head's forecasts:",
         len(errors),
-        "worst errors:",
-        [round(each, 3) for each in errors[-3:]],
+        "median and worst errors:",
+        [round(each, 3) for each in (errors[len(errors) // 2], errors[-1])],
     )
     check_output(model, expected, results)
     check_output(model, expected[:8], with_daemon)
     assert seen["side branches"] > len(prompts)
     assert len(errors) > 5 * len(prompts)
-    assert errors[-1] < (0.25 if device != "cpu" else 0.001)
+    rounding = 0.001 if device == "cpu" else TOLERANCE
+    assert errors[len(errors) // 2] < rounding / 4
+    assert errors[-1] < 2 * rounding
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ def assert_is_forecast_of(expected, tokens, logits):
 
 def test_every_forecast_is_the_models_after_its_own_path(recording):
     assert recording.stat().st_mode & 0o077 == 0
-    assert len(forecasts := forecasts_in(recording, "forecasts")) > 100
+    forecasts = forecasts_in(recording, "forecasts")
+    assert len(forecasts) > 100
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     for path, *top in forecasts[::13]:
         assert_is_forecast_of(model(torch.tensor([path])).logits[0, -1], *top)
@@ -86,7 +87,8 @@ def test_a_heads_forecasts_are_its_own_and_train_only_its_network(recording, tmp
         MODEL, recording.with_name("prompts"), *flags, "--head", head, "--out", tmp_path / "out"
     )
     assert result.returncode == 0, result.stderr
-    assert len(forecasts := forecasts_in(tmp_path / "out", "head_forecasts")) > 15
+    forecasts = forecasts_in(tmp_path / "out", "head_forecasts")
+    assert len(forecasts) > 15
     network = Eagle.load(model, head) if kind == "eagle" else None
     for path, *top in forecasts[::4]:
         text = torch.tensor([path])

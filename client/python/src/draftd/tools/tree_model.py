@@ -10,6 +10,7 @@ from transformers import AttentionInterface, AutoModelForCausalLM
 
 def load(name: str) -> Any:
     """On a GPU if there is one."""
+    torch.backends.cuda.enable_cudnn_sdp(False)  # It would compile a kernel for each new length.
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     model: Any = AutoModelForCausalLM.from_pretrained(name)
     return model.to(device)

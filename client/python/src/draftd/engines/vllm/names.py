@@ -270,8 +270,8 @@ TABLE = Table("vllm", "0.36.0", [
         f"{_SPEC}.speculator:DraftModelSpeculator",
         """__init__(vllm_config device) sample_draft(hidden_states sample_src_positions idx_mapping
         temperature seeds draft_step draft_logits spec_step_idx num_steps) load_model(target_model)
-        compute_draft_logits(hidden_states spec_step_idx) use_local_argmax_reduction
-        get_draft_top_tokens(hidden_states spec_step_idx) vllm_config speculative_config dp_size"""),
+        compute_draft_logits(hidden_states spec_step_idx) use_local_argmax_reduction dp_size
+        get_draft_top_tokens(hidden_states spec_step_idx) vllm_config speculative_config"""),
     Use(_HEAD, "Graphs for the head's first pass, which is as wide as draftd's drafts.",
         f"{_SPEC}.autoregressive.speculator:AutoRegressiveSpeculator", "prefill_cudagraph_manager"),
     Use(_HEAD, "Their widths.", "vllm.config:VllmConfig",
