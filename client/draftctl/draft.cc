@@ -93,7 +93,7 @@ absl::Status SendForecasts(const std::string& path, client::Session& session,
   DRAFTD_RETURN_IF_ERROR(send());
   for (const trace::RecordedPass& pass : passes) {
     step.Forecast(draft.drafts().ids(0), pass.length,
-                  {pass.tokens, pass.parents, pass.top_tokens, pass.top_logits});
+                  {pass.tokens, pass.parents, pass.top_tokens, pass.top_logits, pass.is_heads});
     if (const absl::Status status = send(); !status.ok()) {
       return {status.code(),
               absl::StrCat(trace::Describe(path, pass.place), ": ", status.message())};

@@ -147,6 +147,7 @@ absl::StatusOr<RecordedPass> ToPass(const Place& place, const json& object) {
   DRAFTD_RETURN_IF_ERROR(read("parents", "an array of numbers", pass.parents));
   DRAFTD_RETURN_IF_ERROR(read("top_tokens", "an array of arrays of ids", top_tokens));
   DRAFTD_RETURN_IF_ERROR(read("top_logits", "an array of arrays of numbers", top_logits));
+  if (object.contains("head")) DRAFTD_RETURN_IF_ERROR(read("head", "true or false", pass.is_heads));
   bool fits = pass.parents.size() == pass.tokens.size() &&
               top_tokens.size() == 1 + pass.tokens.size() && top_logits.size() == top_tokens.size();
   for (size_t i = 0; fits && i < top_tokens.size(); ++i) {

@@ -43,6 +43,7 @@ struct RecordedPass {
   // Its forecasts, end to end.
   Tokens top_tokens;
   std::vector<float> top_logits;
+  bool is_heads = false;
 };
 
 // Ids apart by commas or white space, with or without square brackets.
@@ -56,8 +57,8 @@ absl::StatusOr<std::vector<Recording>> ReadTrace(const std::string& path);
 // string that holds it. Its keys keep their order.
 absl::StatusOr<std::vector<std::string>> ReadSchemas(const std::string& path);
 
-// One JSON object a line, with those fields. The last two are arrays with an array for each
-// forecast.
+// One JSON object a line, with those fields. The top tokens and logits have an array for each
+// forecast. A head's pass has "head": true.
 absl::StatusOr<std::vector<RecordedPass>> ReadPasses(const std::string& path);
 
 // Calls `handle(tokens)` for each line, until it fails. A line is a recording, of which only the

@@ -25,10 +25,12 @@ def test_a_replay_drafts_what_it_always_has(sample, flags, digest):
 
 
 @pytest.mark.parametrize(
-    "weights", [(), ("--weights", DATA / "v3.weights")], ids=["built-in", "v3"]
+    "weights",
+    [(), *(("--weights", DATA / f"v{n}.weights") for n in (3, 4))],
+    ids=["built-in", "v3", "v4"],
 )
 @pytest.mark.parametrize(("flags", "digest"), RECORDED["v3"].items())
-def test_weights_of_version_3_draft_what_they_did(sample, weights, flags, digest):
+def test_weights_of_versions_3_and_4_draft_what_they_did(sample, weights, flags, digest):
     with started(*weights) as daemon:
         assert daemon.json("replay", sample, *flags.split())["digest"] == digest
 

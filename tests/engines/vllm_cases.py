@@ -20,6 +20,7 @@ MODELS = {
     "hybrid": ("Qwen3NextConfig", "Qwen3NextForCausalLM", {"num_hidden_layers": 4} | _HEAD),
     "multimodal": ("LlavaConfig", "LlavaForConditionalGeneration", {"text_config": _LLAMA}),
     "mtp": ("Qwen2Config", "MiMoForCausalLM", _SHORT | _HEAD),
+    "several_heads": ("Qwen2Config", "MiMoForCausalLM", _SHORT | {"num_nextn_predict_layers": 2}),
 }
 
 FIXED = {"DRAFTS"}
@@ -125,6 +126,9 @@ CASES = {
     "beside_a_head": _engine(TREES | {"HEAD"}, "", "mtp", **_spec(**_MTP)),
     "beside_a_head_with_options": _engine(
         TREES | {"HEAD"}, "", "mtp", **_spec(**_MTP, attention_backend="TRITON_ATTN")
+    ),
+    "beside_a_special_head": _engine(
+        set(), "kind of head", "several_heads", **_spec(**_MTP | {"num_speculative_tokens": 2})
     ),
     "beside_a_sampling_head": _engine(
         set(), "greedy", "mtp", **_spec(**_MTP, draft_sample_method="probabilistic")

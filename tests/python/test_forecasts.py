@@ -88,6 +88,21 @@ def test_older_weights_draft_as_if_there_were_none():
         assert drafter.stats.row_errors == 0
 
 
+@pytest.mark.parametrize("version", range(1, 5))
+def test_weights_of_every_version_weigh_a_head(tmp_path, version):
+    tops = {"top_tokens": [[20, 7], [21, 7], [22, 7]], "top_logits": TOP_LOGITS[:3]}
+    line = {"head": True, "length": 6, "tokens": [20, 21], "parents": [-1, 0]} | tops
+    (path := tmp_path / "passes.jsonl").write_text(json.dumps(line))
+    weights = ROOT / f"tests/data/v{version}.weights"
+    with started("--weights", weights, "--metrics-listen", "127.0.0.1:0") as daemon:
+        (drafter := connected(daemon)).open(1, PROMPT)
+        drafter.forecast([1], [2], [20, 21], [-1, 0], *tops.values(), head=True)
+        assert drafter.submit([1]).result()[0].tolist() == [20, 21, 22]
+        command = "draft", "--tokens", "1,2,3,4,5,6", "--max-draft", 3, "--forecasts", path
+        assert daemon.json(*command)["tokens"] == [20, 21, 22]
+        eventually(lambda: daemon.metric("head_forecasts_total", fate="kept") == 6)
+
+
 def test_draftctl_explains_them_and_the_metrics_count_them(tmp_path):
     line = {"length": 6, "tokens": TOKENS, "parents": PARENTS, "note": "an extra key"}
     line |= {"top_tokens": TOP_TOKENS, "top_logits": TOP_LOGITS}
@@ -104,6 +119,7 @@ def test_draftctl_explains_them_and_the_metrics_count_them(tmp_path):
             ({"top_logits": "high"}, 'line 1: "top_logits" is not'),
             ({"parents": [-1]}, "line 1: it needs a parent for each token"),
             ({"length": 8}, "line 1: forecasts.lengths is 8"),
+            ({"head": 1}, 'line 1: "head" is not true or false'),
         ]:
             path.write_text(json.dumps(line | change))
             assert cause in daemon.error(*command)

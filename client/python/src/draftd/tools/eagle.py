@@ -11,18 +11,18 @@ from transformers import AutoConfig, LlamaForCausalLM
 _WEIGHTS = "model.safetensors"
 
 
-class Eagle(LlamaForCausalLM):
+class Eagle(LlamaForCausalLM):  # type: ignore[misc]
     """One layer, with no norm before or after it. It reads a token and the model's state before
     that, and guesses the state after it. It shares the model's embeddings and last layer."""
 
     def __init__(self, model: Any, config: Any = None) -> None:
         config = config or copy.deepcopy(model.config)
         config.num_hidden_layers = 1
-        super().__init__(config)  # type: ignore[no-untyped-call]
+        super().__init__(config)
         self.fc = torch.nn.Linear(2 * config.hidden_size, config.hidden_size, bias=False)
         body: Any = self.model
         body.norm = body.layers[0].input_layernorm = torch.nn.Identity()
-        self.to(model.device, torch.float32)  # type: ignore[arg-type]
+        self.to(model.device, torch.float32)
         body.embed_tokens, self.lm_head = model.get_input_embeddings(), model.lm_head
 
     @classmethod

@@ -30,6 +30,9 @@ class _BesideHead(FollowsRequests):
     """The head drafts by the config that it would have alone. But its first pass reads all that the
     model has verified, so its layers and that pass's graphs are made by the whole one."""
 
+    vllm_config: Any
+    speculative_config: Any
+
     def __init__(self, vllm_config: Any, device: torch.device, req_states: Any) -> None:
         self._whole_config, spec = vllm_config, vllm_config.speculative_config
         self.drafts = Drafts(vllm_config, device, req_states)
