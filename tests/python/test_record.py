@@ -36,11 +36,15 @@ def recording(tmp_path_factory):
     return folder / "out"
 
 
-def forecasts_in(recording, section):
-    """Each one's text, top tokens and top logits."""
+def step_in(recording):
     schema = (ROOT / "client/python/src/draftd/schema.binpb").read_bytes()
     messages = message_factory.GetMessages(descriptor_pb2.FileDescriptorSet.FromString(schema).file)
-    step = messages["draftd.v1.StepRequest"].FromString(recording.read_bytes())
+    return messages["draftd.v1.StepRequest"].FromString(recording.read_bytes())
+
+
+def forecasts_in(recording, section):
+    """Each one's text, top tokens and top logits."""
+    step = step_in(recording)
     responses = np.split(np.array(step.appends.tokens), np.cumsum(step.appends.counts)[:-1])
     texts = {
         each.id: [*each.tokens, *response]
@@ -116,7 +120,14 @@ def test_bad_files_are_refused_with_their_cause(recording, sample, tmp_path):
     for path in tmp_path / "cut", sample:
         result = run("draftd-train", "--recording", path, "--out", tmp_path / "weights")
         assert "is not a recording from draftd-record" in result.stderr
+    step = step_in(recording)
+    step.forecasts.top_logits[0] = np.nan
+    (tmp_path / "nan").write_bytes(step.SerializeToString())
+    result = run(
+        "draftd-train", "--head-recording", tmp_path / "nan", "--out", tmp_path / "weights"
+    )
+    assert f"request {step.opens[0].id}: forecasts.top_logits holds NaN" in result.stderr
     (tmp_path / "prompts").write_text('{"turns": ["Hello"]}\n{"prompt": [1, -1]}\n')
     result = record(MODEL, tmp_path / "prompts", "--out", tmp_path / "out")
     assert "prompts:2: it has no" in result.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "prompts"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "nan", "prompts"]

@@ -12,7 +12,8 @@ namespace {
 // Logits with their tokens, the likeliest first.
 using Forecast = std::vector<std::pair<float, Token>>;
 
-// The library's distributions differ from one compiler to another.
+// Never 0 or 1, so that Gumbel is finite. The library's distributions differ from one compiler to
+// another.
 float Uniform(std::mt19937_64& random) {
   return (static_cast<float>(random() >> 40) + 1) / 0x1p24F / 1.0001F;
 }
@@ -33,8 +34,9 @@ std::vector<Forecast> OnAcceptedPath(const trace::Recording& request,
       std::ranges::sort(forecast, std::greater());
       const int32_t parent = node++;
       while (node < std::ssize(pass.tokens) &&
-             (pass.parents[node] != parent || pass.tokens[node] != real))
+             (pass.parents[node] != parent || pass.tokens[node] != real)) {
         ++node;
+      }
     }
   }
   return forecasts;
@@ -62,8 +64,9 @@ class Head {
  private:
   Forecast Blurred(size_t at, float factor) {
     Forecast forecast = truth_[at];
-    for (auto& [logit, token] : forecast)
+    for (auto& [logit, token] : forecast) {
       logit = logit * sharpness_ + noise_ * factor * Gumbel(random_);
+    }
     std::ranges::sort(forecast, std::greater());
     // Some heads give no logits, or such as say nothing of their chances.
     for (size_t i = 0; has_fixed_logits_ && i < forecast.size(); ++i) {

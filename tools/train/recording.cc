@@ -8,6 +8,7 @@
 #include "base/status_macros.h"
 #include "client/trace/text_file.h"
 #include "draftd/v1/draftd.pb.h"
+#include "server/core/checks.h"
 
 namespace draftd::train {
 namespace {
@@ -18,10 +19,15 @@ ForecastColumns ColumnsOf(const v1::Forecasts& wire) {
           Column(wire.top_tokens()), Column(wire.top_logits())};
 }
 
-std::vector<ForwardPass> TakePasses(uint64_t id, ForecastColumns& columns) {
-  std::vector<ForwardPass> passes;
-  while (!columns.ids.empty() && columns.ids.front() == id) passes.push_back(columns.TakeFront());
-  return passes;
+// Takes a request's passes off the columns, and adds them to `all` as one row.
+absl::Status TakePasses(uint64_t id, int32_t text_length, ForecastColumns& columns,
+                        std::vector<std::vector<ForwardPass>>& all) {
+  std::vector<ForwardPass>& passes = all.emplace_back();
+  while (!columns.ids.empty() && columns.ids.front() == id) {
+    passes.push_back(columns.TakeFront());
+    DRAFTD_RETURN_IF_ERROR(CheckPass(passes.back(), text_length, kMaxVocabSize));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -47,8 +53,15 @@ absl::StatusOr<LiveRecording> ReadLiveRecording(const std::string& path) {
     recording.trace.push_back({.prompt = {open.tokens().begin(), open.tokens().end()},
                                .response = {responses.begin(), responses.begin() + count}});
     responses = responses.subspan(count);
-    recording.passes.push_back(TakePasses(open.id(), columns));
-    if (step->has_head_forecasts()) recording.head_passes.push_back(TakePasses(open.id(), of_head));
+    const int32_t length = open.tokens_size() + count;
+    absl::Status status = TakePasses(open.id(), length, columns, recording.passes);
+    if (step->has_head_forecasts()) {
+      status.Update(TakePasses(open.id(), length, of_head, recording.head_passes));
+    }
+    if (!status.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(Escaped(path), ", request ", open.id(), ": ", status.message()));
+    }
   }
   return recording;
 }
