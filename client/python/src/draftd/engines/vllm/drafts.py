@@ -59,9 +59,8 @@ class Drafts:
         shape = (req_states.max_num_reqs, self.width)
         self.tokens = torch.zeros(shape, dtype=torch.int64, device=device)
         self.chances = torch.zeros(shape, dtype=torch.float32, device=device)
-        self._parents = torch.arange(-1, self.width - 1, dtype=torch.int32, device=device).repeat(
-            shape[0], 1
-        )
+        chain = torch.arange(-1, self.width - 1, dtype=torch.int32, device=device)
+        self._parents = chain.repeat(req_states.max_num_reqs, 1)
         self.trees = TreeBatch(*shape, device)
         self.bridge: Bridge | None = None
         self.relay: Relay | None = None
