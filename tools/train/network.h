@@ -33,7 +33,7 @@ class Network {
   using Second = Dense<blend::kSecondUnits, blend::kFirstUnits>;
   using Output = Dense<1, blend::kSecondUnits>;  // Its bias cancels in the softmax.
 
-  using FirstUnits = First::Units;
+  using FirstUnits = typename First::Units;
 
   // Every value on the way to an example's logits.
   struct Option {
@@ -50,8 +50,8 @@ class Network {
   Pass Forward(const Example& example) const;
   void Normalise(std::span<const uint8_t> bytes, int first, std::span<float> inputs) const;
 
-  First::Inputs means_ = {};
-  First::Inputs scales_ = {};
+  typename First::Inputs means_ = {};
+  typename First::Inputs scales_ = {};
   First first_;
   Second second_;
   Output output_;
