@@ -50,7 +50,9 @@ SOURCES = [
     {"ebnf": choice_as_ebnf(["yes", 'no, "never"', "peut-être\n"])},
     {"structural_tag": TAG},
 ]
-SLOW_REGEX = "(.{1,120}x){1,120}" * 40
+# Compiling the first takes much time and little memory, and the second soon takes gigabytes.
+SLOW_GRAMMAR = 'root ::= [^x] | "" | ' + "root " * 400
+LARGE_REGEX = "(.{1,120}x){1,120}" * 40
 
 
 @pytest.fixture(scope="module")
@@ -275,14 +277,15 @@ def children_of(process):
             "INVALID_ARGUMENT",
             "not valid|too deeply",
         ),
-        ({"regex": SLOW_REGEX}, "DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED", "more than .* to compile"),
+        ({"ebnf": SLOW_GRAMMAR}, "DEADLINE_EXCEEDED", "more than 3000 ms to compile"),
+        ({"regex": LARGE_REGEX}, "RESOURCE_EXHAUSTED", "more than 268435456 bytes to compile"),
         ({"ebnf": "root ::= missing\ud800"}, "INVALID_ARGUMENT", "not valid"),
         ({"structural_tag": "{}"}, "INVALID_ARGUMENT", "not valid"),
     ],
-    ids=["invalid", "deep", "long", "deep_regex", "slow", "ebnf", "tag"],
+    ids=["invalid", "deep", "long", "deep_regex", "slow", "large", "ebnf", "tag"],
 )
 def test_a_hostile_grammar_fails_alone(vocabulary, source, code, cause):
-    with started("--grammar-seconds=2", "--grammar-memory=256MiB") as daemon:
+    with started("--grammar-seconds=3", "--grammar-memory=256MiB") as daemon:
         drafter = connect(daemon)
         drafter.open(1, LOOP, Options(grammar=Grammar(vocabulary, **source)))
         drafter.open(2, LOOP, Options(grammar=Grammar(vocabulary, regex="a+")))
@@ -297,9 +300,9 @@ def test_a_hostile_grammar_fails_alone(vocabulary, source, code, cause):
 
 
 def test_a_slow_grammar_holds_up_no_step_no_other_grammar_and_no_stop(vocabulary):
-    with started("--grammar-seconds=3600", "--grammar-memory=16GiB") as daemon:
+    with started("--grammar-seconds=3600") as daemon:
         drafter = connect(daemon)
-        drafter.open(1, LOOP, Options(grammar=Grammar(vocabulary, regex=SLOW_REGEX)))
+        drafter.open(1, LOOP, Options(grammar=Grammar(vocabulary, ebnf=SLOW_GRAMMAR)))
         drafter.open(2, LOOP, Options(grammar=Grammar(vocabulary, regex="a+")))
         eventually(lambda: drafter.submit([1, 2], want_masks=True).result().masks(1) is not None)
         assert drafter.submit([1]).result()[0][0] == 13

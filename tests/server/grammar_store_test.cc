@@ -18,17 +18,21 @@ class GrammarStoreTest : public ::testing::Test {
 
   void Start(std::chrono::seconds time) { store_.emplace(Limits{.grammar_time = time}); }
 
-  Held Ask(const std::string& tenant, const std::string& regex) {
-    EXPECT_OK(store_->Register(tenant, {"v", {}, 3, lengths_, "ax", ends_}, budget_));
-    return store_->Compile(tenant, {GrammarKind::kRegex, regex, {}, "v"}, budget_).value();
+  Held Ask(const std::string& tenant, const std::string& source,
+           GrammarKind kind = GrammarKind::kRegex) {
+    EXPECT_OK(store_->Register(tenant, {"v", {}, 4, lengths_, text_, ends_}, budget_));
+    return store_->Compile(tenant, {kind, source, {}, "v"}, budget_).value();
   }
 
-  // Each takes minutes.
+  // Each takes minutes, since it can parse the long token in so many ways. It needs little memory,
+  // or else a fast core would reach the limit on that, and finish it.
   std::vector<Held> AskSlow(const std::string& tenant, int count) {
-    std::string regex;
-    for (int i = 0; i < 40; ++i) regex += "(.{1,120}x){1,120}";
     std::vector<Held> held(count);
-    for (Held& next : held) next = Ask(tenant, regex += "a");
+    for (int i = 0; i < count; ++i) {
+      const std::string source = absl::StrCat(
+          R"(root ::= root root root root | root root root | root root | "a" | "x)", i, "\"");
+      held[i] = Ask(tenant, source, GrammarKind::kEbnf);
+    }
     return held;
   }
 
@@ -55,7 +59,9 @@ class GrammarStoreTest : public ::testing::Test {
     while (!condition()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 
-  const std::vector<int32_t> lengths_ = {0, 1, 1};
+  static constexpr int kLongToken = 1000;
+  const std::vector<int32_t> lengths_ = {0, 1, 1, kLongToken};
+  const std::string text_ = "ax" + std::string(kLongToken, 'a');
   const Tokens ends_ = {0};
   MemoryBudget budget_{size_t{1} << 30};
   std::optional<grammar::Store> store_;
@@ -80,7 +86,7 @@ TEST_F(GrammarStoreTest, AGrammarIsGivenUpOnlyWhenItsLastHolderHasGone) {
   first.clear();
   // When this is done, the other has had its second, and has gone on to the slow queue.
   ExpectCompiled(Ask("a", "a"));
-  ASSERT_FALSE(second[0]->done());
+  ASSERT_FALSE(second[0]->done()) << second[0]->result().status();
   const size_t used = budget_.used_bytes();
   second.clear();
   WaitFor([&] { return budget_.used_bytes() < used; });
