@@ -5,6 +5,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <string>
@@ -60,8 +61,10 @@ absl::Status Serve(CompilerPipe pipe) {
 void RunIfCompilerProcess(const char* program_name) {
   if (absl::string_view(program_name) != kCompilerName) return;
   GiveWayToTheDaemon();
+  // It does not read its socket while it compiles, so it would not see that the daemon was killed.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   const auto wait_for_ever = [] { return absl::OkStatus(); };
-  // It ends when the daemon closes its end, or dies.
+  // It ends when the daemon closes its end.
   Serve({STDIN_FILENO, wait_for_ever}).IgnoreError();
   std::_Exit(EXIT_SUCCESS);
 }

@@ -14,7 +14,7 @@
 
 namespace draftd::grammar {
 
-// Not thread-safe.
+// Not thread-safe. The process is killed when the thread that started it ends.
 class CompilerProcess {
  public:
   // Both must outlive this. Once `stop` is set, a call returns soon.

@@ -314,6 +314,28 @@ def test_a_slow_grammar_holds_up_no_step_no_other_grammar_and_no_stop(vocabulary
         assert not any(Path(f"/proc/{id}").exists() for id in compilers)
 
 
+def cpu_seconds(process):
+    """Zero once it has ended, whether or not anyone has waited for it."""
+    try:
+        fields = Path(f"/proc/{process}/stat").read_text().split()
+    except OSError:
+        return 0
+    return 0 if fields[2] == "Z" else int(fields[13]) / os.sysconf("SC_CLK_TCK")
+
+
+def test_a_busy_compiler_ends_when_its_daemon_is_killed(vocabulary):
+    with started("--grammar-seconds=120") as daemon:
+        drafter = connect(daemon)
+        drafter.open(1, LOOP, Options(grammar=Grammar(vocabulary, ebnf=SLOW_GRAMMAR)))
+        drafter.submit([1]).result()
+        # The grammar's first compiler has only a second.
+        (busy,) = eventually(
+            lambda: [id for id in children_of(daemon.process) if cpu_seconds(id) > 2]
+        )
+        daemon.kill()
+        eventually(lambda: not cpu_seconds(busy))
+
+
 def test_a_compiler_that_is_killed_is_started_again(daemon, vocabulary):
     drafter = connect(daemon)
     assert not children_of(daemon.process)
