@@ -1,5 +1,5 @@
-add_executable(bench_kernels kernels.cc step_timer.cc)
-target_link_libraries(bench_kernels PRIVATE draftd_coordinator draftd_trace CLI11::CLI11)
+add_executable(bench_kernels kernels.cc requests.cc step_timer.cc)
+target_link_libraries(bench_kernels PRIVATE draftd_recording CLI11::CLI11)
 add_executable(bench_mask_paths mask_paths.cc)
 target_link_libraries(bench_mask_paths PRIVATE draftd_client CLI11::CLI11)
 

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "bench/requests.h"
 #include "bench/step_timer.h"
 #include "client/trace/text.h"
 #include "kernels/blend/history_index.h"
@@ -22,6 +23,7 @@ constexpr int kWarmUpSteps = 20;
 
 struct Flags {
   std::vector<std::string> traces;
+  std::string recording;
   std::string device = "cuda";
   std::vector<std::string> policies = {"ngram", "automaton", "blend", "index"};
   std::vector<int> contexts = {32768};
@@ -96,67 +98,60 @@ absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int co
   return result;
 }
 
-absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Text& text, const std::string& policy,
-                                    int context, int batch) {
+absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Material& material,
+                                    const std::string& policy, int context, int batch) {
   DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device, Timed::kBatches));
   DRAFTD_ASSIGN_OR_RETURN(
       const auto coordinator,
       Coordinator::Create(std::move(timed.backend),
                           {.limits = {.memory_bytes = size_t{1} << 40}, .index_threads = 8}));
   const bool shares = policy == "blend" && flags.corpus_tokens > 0;
-  if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*coordinator, text, flags.corpus_tokens));
+  if (shares) DRAFTD_RETURN_IF_ERROR(LoadCorpus(*coordinator, material.text, flags.corpus_tokens));
   DraftOptions options = kSubjects.at(policy);
   options.max_draft = flags.max_draft;
   options.tree = flags.tree && policy == "blend";
+  const auto requests = MakeRequests(
+      material, {.options = options, .corpus = {shares ? kClient : ""}}, context, batch);
   StepOutput output;
-  StepBuilder opens;
-  for (int row = 0; row < batch; ++row) {
-    opens.Open({.id = static_cast<RequestId>(row),
-                .tokens = text.Slice(row, batch, 0, context),
-                .options = options,
-                .corpus = {shares ? kClient : ""},
-                .publish = shares ? Publish::kRunning : Publish::kNever});
-  }
-  StepInput step = opens.Build(kClient);
-  step.wait = true;
-  DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
-  const double tokens =
-      static_cast<double>(context) * batch + static_cast<double>(shares ? flags.corpus_tokens : 0);
-  Result result = {
-      .bytes_per_token = static_cast<double>(coordinator->GetTotals().used_bytes) / tokens,
-      .device = coordinator->device()};
-
-  std::mt19937 random(1);
-  std::vector<int32_t> lengths(batch, context);
+  Result result = {.device = coordinator->device()};
   for (int number = -kWarmUpSteps; number < flags.steps; ++number) {
-    StepBuilder builder;
-    for (int row = 0; row < batch; ++row) {
-      const int count = std::uniform_int_distribution(3, 5)(random);
-      builder.Append(row, lengths[row], text.Slice(row, batch, lengths[row], count));
-      builder.Draft(row, {flags.max_draft});
-      lengths[row] += count;
+    StepBuilder opens;
+    if (requests->Open(opens)) {
+      StepInput step = opens.Build(kClient);
+      step.wait = true;
+      DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
     }
-    step = builder.Build(kClient);
+    if (number == -kWarmUpSteps) {
+      const size_t tokens = size_t{1} * context * batch + (shares ? flags.corpus_tokens : 0);
+      result.bytes_per_token =
+          static_cast<double>(coordinator->GetTotals().used_bytes) / static_cast<double>(tokens);
+    }
+    StepBuilder builder;
+    requests->Advance(builder);
+    for (int row = 0; row < batch; ++row) builder.Draft(row, {flags.max_draft});
+    StepInput step = builder.Build(kClient);
     if (policy == "ngram") step.drafts.threshold = batch * flags.max_draft / 2;
     DRAFTD_RETURN_IF_ERROR(Send(*coordinator, step, output));
     if (number < 0) continue;
     DRAFTD_ASSIGN_OR_RETURN(result.micros.emplace_back(), timed.last_micros());
     result.not_ready += std::ranges::count(output.sources, Source::kNotReady);
   }
-
   return result;
 }
 
 absl::Status Run(const Flags& flags) {
-  DRAFTD_ASSIGN_OR_RETURN(const Text recorded, Text::Read(flags.traces));
+  DRAFTD_ASSIGN_OR_RETURN(Material material, flags.recording.empty()
+                                                 ? Material::OfTraces(flags.traces)
+                                                 : Material::OfRecording(flags.recording));
   std::cout << "policy      context  batch   p50 us   p99 us  bytes/token  not ready  device\n";
   for (const std::string& policy : flags.policies) {
     for (const int context : flags.contexts) {
-      const Text text = flags.worst_case ? Text::WorstCase(context + 8 * kWarmUpSteps) : recorded;
+      if (flags.worst_case) material = {Text::WorstCase(context + 8 * kWarmUpSteps)};
       for (const int batch : flags.batches) {
-        DRAFTD_ASSIGN_OR_RETURN(
-            Result result, policy == "index" ? MeasureIndex(flags, text, context, batch)
-                                             : MeasureSteps(flags, text, policy, context, batch));
+        DRAFTD_ASSIGN_OR_RETURN(Result result,
+                                policy == "index"
+                                    ? MeasureIndex(flags, material.text, context, batch)
+                                    : MeasureSteps(flags, material, policy, context, batch));
         std::vector<double>& micros = result.micros;
         std::ranges::sort(micros);
         std::cout << absl::StrFormat("%-10s %8d %6d %8.1f %8.1f %12.1f %10d  %s\n", policy, context,
@@ -177,7 +172,9 @@ int main(int argc, char** argv) {
   draftd::bench::Flags flags;
   CLI::App app("Times the kernels of one decode step. Lists are apart by commas.");
   app.option_defaults()->always_capture_default();
-  app.add_option("traces", flags.traces, "Trace files to take text from")->required();
+  CLI::App* const source = app.add_option_group("source")->require_option(1);
+  source->add_option("traces", flags.traces, "Trace files to take text from");
+  source->add_option("--recording", flags.recording, "A live model's steps, with their forecasts");
   app.add_option("--device", flags.device)->check(CLI::IsMember({"cpu", "cuda"}));
   const auto add_list = [&](const char* name, auto& values) {
     return app.add_option(name, values)->delimiter(',')->allow_extra_args(false);
@@ -188,7 +185,7 @@ int main(int argc, char** argv) {
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
   app.add_option("--max-draft", flags.max_draft)->check(CLI::PositiveNumber);
   app.add_flag("--tree", flags.tree, "For blend");
-  app.add_option("--corpus-tokens", flags.corpus_tokens, "For blend, whose requests also feed it");
+  app.add_option("--corpus-tokens", flags.corpus_tokens, "For blend");
   app.add_flag("--worst-case", flags.worst_case,
                "In place of the traces, one token repeated and then a new one");
   CLI11_PARSE(app, argc, argv);

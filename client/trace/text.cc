@@ -12,7 +12,7 @@ namespace draftd::trace {
 namespace {
 
 // A turn takes the place of the first conversation that its prompt continues.
-std::vector<Tokens> JoinTurns(const std::vector<Recording>& trace) {
+std::vector<Tokens> JoinTurns(std::span<const Recording> trace) {
   std::vector<Tokens> conversations;
   absl::flat_hash_map<size_t, std::set<size_t>> by_hash;  // Of all their tokens.
   for (const Recording& recording : trace) {
@@ -44,9 +44,16 @@ absl::StatusOr<Text> Text::Read(const std::vector<std::string>& paths) {
   Text text;
   for (const std::string& path : paths) {
     DRAFTD_ASSIGN_OR_RETURN(const auto trace, ReadTrace(path));
-    for (const Tokens& tokens : JoinTurns(trace)) {
-      text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
-    }
+    const Tokens tokens = Of(trace).tokens_;
+    text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
+  }
+  return text;
+}
+
+Text Text::Of(std::span<const Recording> trace) {
+  Text text;
+  for (const Tokens& tokens : JoinTurns(trace)) {
+    text.tokens_.insert(text.tokens_.end(), tokens.begin(), tokens.end());
   }
   return text;
 }

@@ -1,6 +1,7 @@
 // The tokens that benchmarks feed their requests.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@ class Text {
  public:
   // The traces' conversations, end to end.
   static absl::StatusOr<Text> Read(const std::vector<std::string>& paths);
+  // The same for requests that are in memory.
+  static Text Of(std::span<const Recording> trace);
   // Ids below 32,000, a few of them common, with copies of recent stretches. Always the same.
   static Text MadeUp();
   // One token again and again, and then a new one: the longest walk that a suffix automaton can be
