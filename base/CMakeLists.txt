@@ -10,5 +10,5 @@ export_library(files)
 add_library(draftd_private_socket STATIC private_socket.cc)
 target_link_libraries(draftd_private_socket PUBLIC draftd_base)
 
-add_library(draftd_threads STATIC cores.cc thread_pool.cc)
+add_library(draftd_threads STATIC cores.cc crew.cc thread_pool.cc)
 target_link_libraries(draftd_threads PUBLIC draftd_base)

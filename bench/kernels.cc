@@ -28,6 +28,7 @@ struct Flags {
   std::vector<std::string> policies = {"ngram", "automaton", "blend", "index"};
   std::vector<int> contexts = {32768};
   std::vector<int> batches = {256};
+  int cpu_threads = 1;
   int steps = 1000;
   int32_t max_draft = 8;
   bool tree = false;
@@ -42,12 +43,12 @@ const std::map<std::string, DraftOptions> kSubjects = {
     {"index", {}},  // Not a step: blend indexing one prompt.
 };
 
-absl::StatusOr<TimedBackend> MakeTimedBackend(const std::string& device, Timed timed) {
-  if (device == "cpu") return MakeTimedCpuBackend(timed);
+absl::StatusOr<TimedBackend> MakeTimedBackend(const Flags& flags, Timed timed) {
+  if (flags.device == "cpu") return MakeTimedCpuBackend(timed, flags.cpu_threads);
 #ifdef DRAFTD_WITH_CUDA
   return MakeTimedCudaBackend(timed);
 #else
-  return ChooseBackend(device).status();
+  return ChooseBackend(flags.device).status();
 #endif
 }
 
@@ -82,7 +83,7 @@ struct Result {
 absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int context,
                                     int prompts) {
   DRAFTD_ASSIGN_OR_RETURN(const TimedBackend timed,
-                          MakeTimedBackend(flags.device, Timed::kIndexBuilds));
+                          MakeTimedBackend(flags, Timed::kIndexBuilds));
   MemoryBudget budget(SIZE_MAX);
   const Heap heap = {&timed.backend->memory(), &budget};
   Result result = {.device = timed.backend->name()};
@@ -100,7 +101,7 @@ absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int co
 
 absl::StatusOr<Result> MeasureSteps(const Flags& flags, const Material& material,
                                     const std::string& policy, int context, int batch) {
-  DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags.device, Timed::kBatches));
+  DRAFTD_ASSIGN_OR_RETURN(TimedBackend timed, MakeTimedBackend(flags, Timed::kBatches));
   DRAFTD_ASSIGN_OR_RETURN(
       const auto coordinator,
       Coordinator::Create(std::move(timed.backend),
@@ -182,6 +183,7 @@ int main(int argc, char** argv) {
   add_list("--policy", flags.policies)->check(CLI::IsMember(draftd::bench::kSubjects));
   add_list("--context", flags.contexts)->check(CLI::PositiveNumber);
   add_list("--batch", flags.batches)->check(CLI::PositiveNumber);
+  app.add_option("--cpu-threads", flags.cpu_threads)->check(CLI::PositiveNumber);
   app.add_option("--steps", flags.steps)->check(CLI::PositiveNumber);
   app.add_option("--max-draft", flags.max_draft)->check(CLI::PositiveNumber);
   app.add_flag("--tree", flags.tree, "For blend");

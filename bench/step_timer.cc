@@ -10,7 +10,7 @@ namespace {
 
 class ClockedBackend final : public ForwardingBackend {
  public:
-  explicit ClockedBackend(Timed timed) : ForwardingBackend(MakeCpuBackend()), timed_(timed) {}
+  ClockedBackend(Timed timed, int threads) : ForwardingBackend(MakeCpuBackend(blend::DefaultWeights(), threads)), timed_(timed) {}
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
     return Clock(Timed::kBatches, [&] { return ForwardingBackend::Run(steps, on_launched); });
@@ -37,8 +37,8 @@ class ClockedBackend final : public ForwardingBackend {
 
 }  // namespace
 
-TimedBackend MakeTimedCpuBackend(Timed timed) {
-  auto backend = std::make_unique<ClockedBackend>(timed);
+TimedBackend MakeTimedCpuBackend(Timed timed, int threads) {
+  auto backend = std::make_unique<ClockedBackend>(timed, threads);
   const ClockedBackend* clock = backend.get();
   return {std::move(backend), [clock] { return clock->micros(); }};
 }

@@ -17,7 +17,7 @@ struct TimedBackend {
 };
 
 // By the host's clock, with the caches as the last step left them.
-TimedBackend MakeTimedCpuBackend(Timed timed);
+TimedBackend MakeTimedCpuBackend(Timed timed, int threads);
 
 // Between CUDA events, with L2 flushed first. The copies to and from the host are left out. Exists
 // if DRAFTD_WITH_CUDA is set.

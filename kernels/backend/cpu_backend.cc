@@ -28,6 +28,7 @@ class CpuBackend final : public Backend {
       : scorer_(blend::CpuScorer::Create(weights)),
         observer_(std::move(observer)),
         queues_(threads, blend::kInterleavedRows),
+        crew_(threads),
         pool_(threads) {}
 
   std::string name() const override { return "cpu"; }
@@ -35,8 +36,19 @@ class CpuBackend final : public Backend {
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched /*on_launched*/) override {
     const Stopwatch watch;
-    const int threads = queues_.Fill(steps);
-    pool_.Run(threads, [this](int thread) { RunRows(thread); });
+    const int leaders = queues_.Fill(steps);
+    const bool wide = !observer_ && std::ranges::any_of(steps, [](const Work* work) {
+      return std::ranges::any_of(work->rows, blend::CanUseCrew);
+    });
+    if (std::ranges::any_of(steps, [](const Work* work) { return !work->drafts.empty(); })) {
+      was_wide_ = wide;
+    }
+    const int threads = WithHelpers(leaders, wide);
+    if (threads > leaders) {
+      RunWithCrew(leaders, threads);
+    } else {
+      pool_.Run(threads, [this](int thread) { RunRows(thread, nullptr); });
+    }
     for (Work* work : steps) {
       token_budget::ApplyOnCpu(work->view(), work->likeliest_tokens, work->threshold_tokens);
       if (!work->feeds.empty()) Feed(work->feeds, threads);
@@ -48,7 +60,7 @@ class CpuBackend final : public Backend {
   }
 
   void ExpectBatch(size_t rows, Nanoseconds time) override {
-    pool_.StayAwake(queues_.ThreadsFor(rows), time);
+    pool_.StayAwake(WithHelpers(queues_.ThreadsFor(rows), was_wide_), time);
   }
 
   absl::Status BuildIndex(const blend::SourceView& source) override {
@@ -63,14 +75,37 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  void RunRows(int thread) {
+  // Rows get helpers if there is one for each. With fewer, the batch would end no sooner.
+  int WithHelpers(int leaders, bool wide) const {
+    if (!wide || 2 * leaders > pool_.size()) return leaders;
+    return std::min(leaders * blend::kMostThreadsPerRow, pool_.size());
+  }
+
+  // There is one row for each leader.
+  void RunWithCrew(int leaders, int threads) {
+    std::atomic<int> rows_left = leaders;
+    pool_.Run(threads, [&](int thread) {
+      if (thread < leaders) rows_left -= RunRows(thread, &crew_.loop(thread));
+      crew_.Help(leaders, thread, [&] { return rows_left == 0; });
+    });
+  }
+
+  // Returns how many it ran.
+  int RunRows(int thread, Crew::Loop* loop) {
+    int count = 0;
     for (std::span<const RowRef> rows; !(rows = queues_.Take(thread)).empty();) {
       for (const RowRef& row : rows) {
         RunRowAlgorithms(RowAlgorithms(), row);
         ngram::ScanOnCpu(*row.batch, row.index);
       }
-      blend::StepOnCpu(rows, *scorer_, observer_);
+      if (loop != nullptr && rows.size() == 1 && blend::CanUseCrew(rows.front().row())) {
+        blend::StepWithCrew(rows.front(), *scorer_, *loop);
+      } else {
+        blend::StepOnCpu(rows, *scorer_, observer_);
+      }
+      count += static_cast<int>(rows.size());
     }
+    return count;
   }
 
   // On those threads that are awake already.
@@ -84,6 +119,8 @@ class CpuBackend final : public Backend {
   const std::unique_ptr<blend::CpuScorer> scorer_;
   const blend::QueryObserver observer_;
   RowQueues queues_;
+  std::atomic<bool> was_wide_ = false;  // Whether the last drafts could use helpers.
+  Crew crew_;
   ThreadPool pool_;
 };
 

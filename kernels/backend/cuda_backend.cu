@@ -24,7 +24,7 @@ class CudaBackend final : public Backend {
       : options_(options),
         name_(absl::StrCat("cuda:", options.ordinal, " (", properties.name, ")")),
         stream_(std::move(stream)),
-        queue_{stream_.get(), properties.major >= 9},
+        queue_{stream_.get(), properties.major >= 9, properties.multiProcessorCount},
         memory_(std::move(memory)),
         weights_(std::move(weights)) {}
 
@@ -132,6 +132,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& opti
         absl::StrCat(properties.name, " is older than compute capability 8.0"));
   }
   DRAFTD_CUDA_TRY(cudaSetDevice(options.ordinal));
+  DRAFTD_RETURN_IF_ERROR(blend::SetUpStep());
   DRAFTD_ASSIGN_OR_RETURN(CudaStream stream, MakeStream(StreamPriority::kHighest));
   DRAFTD_ASSIGN_OR_RETURN(auto memory, CudaMemory::Create(options.ordinal, stream.get()));
   DRAFTD_ASSIGN_OR_RETURN(DeviceBytes device_weights, AllocateDevice(sizeof(weights)));

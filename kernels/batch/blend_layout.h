@@ -108,7 +108,8 @@ struct RowState {
   ForecastsView forecasts;
   HeadView head;
   Tag tag = kContextTag;  // Corpus lines with it are the request's own, and are passed over.
-  // Cursors: the one that the draft starts from, then the one after each query.
+  // Cursors: the one that the draft starts from, the one after its context, and then the one after
+  // each of its tokens.
   Cursor* trail = nullptr;
   int32_t resume = -1;  // Which of the last draft's to start from; -1 for a zeroed one.
   uint32_t min_probability = 0;

@@ -137,40 +137,61 @@ class ForecastMerge {
   MergeSpace& space_;
 };
 
-// Called by the whole team, which has a space for each group. A barrier must come before a lookup.
-//
-// Each set belongs to one group, which takes its forecasts in order. So the table comes out the
-// same for any number of groups.
-template <typename Team>
-DRAFTD_HD void FileForecasts(const BatchView& batch, const Row& row, MergeSpace* spaces) {
-  using Lanes = typename Team::Lanes;
-  const ForecastsView& view = row.blend.forecasts;
-  if (view.clear) {
-    for (uint32_t i = Team::index(); i < kForecastSets; i += Team::kCount) view.sets[i] = {};
-    Team::Sync();
-  }
-  const auto* forecasts =
-      reinterpret_cast<const Forecast*>(batch.payload + row.payload_begin + view.begin);
-  const auto key_of = [&](int job) {
-    const Forecast& forecast = forecasts[job / kForecastKeys];
-    return ForecastKey(forecast.context + kForecastContext, forecast.position, job % kForecastKeys);
-  };
-  const int jobs = view.count * kForecastKeys;
-  for (int first = 0; first < jobs; first += kWarpSize) {
-    uint32_t own = 0;
-    for (int i = Lanes::index(); i < Min(kWarpSize, jobs - first); i += Lanes::kCount) {
-      const uint32_t set = key_of(first + i).set();
-      if (static_cast<int>(set % Team::kGroups) != Team::group()) continue;
-      PrefetchSet(view.sets[set]);
-      own |= 1U << i;
+// A job files one forecast under one key.
+struct FilingJobs {
+  static constexpr int kMost = (1 + kMaxDraftTokens) * kForecastKeys;
+
+  uint32_t checks[kMost];
+  uint16_t sets[kMost];
+};
+
+class ForecastFiling {
+ public:
+  DRAFTD_HD ForecastFiling(const BatchView& batch, const Row& row, FilingJobs& jobs)
+      : view_(row.blend.forecasts),
+        forecasts_(
+            reinterpret_cast<const Forecast*>(batch.payload + row.payload_begin + view_.begin)),
+        count_(view_.count * kForecastKeys),
+        jobs_(jobs) {}
+
+  // The whole team calls it, and a barrier must follow.
+  template <typename Team>
+  DRAFTD_HD void Prepare() const {
+    for (uint32_t i = Team::index(); view_.clear && i < kForecastSets; i += Team::kCount) {
+      view_.sets[i] = {};
     }
-    for (own = Lanes::Union(own); own != 0; own &= own - 1) {
-      const int job = first + CountTrailingZeros(own);
-      const ForecastKey key = key_of(job);
-      ForecastMerge<Lanes>(forecasts[job / kForecastKeys], spaces[Team::group()])
-          .Into(view.sets[key.set()], key.check());
+    for (int job = Team::index(); job < count_; job += Team::kCount) {
+      const Forecast& forecast = forecasts_[job / kForecastKeys];
+      const ForecastKey key(forecast.context + kForecastContext, forecast.position,
+                            job % kForecastKeys);
+      jobs_.checks[job] = key.check();
+      jobs_.sets[job] = static_cast<uint16_t>(key.set());
     }
   }
-}
+
+  // Does one of kParts parts, which can run at once. Each set belongs to one part, which takes its
+  // forecasts in order. So the table comes out the same for any number of parts.
+  template <typename Lanes, uint32_t kParts>
+  DRAFTD_HD void Run(uint32_t part, MergeSpace& space) const {
+    const auto is_own = [&](int job) { return job < count_ && jobs_.sets[job] % kParts == part; };
+    for (int job = Lanes::index(); job < count_; job += Lanes::kCount) {
+      if (is_own(job)) PrefetchSet(view_.sets[jobs_.sets[job]]);
+    }
+    for (int first = 0; first < count_; first += kWarpSize) {
+      uint32_t own = Lanes::template Mask<kWarpSize>([&](int i) { return is_own(first + i); });
+      for (; own != 0; own &= own - 1) {
+        const int job = first + CountTrailingZeros(own);
+        ForecastMerge<Lanes>(forecasts_[job / kForecastKeys], space)
+            .Into(view_.sets[jobs_.sets[job]], jobs_.checks[job]);
+      }
+    }
+  }
+
+ private:
+  const ForecastsView& view_;
+  const Forecast* const forecasts_;
+  const int count_;
+  FilingJobs& jobs_;
+};
 
 }  // namespace draftd::blend

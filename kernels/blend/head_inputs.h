@@ -13,11 +13,11 @@ namespace draftd::blend {
 template <typename Lanes>
 class HeadInputWriter {
  public:
-  DRAFTD_HD HeadInputWriter(const QueryState& query, const int32_t* logits)
-      : query_(query),
+  DRAFTD_HD HeadInputWriter(const Sources& sources, const Query& query)
+      : sources_(sources),
+        query_(query),
         forecast_(*query.opinion.forecast),
-        logits_(logits),
-        softmax_(logits, query.candidate_count()) {
+        softmax_(query.logits, query.candidate_count()) {
     uint32_t best = 0;
     uint32_t shares = 0;
     for (int i = Lanes::index(); i < query.candidate_count(); i += Lanes::kCount) {
@@ -74,10 +74,10 @@ class HeadInputWriter {
     out.Log(heads_choice_, kLogSteps);
     out.Log(share_of_best_, kLogSteps);
     out.Log(query_.tallies[kNoneOfThem].longest(), kFew);
-    WriteAgreement(out, query_.head.agreements[footing]);
-    WriteAgreement(out, query_.head.agreements[footing == kChainStart ? kOnChain : kChainStart]);
+    WriteAgreement(out, sources_.head.agreements[footing]);
+    WriteAgreement(out, sources_.head.agreements[footing == kChainStart ? kOnChain : kChainStart]);
     // These tell how freely the request samples.
-    WriteAgreement(out, query_.forecasts.agreement);
+    WriteAgreement(out, sources_.forecasts.agreement);
   }
 
  private:
@@ -86,7 +86,7 @@ class HeadInputWriter {
 
   // By the main network, as are all probabilities here.
   DRAFTD_HD uint32_t ProbabilityOf(int option) const {
-    return softmax_.Probability(logits_[option]);
+    return softmax_.Probability(query_.logits[option]);
   }
 
   static DRAFTD_HD void WriteProbability(ByteWriter& out, uint32_t probability) {
@@ -105,9 +105,9 @@ class HeadInputWriter {
     out.Log(agreement.evidence, 32);
   }
 
-  const QueryState& query_;
+  const Sources& sources_;
+  const Query& query_;
   const HeadForecast& forecast_;
-  const int32_t* logits_;
   const Softmax<Lanes> softmax_;
   // Of the main network's likeliest candidate.
   uint32_t best_probability_;
@@ -116,17 +116,17 @@ class HeadInputWriter {
   uint32_t other_shares_;      // What the head gives to tokens that are not candidates.
 };
 
-// The whole team calls it, for a query that the head has an opinion on. `logits` are those of the
-// main network.
-template <typename Team>
-DRAFTD_HD void WriteHeadInputs(QueryState& query, const int32_t* logits) {
-  const HeadInputWriter<typename Team::Lanes> writer(query, logits);
-  if (Team::Lanes::index() != 0) return;
-  for (int option = Team::group(); option < kOptions; option += Team::kGroups) {
+// All the lanes call it, for a query that the head has an opinion on and the main network has
+// scored.
+template <typename Lanes>
+DRAFTD_HD void WriteHeadInputs(const Sources& sources, Query& query) {
+  const HeadInputWriter<Lanes> writer(sources, query);
+  for (int option = Lanes::index(); option < kOptions; option += Lanes::kCount) {
     if (!IsOption(option, query.candidate_count())) continue;
     writer.WriteOption(option, query.head_inputs.options[option]);
   }
-  if (Team::Takes(kNoneOfThem)) writer.WriteQuery(query.head_inputs.query);
+  if (Lanes::index() == 0) writer.WriteQuery(query.head_inputs.query);
+  Lanes::Sync();
 }
 
 }  // namespace draftd::blend

@@ -13,6 +13,10 @@ inline constexpr int kOptions = 8;
 inline constexpr int kCandidates = kOptions - 1;
 inline constexpr int kNoneOfThem = kCandidates;
 
+DRAFTD_HD bool IsOption(int option, int candidates) {
+  return option < candidates || option == kNoneOfThem;
+}
+
 // So many more tokens are ranked, and not scored. Only a tree takes them.
 inline constexpr int kRunnersUp = 8;
 inline constexpr int kRanked = kCandidates + kRunnersUp;

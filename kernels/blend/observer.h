@@ -6,9 +6,9 @@
 
 namespace draftd::blend {
 
-struct QueryState;
+struct Query;
 
 // Is shown each query that a row of a batch makes, once it has been scored.
-using QueryObserver = std::function<void(int32_t row, const QueryState& query)>;
+using QueryObserver = std::function<void(int32_t row, const Query& query)>;
 
 }  // namespace draftd::blend

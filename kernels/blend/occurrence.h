@@ -18,6 +18,15 @@ struct Context {
 
   DRAFTD_HD const Token* end() const { return padded + kMargin + kContextTokens; }
 
+  // How far back the token is, or 0 if it is not there.
+  DRAFTD_HD uint32_t LastSeen(Token token) const {
+    uint32_t seen = 0;
+    for (int i = 0; i < kContextTokens; ++i) {
+      seen |= static_cast<uint32_t>(padded[kMargin + i] == token) << i;
+    }
+    return seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
+  }
+
   Token padded[kPadded];
 };
 
@@ -124,11 +133,7 @@ DRAFTD_HD bool Holds(const SourceView& source, Position position) {
 
 // Starts loading all that Verify will read for a position that the source holds.
 DRAFTD_HD void PrefetchOccurrence(const SourceView& source, Position position) {
-#ifdef __CUDA_ARCH__
-  constexpr uint32_t kStride = 8;  // A sector.
-#else
   constexpr uint32_t kStride = 16;  // A cache line.
-#endif
   const uint32_t offset = source.Offset(position);
   DRAFTD_UNROLL
   for (uint32_t back = 0; back <= kContextTokens; back += kStride) {
@@ -142,6 +147,9 @@ struct alignas(16) Occurrence {
   // Negative if it came from an index.
   DRAFTD_HD int anchor() const { return probe / kGroupProbes - kSources; }
 
+  DRAFTD_HD bool is_in_output(Position output_begin) const {
+    return source == kOwn && position >= output_begin;
+  }
   // As in Node.
   DRAFTD_HD uint32_t origin() const { return position | (source == kOwn ? 0 : kInCorpus); }
 

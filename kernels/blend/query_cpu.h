@@ -1,4 +1,4 @@
-// A query as one core makes it best. It gives the same results as Query, which tests hold it to.
+// A query as one core makes it best. It gives the same results as TeamQueries, which tests hold it to.
 //
 // A warp spends a lane on every probe and compares all pairs of votes. A core does better to list
 // the few probes that can matter, and to pass over each occurrence once.
@@ -8,38 +8,41 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/blend/cursor.h"
 #include "kernels/blend/option_writer_cpu.h"
 #include "kernels/blend/query.h"
 
 namespace draftd::blend {
 
-// Each stage starts loading what the next will read, so call them in order with other work between.
-class SerialQuery {
- public:
-  SerialQuery(QueryState& state, const QuerySettings& settings)
-      : state_(state), settings_(settings) {}
-
-  void FetchBuckets() const {
-    for (const SourceView& source : state_.sources) {
-      for (int table = 0; table < kProbeTables && source.size() > 0; ++table) {
-        Prefetch(&ProbedBucket(source, state_.context.end(), table));
-      }
-    }
-    const CountsView& counts = state_.counts;
-    for (int order = 0; order < kCountOrders && counts.set_count > 0; ++order) {
-      Prefetch(counts.sets + CountKey(state_.context.end(), order).Set(counts.set_count));
-    }
-    for (int kind = 0; kind < kForecastKeys && has_forecasts(); ++kind) {
-      PrefetchSet(state_.forecasts.sets[KeyOf(kind).set()]);
-    }
-    for (const Anchor& anchor : state_.cursor.anchors) {
-      const SourceView& source = state_.sources[anchor.source];
-      if (Holds(source, anchor.position)) PrefetchOccurrence(source, anchor.position);
+// Starts loading what a query reads first.
+inline void FetchBuckets(const Sources& sources, const Question& question) {
+  const Token* const end = question.context.end();
+  for (const SourceView& source : sources.texts) {
+    for (int table = 0; table < kProbeTables && source.size() > 0; ++table) {
+      Prefetch(&ProbedBucket(source, end, table));
     }
   }
+  const CountsView& counts = sources.counts;
+  for (int order = 0; order < kCountOrders && counts.set_count > 0; ++order) {
+    Prefetch(counts.sets + CountKey(end, order).Set(counts.set_count));
+  }
+  for (int kind = 0; kind < kForecastKeys && sources.has_forecasts(); ++kind) {
+    PrefetchSet(sources.forecasts.sets[ForecastKey(end, question.context_length, kind).set()]);
+  }
+  for (const Anchor& anchor : question.cursor.anchors) {
+    const SourceView& source = sources.texts[anchor.source];
+    if (Holds(source, anchor.position)) PrefetchOccurrence(source, anchor.position);
+  }
+}
+
+// ListProbes starts loading what Finish will read, so do other work between them.
+class SerialQuery {
+ public:
+  SerialQuery(const Sources& sources, Query& query) : sources_(sources), query_(query) {}
 
   // Leaves them in the state's occurrences, in order and unchecked.
   void ListProbes() {
+    query_.occurrence_count = 0;
     for (int source = 0; source < kSources; ++source) ListIndexProbes(source);
     for (int anchor = 0; anchor < kAnchors; ++anchor) ListAnchorProbes(anchor);
   }
@@ -49,20 +52,21 @@ class SerialQuery {
     CheckProbes();
     FindCounts();
     FindForecasts();
-    state_.opinion = FindOpinion<SingleLane>(state_.head, state_.head_chain, state_.context.end(),
-                                             settings_.context_length);
+    query_.opinion = FindOpinion<SingleLane>(sources_.head, sources_.head_chain, query_.context.end(),
+                                             query_.context_length);
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
-    Query<SoloTeam>(state_, settings_).Conclude(next);
+    DRAFTD_UNROLL
+    for (int part = 0; part < kQueryInputParts; ++part) WriteQueryInputs(sources_, query_, part);
+    MoveCursor<SingleLane>(query_, next);
   }
 
  private:
   static_assert(sizeof(Words) == sizeof(Bucket));
 
-  bool has_forecasts() const { return state_.forecasts.sets != nullptr; }
   ForecastKey KeyOf(int kind) const {
-    return {state_.context.end(), settings_.context_length, kind};
+    return {query_.context.end(), query_.context_length, kind};
   }
 
   // Bit i says whether tokens[i] is `token`.
@@ -73,15 +77,15 @@ class SerialQuery {
   }
 
   void ListIndexProbes(int group) {
-    const SourceView source = state_.sources[group];
+    const SourceView source = sources_.texts[group];
     if (source.size() == 0) return;
     Position listed[kGroupProbes];
-    uint32_t count = state_.occurrence_count;
+    uint32_t count = query_.occurrence_count;
     DRAFTD_UNROLL
     for (int table = 0; table < kProbeTables; ++table) {
       const int lane = table * kBucketSlots;
       Words slots;
-      std::memcpy(&slots, &ProbedBucket(source, state_.context.end(), table), sizeof(slots));
+      std::memcpy(&slots, &ProbedBucket(source, query_.context.end(), table), sizeof(slots));
       if (table == kOrders) slots = slots != 0 ? slots + 1 : slots;
       auto kept = slots > source.begin && slots < source.end;
       DRAFTD_UNROLL
@@ -93,22 +97,22 @@ class SerialQuery {
          lanes &= lanes - 1) {
       const int lane = CountTrailingZeros(lanes);
       const Route route = lane < kOrders * kBucketSlots ? Route::kIndexed : Route::kSkipped;
-      state_.occurrences[count++] = Unchecked({listed[lane], route}, group, lane, group);
+      query_.occurrences[count++] = Unchecked({listed[lane], route}, group, lane, group);
       PrefetchOccurrence(source, listed[lane]);
     }
-    state_.occurrence_count = count;
+    query_.occurrence_count = count;
   }
 
   void ListAnchorProbes(int number) {
-    const Anchor anchor = state_.cursor.anchors[number];
+    const Anchor anchor = query_.cursor.anchors[number];
     if (anchor.position == 0) return;
-    const SourceView& source = state_.sources[anchor.source];
+    const SourceView& source = sources_.texts[anchor.source];
     for (uint32_t lanes = PromisingLanes(source, anchor); lanes != 0; lanes &= lanes - 1) {
       const int lane = CountTrailingZeros(lanes);
-      const Probe probe = ProbeAnchor(anchor, settings_.context_length, lane);
-      state_.occurrences[state_.occurrence_count] =
+      const Probe probe = ProbeAnchor(anchor, query_.context_length, lane);
+      query_.occurrences[query_.occurrence_count] =
           Unchecked(probe, kSources + number, lane, anchor.source);
-      state_.occurrence_count += Holds(source, probe.position) ? 1 : 0;
+      query_.occurrence_count += Holds(source, probe.position) ? 1 : 0;
     }
   }
 
@@ -120,44 +124,44 @@ class SerialQuery {
       return UINT32_MAX;
     }
     const Token* before = source.tokens + source.Offset(after) - kGroupProbes;
-    return Find(before, state_.context.end()[-1]) << 1 |
-           UnconditionalLanes(anchor, settings_.context_length);
+    return Find(before, query_.context.end()[-1]) << 1 |
+           UnconditionalLanes(anchor, query_.context_length);
   }
 
   void CheckProbes() {
     // Copies, here and below, which no store can change and so stay in registers.
-    const Context context = state_.context;
-    Occurrence* const end = state_.occurrences + state_.occurrence_count;
-    Occurrence* kept = state_.occurrences;
+    const Context context = query_.context;
+    Occurrence* const end = query_.occurrences + query_.occurrence_count;
+    Occurrence* kept = query_.occurrences;
     for (const Occurrence* next = kept; next != end;) {
       const uint8_t number = next->source;
-      const SourceView source = state_.sources[number];
+      const SourceView source = sources_.texts[number];
       for (; next != end && next->source == number; ++next) {
         Occurrence occurrence = *next;
-        const bool real = Verify(source, context, settings_.own_tag, occurrence);
+        const bool real = Verify(source, context, sources_.own_tag, occurrence);
         *kept = occurrence;
         kept += real ? 1 : 0;
       }
     }
-    if (settings_.mask.words != nullptr) {
-      kept = std::remove_if(state_.occurrences, kept, [&](const Occurrence& occurrence) {
-        return !settings_.mask.Allows(occurrence.token);
+    if (query_.mask.words != nullptr) {
+      kept = std::remove_if(query_.occurrences, kept, [&](const Occurrence& occurrence) {
+        return !query_.mask.Allows(occurrence.token);
       });
     }
-    state_.occurrence_count = static_cast<uint32_t>(kept - state_.occurrences);
+    query_.occurrence_count = static_cast<uint32_t>(kept - query_.occurrences);
   }
 
   void FindCounts() {
     for (int order = 0; order < kCountOrders; ++order) {
-      state_.records[order] = FindRecord(state_.counts, state_.context.end(), order);
+      query_.records[order] = FindRecord(sources_.counts, query_.context.end(), order);
     }
   }
 
   void FindForecasts() {
-    if (!has_forecasts()) return;
+    if (!sources_.has_forecasts()) return;
     DRAFTD_UNROLL
     for (int kind = 0; kind < kForecastKeys; ++kind) {
-      state_.means[kind] = FindMean(state_.forecasts.sets, KeyOf(kind));
+      query_.means[kind] = FindMean(sources_.forecasts.sets, KeyOf(kind));
     }
   }
 
@@ -165,24 +169,24 @@ class SerialQuery {
   Ballot* ListOtherBallots(Ballot* ballots) const {
     const auto add = [&](Ballot ballot) {
       *ballots = ballot;
-      ballots += ballot.votes() > 0 && settings_.mask.Allows(ballot.token) ? 1 : 0;
+      ballots += ballot.votes() > 0 && query_.mask.Allows(ballot.token) ? 1 : 0;
     };
-    for (int kind = 0; kind < kForecastKeys && has_forecasts(); ++kind) {
-      if (state_.means[kind].evidence == 0) continue;
-      for (int i = 0; i < kVotersInMean; ++i) add(ForecastBallot(state_.means[kind], kind, i));
+    for (int kind = 0; kind < kForecastKeys && sources_.has_forecasts(); ++kind) {
+      if (query_.means[kind].evidence == 0) continue;
+      for (int i = 0; i < kVotersInMean; ++i) add(ForecastBallot(query_.means[kind], kind, i));
     }
-    for (int i = 0; i < kForecastTokens && state_.opinion.exists(); ++i) {
-      add(HeadBallot(state_.head, state_.opinion, i));
+    for (int i = 0; i < kForecastTokens && query_.opinion.exists(); ++i) {
+      add(HeadBallot(sources_.head, query_.opinion, i));
     }
     for (int order = 0; order < kCountOrders; ++order) {
-      if (state_.records[order].evidence == 0) continue;
-      const uint32_t weight = MixingWeight(state_.records, order);
+      if (query_.records[order].evidence == 0) continue;
+      const uint32_t weight = MixingWeight(query_.records, order);
       for (int i = 0; i < kFollowers; ++i) {
-        add(FollowerBallot(state_.records[order], weight, order, i));
+        add(FollowerBallot(query_.records[order], weight, order, i));
       }
     }
-    for (int i = 0; i < kCommonTokens && state_.wide; ++i) {
-      add(Ballot::Cast(state_.common[i].token, state_.common[i].votes, kFirstCommonToken + i));
+    for (int i = 0; i < kCommonTokens && sources_.wide; ++i) {
+      add(Ballot::Cast(sources_.common[i].token, sources_.common[i].votes, kFirstCommonToken + i));
     }
     return ballots;
   }
@@ -193,13 +197,13 @@ class SerialQuery {
     // so that an empty slot ends the search as a hit does.
     Token tokens[1 + kVoters];
     uint32_t weights[1 + kVoters + kBucketSlots];
-    uint16_t table[256 + kVoters] = {};
+    uint16_t table[1024 + kVoters] = {};
     uint32_t count = 0;
     // Voters must come in order. Returns the token's number.
     const auto vote = [&](Ballot ballot) {
       tokens[0] = ballot.token;
       weights[0] = ballot.weight & Ballot::kVoterMask;
-      uint16_t* slot = table + (static_cast<uint32_t>(ballot.token) * 0x9e3779b1U >> 24);
+      uint16_t* slot = table + (static_cast<uint32_t>(ballot.token) * 0x9e3779b1U >> 22);
       while (tokens[*slot] != ballot.token) ++slot;
       const uint32_t known = *slot;
       count += known == 0 ? 1 : 0;
@@ -209,14 +213,15 @@ class SerialQuery {
       *slot = static_cast<uint16_t>(number);
       return number;
     };
-    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
-      const Occurrence occurrence = state_.occurrences[i];
+    for (uint32_t i = 0; i < query_.occurrence_count; ++i) {
+      const Occurrence occurrence = query_.occurrences[i];
       // They vote first, so their numbers fit a byte.
       options[i] = vote(Ballot::Cast(occurrence.token, occurrence.vote(), occurrence.probe));
-      state_.probe_origins[occurrence.probe] = occurrence.origin();
+      query_.probe_origins[occurrence.probe] = occurrence.origin();
     }
-    std::for_each(state_.ballots, ListOtherBallots(state_.ballots), vote);
-    state_.token_count = count;
+    Ballot others[kVoters - kProbes + 1];
+    std::for_each(others, ListOtherBallots(others), vote);
+    query_.token_count = count;
 
     uint8_t ranks[1 + kVoters + kBucketSlots];
     for (uint32_t first = 1; first <= count; first += kBucketSlots) {
@@ -231,45 +236,45 @@ class SerialQuery {
     for (uint32_t number = 1; number <= count; ++number) {
       ranked[ranks[number]] = {tokens[number], weights[number]};
     }
-    std::copy_n(ranked, kRanked, state_.ranked);
-    for (int option = 0; option < state_.candidate_count(); ++option) {
-      for (const SourceView& source : state_.sources) {
+    std::copy_n(ranked, kRanked, query_.ranked);
+    for (int option = 0; option < query_.candidate_count(); ++option) {
+      for (const SourceView& source : sources_.texts) {
         if (source.size() > 0) Prefetch(&CounterFor(source.index, ranked[option].token));
       }
     }
-    for (uint32_t i = 0; i < state_.occurrence_count; ++i) {
+    for (uint32_t i = 0; i < query_.occurrence_count; ++i) {
       options[i] = Min<uint8_t>(ranks[options[i]], kNoneOfThem);
     }
   }
 
   void TallyOptions(const uint8_t* options) {
-    std::memset(state_.tallies, 0, sizeof(state_.tallies));
-    const SourceView sources[] = {state_.sources[kOwn], state_.sources[kCorpus]};
-    const Cursor cursor = state_.cursor;
-    for (uint32_t i = 0, count = state_.occurrence_count; i < count; ++i) {
-      state_.tallies[options[i]].Add(Occurrence(state_.occurrences[i]), sources, cursor,
-                                     settings_.output_begin);
+    std::memset(query_.tallies, 0, sizeof(query_.tallies));
+    const Position ends[] = {sources_.texts[kOwn].end, sources_.texts[kCorpus].end};
+    const Cursor cursor = query_.cursor;
+    for (uint32_t i = 0, count = query_.occurrence_count; i < count; ++i) {
+      const Occurrence found = query_.occurrences[i];
+      Tally& tally = query_.tallies[options[i]];
+      tally.sources[found.source].Add(found, ends[found.source], found.is_in_output(sources_.output_begin));
+      tally.AddAnchors(found, cursor);
     }
-    const Token* const context = state_.context.end() - kContextTokens;
-    Tally all = std::exchange(state_.tallies[kNoneOfThem], {});
+    Tally all = std::exchange(query_.tallies[kNoneOfThem], {});
     Words last_seen = {};
     Words frequencies[kSources] = {};
-    for (int option = 0; option < state_.candidate_count(); ++option) {
-      const Token token = state_.ranked[option].token;
-      const uint32_t seen = Find(context, token);
-      last_seen[option] = seen == 0 ? 0 : CountLeadingZeros(seen) + 1;
+    for (int option = 0; option < query_.candidate_count(); ++option) {
+      const Token token = query_.ranked[option].token;
+      last_seen[option] = query_.context.LastSeen(token);
       for (int source = 0; source < kSources; ++source) {
-        if (state_.sources[source].size() == 0) continue;
-        all.sources[source].Merge(state_.tallies[option].sources[source]);
-        frequencies[source][option] = state_.frequencies[option][source] =
-            CounterFor(state_.sources[source].index, token);
+        if (sources_.texts[source].size() == 0) continue;
+        all.sources[source].Merge(query_.tallies[option].sources[source]);
+        frequencies[source][option] = query_.frequencies[option][source] =
+            CounterFor(sources_.texts[source].index, token);
       }
     }
     WriteOptionInputs(all, frequencies, last_seen);
-    state_.tallies[kNoneOfThem] = all;
+    query_.tallies[kNoneOfThem] = all;
     for (int source = 0; source < kSources; ++source) {
-      state_.frequencies[kNoneOfThem][source] =
-          CountOf(state_.sources[source], state_.context.end()[-1]);
+      query_.frequencies[kNoneOfThem][source] =
+          CountOf(sources_.texts[source], query_.context.end()[-1]);
     }
   }
 
@@ -280,28 +285,28 @@ class SerialQuery {
     TallyOf<Words> tallies;
     DRAFTD_UNROLL
     for (size_t i = 0; i < kTallyWords; i += kOptions) {
-      Transpose(reinterpret_cast<const uint32_t*>(state_.tallies) + i, kTallyWords,
+      Transpose(reinterpret_cast<const uint32_t*>(query_.tallies) + i, kTallyWords,
                 reinterpret_cast<Words*>(&tallies) + i, kOptions);
     }
     OptionWriter out;
     WriteOptionSourceInputs(out, tallies.sources[kOwn], all.sources[kOwn], frequencies[kOwn],
-                            state_.sources[kOwn].size());
+                            sources_.texts[kOwn].size());
     WriteOptionSourceInputs(out, tallies.sources[kCorpus], all.sources[kCorpus],
-                            frequencies[kCorpus], state_.sources[kCorpus].size());
+                            frequencies[kCorpus], sources_.texts[kCorpus].size());
     WriteOptionOwnInputs(out, tallies, all, Words{0, 1, 2, 3, 4, 5, 6, 7}, last_seen);
-    if (state_.counts.set_count > 0) {
+    if (sources_.counts.set_count > 0) {
       WriteCountInputs(out);
     } else {
       out.Skip(kOptionCountInputs);
     }
-    if (has_forecasts()) WriteForecastInputs(out);
-    out.CopyTo(state_.inputs);
+    if (sources_.has_forecasts()) WriteForecastInputs(out);
+    out.CopyTo(query_.inputs);
   }
 
   Words CandidateTokens() const {
     Words tokens = Words{} + static_cast<uint32_t>(kNothing);
-    for (int option = 0; option < state_.candidate_count(); ++option) {
-      tokens[option] = state_.ranked[option].token;
+    for (int option = 0; option < query_.candidate_count(); ++option) {
+      tokens[option] = query_.ranked[option].token;
     }
     return tokens;
   }
@@ -310,26 +315,26 @@ class SerialQuery {
     const Words tokens = CandidateTokens();
     Words standings[kForecastKeys] = {};
     for (int kind = 0; kind < kForecastKeys; ++kind) {
-      if (state_.means[kind].evidence == 0) continue;
-      standings[kind] = StandingIn(state_.means[kind], tokens);
+      if (query_.means[kind].evidence == 0) continue;
+      standings[kind] = StandingIn(query_.means[kind], tokens);
     }
-    WriteOptionForecastInputs(out, standings, state_.means);
+    WriteOptionForecastInputs(out, standings, query_.means);
   }
 
   void WriteCountInputs(OptionWriter& out) const {
     const Words tokens = CandidateTokens();
     Words shares[kCountOrders] = {};
     for (int order = 0; order < kCountOrders; ++order) {
-      if (state_.records[order].evidence == 0) continue;
-      for (const Follower& follower : state_.records[order].followers) {
+      if (query_.records[order].evidence == 0) continue;
+      for (const Follower& follower : query_.records[order].followers) {
         shares[order] |= reinterpret_cast<Words>(tokens == follower.token()) & follower.share();
       }
     }
-    WriteOptionCountInputs(out, shares, state_.records);
+    WriteOptionCountInputs(out, shares, query_.records);
   }
 
-  QueryState& state_;
-  const QuerySettings settings_;
+  const Sources& sources_;
+  Query& query_;
 };
 
 }  // namespace draftd::blend

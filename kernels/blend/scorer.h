@@ -63,10 +63,6 @@ DRAFTD_HD uint32_t SoftmaxWeight(uint32_t deficit) {
   return whole > 15 ? 0 : (32768 - (slope * fraction >> kLogitBits)) >> whole;
 }
 
-DRAFTD_HD bool IsOption(int option, int candidates) {
-  return option < candidates || option == kNoneOfThem;
-}
-
 // Over the logits of the candidates and of kNoneOfThem. All lanes make one together.
 template <typename Lanes = SingleLane>
 class Softmax {

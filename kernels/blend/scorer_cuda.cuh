@@ -1,4 +1,4 @@
-// The scorer's networks, run by a block.
+// The scorer's networks, run by a warp on the tensor cores.
 #pragma once
 
 #include "kernels/blend/head_inputs.h"
@@ -7,140 +7,115 @@
 
 namespace draftd::blend {
 
-// In the first layer each thread keeps one unit in registers for all of a row's queries, and runs
-// it on a share of the options. In the second each option has a warp, and each unit a lane.
-class BlockScorer {
+// One instruction multiplies 16 units' weights by 32 inputs of each of the 8 options, in integers.
+// Four lanes share a unit's or an option's row, and a sum does not care in which order its terms
+// come. So each lane takes 16 neighbouring bytes of both, and the weights need no layout of their
+// own.
+class WarpScorer {
  public:
-  using Team = BlockTeam<kOptions>;
-  static constexpr int kWordBytes = sizeof(uint4);
-
-  // In shared memory.
+  // In shared memory. Few queries need the head's network, so that comes from the cache.
   struct Storage {
-    uint4 second[kFirstUnits / kWordBytes]
-                [kSecondUnits];  // By word, so that lanes read side by side.
-    alignas(16) uint8_t activations[kOptions][kFirstUnits];
+    NetworkOf<Inputs> main;
   };
 
-  // A barrier must come before Score.
-  __device__ BlockScorer(const Weights& weights, Storage& storage)
-      : storage_(storage), head_(weights.head) {
-    const NetworkOf<Inputs>& main = weights.main;
-    const int unit = Team::index() % kFirstUnits;
-#pragma unroll
-    for (int i = 0; i < kWords; ++i) first_[i] = __ldg(Words(main.first.weights[unit]) + i);
-    first_bias_ = __ldg(&main.first.bias[unit]);
-    first_gain_ = __ldg(&main.first.gain[unit]);
-    const int lane = WarpLanes::index();
-    if (Team::group() < kFirstUnits / kWordBytes) {
-      storage.second[Team::group()][lane] = __ldg(Words(main.second.weights[lane]) + Team::group());
-    }
-    second_bias_ = __ldg(&main.second.bias[lane]);
-    second_gain_ = __ldg(&main.second.gain[lane]);
-  }
+  __device__ WarpScorer(const Storage& storage, const NetworkOf<HeadInputs>& head)
+      : main_(storage.main), head_(head) {}
 
-  // Options that are not there are scored too, from stale inputs: a branch would cost more.
-  __device__ void Score(QueryState& query, int32_t* logits) const {
-    if (query.forecasts.sets == nullptr) {
-      RunFirstLayer<kOptionTextInputs, kQueryTextInputs>(query.inputs);
-    } else {
-      RunFirstLayer<kOptionInputs, kQueryInputs>(query.inputs);
-    }
-    Team::Sync();
-
-    const int option = Team::group();
-    int32_t sum = second_bias_;
-#pragma unroll
-    for (int i = 0; i < kFirstUnits / kWordBytes; ++i) {
-      sum += Dot(Words(storage_.activations[option])[i], storage_.second[i][WarpLanes::index()]);
-    }
-    const int32_t logit = __reduce_add_sync(kWholeWarp, UnitOutput(sum, second_gain_));
-    if (WarpLanes::index() == 0) logits[option] = logit;
-    if (query.opinion.exists()) WeighHead(query, logits);
+  // Options that are not there are scored too, from stale inputs.
+  __device__ void Score(const Sources& sources, Query& query) const {
+    Run(main_, query.inputs, query);
+    if (!query.opinion.exists()) return;
+    WriteHeadInputs<WarpLanes>(sources, query);
+    Run(head_, query.head_inputs, query);
   }
 
  private:
-  static_assert(kSecondUnits == kWarpSize);
-  static constexpr int kOptionWords = kOptionInputs / kWordBytes;
-  static constexpr int kWords = Inputs::kCount / kWordBytes;
+  static constexpr int kTileUnits = 16;
+  static constexpr int kRowLanes = 4;
+  static constexpr int kWordBytes = sizeof(uint4);
+  static_assert(kOptions * kRowLanes == kWarpSize);
 
-  // Few of a row's queries need it, so its weights come from the cache and take no registers.
-  __device__ void WeighHead(QueryState& query, int32_t* logits) const {
-    const int option = Team::group();
-    const int lane = WarpLanes::index();
-    const HeadInputs& inputs = query.head_inputs;
-    Team::Sync();
-    WriteHeadInputs<Team>(query, logits);
-    Team::Sync();
-    for (int unit = lane; unit < kFirstUnits; unit += kWarpSize) {
-      const int8_t* const weights = head_.first.weights[unit];
-      const int32_t sum = __ldg(&head_.first.bias[unit]) + Dot(inputs.options[option], weights) +
-                          Dot(inputs.query, weights + HeadInputs::kPerOption);
-      storage_.activations[option][unit] = UnitActivation(sum, __ldg(&head_.first.gain[unit]));
+  // A lane reads the weights of units row() and row() + 8 of a tile, and the inputs of option row().
+  // It gets those units' sums for options 2 * column() and the next.
+  static __device__ int row() { return WarpLanes::index() / kRowLanes; }
+  static __device__ int column() { return WarpLanes::index() % kRowLanes; }
+
+  static __device__ uint4 WordAt(const void* bytes, int word) {
+    return static_cast<const uint4*>(bytes)[word];
+  }
+
+  template <typename AnyInputs>
+  static __device__ void Run(const NetworkOf<AnyInputs>& network, const AnyInputs& inputs,
+                             Query& query) {
+    constexpr int kOptionWords = AnyInputs::kPerOption / kWordBytes;
+    static_assert(AnyInputs::kPerOption % kWordBytes == 0);
+    RunLayer(
+        network.first,
+        [&](int word) {
+          return word < kOptionWords ? inputs.options[row()] + word * kWordBytes
+                                     : inputs.query + (word - kOptionWords) * kWordBytes;
+        },
+        [&](int unit, int half, int32_t sum, int32_t gain) {
+          query.activations[2 * column() + half][unit] = UnitActivation(sum, gain);
+        });
+    WarpLanes::Sync();
+    int32_t logits[2] = {};
+    RunLayer(
+        network.second, [&](int word) { return query.activations[row()] + word * kWordBytes; },
+        [&](int /*unit*/, int half, int32_t sum, int32_t gain) {
+          logits[half] += UnitOutput(sum, gain);
+        });
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int apart = kRowLanes; apart < kWarpSize; apart *= 2) {
+        logits[half] += __shfl_xor_sync(kWholeWarp, logits[half], apart);
+      }
+      if (row() == 0) query.logits[2 * column() + half] = logits[half];
     }
     WarpLanes::Sync();
-    const int32_t sum = __ldg(&head_.second.bias[lane]) +
-                        Dot(storage_.activations[option], head_.second.weights[lane]);
-    const int32_t logit =
-        __reduce_add_sync(kWholeWarp, UnitOutput(sum, __ldg(&head_.second.gain[lane])));
-    if (lane == 0) logits[option] = logit;
   }
 
-  // On so many of an option's inputs, and of the query's. The rest must be zero.
-  template <int kOption, int kQuery>
-  __device__ void RunFirstLayer(const Inputs& inputs) const {
-    static_assert(kOption % kWordBytes == 0 && kQuery % kWordBytes == 0);
-    int32_t shared = first_bias_;
+  // `input(word)` points at so many words into the inputs of option row(). Each of the lane's sums
+  // goes to `output`.
+  template <int kUnits, int kFanIn, typename Input, typename Output>
+  static __device__ void RunLayer(const Layer<kUnits, kFanIn>& layer, Input input, Output output) {
+    constexpr int kWords = kFanIn / kWordBytes;
+    constexpr int kTiles = kUnits / kTileUnits;
+    int32_t sums[kTiles][4] = {};
 #pragma unroll
-    for (int i = 0; i < kQuery / kWordBytes; ++i) {
-      shared += Dot(Words(inputs.query)[i], first_[kOptionWords + i]);
-    }
+    for (int first = 0; first < kWords; first += kRowLanes) {
+      const bool beyond = first + kRowLanes > kWords && first + column() >= kWords;
+      const int word = beyond ? 0 : first + column();
+      const uint4 inputs = beyond ? uint4{} : WordAt(input(word), 0);
 #pragma unroll
-    for (int first = 0; first < kOptions; first += Team::kCount / kFirstUnits) {
-      const int option = first + Team::index() / kFirstUnits;
-      int32_t sum = shared;
-#pragma unroll
-      for (int i = 0; i < kOption / kWordBytes; ++i) {
-        sum += Dot(Words(inputs.options[option])[i], first_[i]);
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const uint4 low = WordAt(layer.weights[tile * kTileUnits + row()], word);
+        const uint4 high = WordAt(layer.weights[tile * kTileUnits + 8 + row()], word);
+        MultiplyAdd({low.x, high.x, low.y, high.y}, {inputs.x, inputs.y}, sums[tile]);
+        MultiplyAdd({low.z, high.z, low.w, high.w}, {inputs.z, inputs.w}, sums[tile]);
       }
-      storage_.activations[option][Team::index() % kFirstUnits] = UnitActivation(sum, first_gain_);
     }
-  }
-
-  static __device__ const uint4* Words(const void* bytes) {
-    return static_cast<const uint4*>(bytes);
-  }
-
-  // Sixteen unsigned inputs times sixteen signed weights.
-  static __device__ int32_t Dot(uint4 inputs, uint4 weights) {
-    int32_t sum = 0;
-    const auto add = [&](uint32_t four_inputs, uint32_t four_weights) {
-      asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(four_inputs), "r"(four_weights));
-    };
-    add(inputs.x, weights.x);
-    add(inputs.y, weights.y);
-    add(inputs.z, weights.z);
-    add(inputs.w, weights.w);
-    return sum;
-  }
-
-  // The weights are in global memory.
-  template <int kCount>
-  static __device__ int32_t Dot(const uint8_t (&inputs)[kCount], const int8_t* weights) {
-    int32_t sum = 0;
 #pragma unroll
-    for (int i = 0; i < kCount / kWordBytes; ++i) {
-      sum += Dot(Words(inputs)[i], __ldg(Words(weights) + i));
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      const int unit = 8 * i + row();
+      const int32_t bias = layer.bias[unit];
+      const int32_t gain = layer.gain[unit];
+      output(unit, 0, sums[i / 2][i % 2 * 2] + bias, gain);
+      output(unit, 1, sums[i / 2][i % 2 * 2 + 1] + bias, gain);
     }
-    return sum;
   }
 
-  Storage& storage_;
+  static __device__ void MultiplyAdd(uint4 weights, uint2 inputs, int32_t (&sums)[4]) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.u8.s32"
+        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+        : "r"(weights.x), "r"(weights.y), "r"(weights.z), "r"(weights.w), "r"(inputs.x),
+          "r"(inputs.y));
+  }
+
+  const NetworkOf<Inputs>& main_;
   const NetworkOf<HeadInputs>& head_;
-  uint4 first_[kWords];
-  int32_t first_bias_;
-  int32_t first_gain_;
-  int32_t second_bias_;
-  int32_t second_gain_;
 };
 
 }  // namespace draftd::blend

@@ -7,6 +7,9 @@
 
 namespace draftd::blend {
 
+// Must come before the first LaunchStep on the current device.
+absl::Status SetUpStep();
+
 // Indexes the new tokens of each blend row, and drafts for those that ask.
 absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch, const Weights* weights);
 

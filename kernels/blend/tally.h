@@ -41,7 +41,7 @@ struct SourceTallyOf {
     others += Bytes(length >= 12, length == 0, in_output, false);
   }
 
-  // Both combine the tallies of different occurrences: another one, or those of all lanes.
+  // Takes in the tally of other occurrences.
   DRAFTD_HD void Merge(const SourceTallyOf& other) {
     at_longest = (longest() >= other.longest() ? at_longest : 0) +
                  (other.longest() >= longest() ? other.at_longest : 0);
@@ -56,6 +56,21 @@ struct SourceTallyOf {
     others += other.others;
   }
 
+  // Merge for a tally that other threads merge into too. It leaves out at_longest, which has to
+  // wait until the longest is known.
+  DRAFTD_HD void MergeAtomically(const SourceTallyOf& other) {
+    AtomicMax(best, other.best);
+    AtomicMax(newest, other.newest);
+    AtomicMax(closeness, other.closeness);
+    AtomicMax(agreement, other.agreement);
+    AtomicMax(near_agreement, other.near_agreement);
+    AtomicAdd(vote, other.vote);
+    AtomicAdd(soft_vote, other.soft_vote);
+    AtomicAdd(at_least, other.at_least);
+    AtomicAdd(others, other.others);
+  }
+
+  // Merges the tallies of all lanes.
   template <typename Lanes>
   DRAFTD_HD void Reduce() {
     const uint32_t own_longest = longest();
@@ -105,32 +120,22 @@ struct TallyOf {
   static constexpr uint32_t kFar = 4095;
   static constexpr int kRouteBits = 8;
 
-  DRAFTD_HD void Add(const Occurrence& occurrence, const SourceView* views, const Cursor& cursor,
-                     Position output_begin) {
-    // Two calls, because a computed index would move the tally out of the GPU's registers.
-    if (occurrence.source == kOwn) {
-      sources[kOwn].Add(occurrence, views[kOwn].end, occurrence.position >= output_begin);
-    } else {
-      sources[kCorpus].Add(occurrence, views[kCorpus].end, false);
-    }
+  DRAFTD_HD void ClearAnchors() {
+    routes = 0;
+    for (uint32_t& value : nearness) value = 0;
+  }
+
+  // The part that is not a source's. Any threads may add at once.
+  DRAFTD_HD void AddAnchors(const Occurrence& occurrence, const Cursor& cursor) {
     if (occurrence.anchor() >= 0) {
-      routes |= 1U << (kRouteBits * occurrence.anchor() + static_cast<int>(occurrence.route));
+      AtomicOr(routes, 1U << (kRouteBits * occurrence.anchor() + static_cast<int>(occurrence.route)));
     }
     DRAFTD_UNROLL
     for (int i = 0; i < kAnchors; ++i) {
       const Anchor& anchor = cursor.anchors[i];
       if (anchor.position == 0 || anchor.source != occurrence.source) continue;
-      nearness[i] = Max(nearness[i], kFar - Min(occurrence.position - anchor.position, kFar));
+      AtomicMax(nearness[i], kFar - Min(occurrence.position - anchor.position, kFar));
     }
-  }
-
-  template <typename Lanes>
-  DRAFTD_HD void Reduce() {
-    sources[kOwn].template Reduce<Lanes>();
-    sources[kCorpus].template Reduce<Lanes>();
-    routes = Lanes::Union(routes);
-    DRAFTD_UNROLL
-    for (uint32_t& value : nearness) value = Lanes::Greatest(value);
   }
 
   DRAFTD_HD auto came_by(int anchor, Route route) const {

@@ -14,13 +14,16 @@
 #ifdef __CUDA_ARCH__
 #define DRAFTD_UNROLL _Pragma("unroll")
 #define DRAFTD_UNROLL_ALL _Pragma("unroll")
+#define DRAFTD_NO_UNROLL _Pragma("unroll 1")
 #define DRAFTD_VECTOR_LOOP
 #elif defined(__CUDACC__) || defined(__clang__)
 #define DRAFTD_UNROLL
 #define DRAFTD_UNROLL_ALL
+#define DRAFTD_NO_UNROLL
 #define DRAFTD_VECTOR_LOOP
 #else
 #define DRAFTD_UNROLL _Pragma("GCC unroll 8")
+#define DRAFTD_NO_UNROLL
 // GCC makes vectors of an outer loop only if it is left whole, and the inner ones are gone.
 #define DRAFTD_UNROLL_ALL _Pragma("GCC unroll 32")
 #define DRAFTD_VECTOR_LOOP _Pragma("GCC unroll 1")
@@ -63,6 +66,10 @@ DRAFTD_HD int CountLeadingZeros(uint32_t bits) { return __clz(static_cast<int>(b
 DRAFTD_HD int CountTrailingZeros(uint32_t bits) { return CountLeadingZeros(__brev(bits)); }
 DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) { return atomicAdd(&place, value); }
 DRAFTD_HD uint32_t AtomicMax(uint32_t& place, uint32_t value) { return atomicMax(&place, value); }
+DRAFTD_HD uint32_t AtomicOr(uint32_t& place, uint32_t value) { return atomicOr(&place, value); }
+DRAFTD_HD uint32_t AtomicClaim(uint32_t& place, uint32_t value) {
+  return atomicCAS(&place, 0, value);
+}
 #else
 DRAFTD_HD uint32_t PopCount(uint32_t bits) { return std::popcount(bits); }
 DRAFTD_HD int CountLeadingZeros(uint32_t bits) { return std::countl_zero(bits); }
@@ -73,6 +80,13 @@ DRAFTD_HD uint32_t AtomicAdd(uint32_t& place, uint32_t value) {
 }
 DRAFTD_HD uint32_t AtomicMax(uint32_t& place, uint32_t value) {
   return std::exchange(place, Max(place, value));
+}
+DRAFTD_HD uint32_t AtomicOr(uint32_t& place, uint32_t value) {
+  return std::exchange(place, place | value);
+}
+// Writes only over a zero.
+DRAFTD_HD uint32_t AtomicClaim(uint32_t& place, uint32_t value) {
+  return std::exchange(place, place == 0 ? value : place);
 }
 #endif
 

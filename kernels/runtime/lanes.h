@@ -23,6 +23,13 @@ struct SingleLane {
   static DRAFTD_HD uint32_t Greatest(uint32_t value) { return value; }
   static DRAFTD_HD uint32_t Sum(uint32_t value) { return value; }
   static DRAFTD_HD uint32_t Union(uint32_t value) { return value; }
+  // Bit i is holds(i), for each of up to kWarpSize items.
+  template <int kItems, typename Predicate>
+  static DRAFTD_HD uint32_t Mask(Predicate holds) {
+    uint32_t mask = 0;
+    for (int i = 0; i < kItems; ++i) mask |= static_cast<uint32_t>(holds(i)) << i;
+    return mask;
+  }
   // In a loop over kWarpSize items, which all lanes are in: whether value(item) is an earlier
   // item's.
   template <typename Value>
@@ -56,6 +63,10 @@ struct WarpLanes {
   }
   static __device__ uint32_t Sum(uint32_t value) { return __reduce_add_sync(kWholeWarp, value); }
   static __device__ uint32_t Union(uint32_t value) { return __reduce_or_sync(kWholeWarp, value); }
+  template <int kItems, typename Predicate>
+  static __device__ uint32_t Mask(Predicate holds) {
+    return __ballot_sync(kWholeWarp, index() < kItems && holds(index()));
+  }
   template <typename Value>
   static __device__ bool RepeatsEarlier(int item, Value value) {
     return (__match_any_sync(kWholeWarp, value(item)) & ((1U << item) - 1)) != 0;
@@ -73,6 +84,32 @@ struct BlockTeam {
   static __device__ void Sync() { __syncthreads(); }
 };
 #endif
+
+// Deals the tasks between two barriers out to a team's groups, in turn. Every thread makes one, and
+// makes the same calls on it.
+template <typename Team>
+class Tasks {
+ public:
+  // All of a group's lanes call body(i), for each i below `count`.
+  template <typename Body>
+  DRAFTD_HD void ForGroups(int count, Body body) {
+    DRAFTD_NO_UNROLL
+    for (; next_ < count; next_ += Team::kGroups) body(next_);
+    next_ -= count;
+  }
+
+  // One lane calls it for each.
+  template <typename Body>
+  DRAFTD_HD void ForLanes(int count, Body body) {
+    using Lanes = typename Team::Lanes;
+    ForGroups(CeilDiv<uint32_t>(count, Lanes::kCount), [&](int task) {
+      if (const int i = task * Lanes::kCount + Lanes::index(); i < count) body(i);
+    });
+  }
+
+ private:
+  int next_ = Team::group();
+};
 
 // Writes a value that all lanes hold, after their earlier reads and before their later ones.
 template <typename Lanes, typename T>

@@ -11,6 +11,7 @@ namespace draftd {
 struct LaunchQueue {
   cudaStream_t stream = nullptr;
   bool can_overlap = false;  // Programmatic dependent launch: compute capability 9.0 and later.
+  int multiprocessors = 0;
 };
 
 enum class Start {
@@ -22,12 +23,13 @@ enum class Start {
 
 struct LaunchShape {
   LaunchShape(dim3 blocks, int threads) : blocks(blocks), threads(threads) {}
-  LaunchShape(int blocks, int threads, Start start = Start::kAfterPrevious)
-      : blocks(blocks), threads(threads), start(start) {}
+  LaunchShape(int blocks, int threads, Start start = Start::kAfterPrevious, size_t shared_bytes = 0)
+      : blocks(blocks), threads(threads), start(start), shared_bytes(shared_bytes) {}
 
   dim3 blocks;
   int threads;
   Start start = Start::kAfterPrevious;
+  size_t shared_bytes = 0;  // Of dynamic shared memory.
 };
 
 // Does nothing for zero blocks.
@@ -41,6 +43,7 @@ absl::Status Launch(const LaunchQueue& queue, LaunchShape shape, void (*kernel)(
   cudaLaunchConfig_t config = {};
   config.gridDim = shape.blocks;
   config.blockDim = dim3(shape.threads);
+  config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = queue.stream;
   config.attrs = &early;
   config.numAttrs = shape.start == Start::kEarly && queue.can_overlap ? 1 : 0;

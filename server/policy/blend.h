@@ -17,7 +17,7 @@ class BlendState final : public DraftState {
       : trail_(std::move(trail)), break_even_(break_even) {}
 
   absl::Status PrepareRow(const DraftContext& context, Row& row) override {
-    DRAFTD_RETURN_IF_ERROR(trail_.ReserveExactly(1 + RoundUp<size_t>(row.max_draft, 16)));
+    DRAFTD_RETURN_IF_ERROR(trail_.ReserveExactly(2 + RoundUp<size_t>(row.max_draft, 16)));
     break_even_.Advance(row.length - row.prompt_begin);
     row.blend.trail = trail_.data();
     row.blend.resume = context.cursor;

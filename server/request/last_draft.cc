@@ -8,7 +8,6 @@ namespace draftd {
 void LastDraft::Set(const Work& work, size_t row) {
   const Row& asked = work.rows[row];
   walk_ = {.cursor = 0, .on_draft = true};
-  queries_ = asked.max_draft;
   const auto provisional =
       work.payload.begin() + (asked.payload_begin + asked.length - asked.stored);
   provisional_.clear();
@@ -34,7 +33,7 @@ LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
   }
   Accepted accepted;
   for (; walk.on_draft && token != added.end(); ++token) {
-    if (walk.node + 1 < queries_) walk.cursor = walk.node + 2;
+    walk.cursor = walk.node + 2;
     walk.node = ChildWith(walk.node, *token);
     walk.on_draft = walk.node >= 0;
     if (!walk.on_draft) break;

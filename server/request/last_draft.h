@@ -26,8 +26,8 @@ class LastDraft {
   // accepted, which only the first append after a draft shows.
   Accepted Follow(std::span<const Token> added);
 
-  // A blend draft leaves a cursor behind for each query that it made. This names, as
-  // RowState::resume does, that of the last query whose context is a proper prefix of the text.
+  // A blend draft leaves a cursor behind for its context and for each of its paths. This names, as
+  // RowState::resume does, that of the longest that is a proper prefix of the text.
   // With none, a draft starts where the last one did, so drafting twice gives the same result.
   int32_t cursor() const { return walk_.cursor; }
 
@@ -45,7 +45,6 @@ class LastDraft {
   int32_t ChildWith(int32_t node, Token token) const;
 
   Walk walk_;
-  int32_t queries_ = 0;  // That it could make.
   int32_t length_ = 0;
   absl::InlinedVector<Token, 8> tokens_;  // It never shrinks.
   std::vector<int16_t> parents_;          // Empty for a chain.

@@ -3,7 +3,7 @@
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/count_table.h"
 #include "kernels/blend/head_inputs.h"
-#include "kernels/blend/step.h"
+#include "kernels/blend/step_team.h"
 #include "kernels/blend/step_cpu.h"
 #include "tests/support/backend_test.h"
 #include "tests/support/kernel_test.h"
@@ -34,19 +34,20 @@ int32_t PlainLogit(const NetworkOf<AnyInputs>& network, const AnyInputs& inputs,
   return logit;
 }
 
-template <typename Team>
+template <typename Lanes>
 struct PlainScorer {
-  void Score(QueryState& query, int32_t* logits) const {
-    for (int i = Team::index(); i < kOptions; i += Team::kCount) {
-      logits[i] = PlainLogit(weights.main, query.inputs, i);
-    }
+  void Score(const Sources& sources, Query& query) const {
+    Run(weights.main, query.inputs, query);
     if (!query.opinion.exists()) return;
-    Team::Sync();
-    WriteHeadInputs<Team>(query, logits);
-    Team::Sync();
-    for (int i = Team::index(); i < kOptions; i += Team::kCount) {
-      logits[i] = PlainLogit(weights.head, query.head_inputs, i);
+    WriteHeadInputs<Lanes>(sources, query);
+    Run(weights.head, query.head_inputs, query);
+  }
+
+  void Run(const auto& network, const auto& inputs, Query& query) const {
+    for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
+      query.logits[i] = PlainLogit(network, inputs, i);
     }
+    Lanes::Sync();
   }
 
   const Weights& weights;
@@ -89,7 +90,7 @@ TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
 struct RowMemory {
   test::Tokens text = test::Tokens(1024);
   std::vector<uint32_t> index = std::vector<uint32_t>(IndexView::WordsFor(512));
-  std::array<Cursor, 25> trail = {};
+  std::array<Cursor, 2 + kMaxDraftTokens> trail = {};
   std::vector<ForecastSet> forecasts = std::vector<ForecastSet>(kForecastSets);
 };
 
@@ -102,13 +103,15 @@ void AddRandomRow(test::RandomText& random, const test::Tokens& text, const Sour
                        .mask_count = random.Between(0, 1),
                        .mask_words = 1,
                        .draft_begin = static_cast<int32_t>(work.drafts.size()),
-                       .max_draft = random.Between(1, 24),
+                       .max_draft = random.Between(1, random.OneIn(10) ? kMaxDraftTokens : 24),
+.max_depth = random.OneIn(4) ? random.Between(1, 5) : kMaxDraftTokens,
                        .index = IndexKind::kBlend,
                        .method = random.OneIn(10) ? Method::kNone : Method::kBlend,
                        .blend = {.corpus = random.OneIn(4) ? SourceView{} : corpus,
                                  .tag = kDocumentTag + 1,
                                  .resume = 0,
-                                 .max_token = INT32_MAX,
+.min_probability = random.OneIn(4) ? static_cast<uint32_t>(random.Between(1, 9000)) : 0,
+.max_token = INT32_MAX,
                                  .tree = random.OneIn(2)}});
   work.payload.insert(work.payload.end(), text.begin(), text.end());
   work.payload.push_back(random.Between(0, INT32_MAX));
@@ -212,12 +215,12 @@ class TwinRows {
   // `launch(body)` has each thread of the team run the body.
   template <typename Team>
   void ExpectTheSame(const auto& launch) {
-    const auto state = std::make_unique<StepState>();
+    const auto state = std::make_unique<TeamState<Team>>();
     for (size_t i = 0; i < memories_[1].size(); ++i) {
-      std::memset(static_cast<void*>(state.get()), 0xa5, sizeof(StepState));
+      std::memset(static_cast<void*>(state.get()), 0xa5, sizeof(TeamState<Team>));
       launch([&] {
-        RowStep<Team>(works_[1].view(), works_[1].rows[i], works_[1].outcomes[i], *state)
-            .Run(PlainScorer<Team>{DefaultWeights()});
+        RunRow<Team>(works_[1].view(), works_[1].rows[i],
+                     PlainScorer<typename Team::Lanes>{DefaultWeights()}, *state, works_[1].outcomes[i]);
       });
       ASSERT_EQ(BytesOf(memories_[0][i].trail), BytesOf(memories_[1][i].trail));
       ASSERT_TRUE(BytesOf(memories_[0][i].forecasts) == BytesOf(memories_[1][i].forecasts));
@@ -248,7 +251,7 @@ TEST(CpuStepTest, BlockOfThreadsGivesTheSameInAnyOrder) {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   GTEST_SKIP() << "the sanitizers cannot follow a change of stack";
 #endif
-  using Block = test::SimulatedBlock<kOptions>;
+  using Block = test::SimulatedBlock<6>;
   test::RandomText random(23);
   std::mt19937 order(24);
   const auto backend = MakeCpuBackend();

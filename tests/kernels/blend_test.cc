@@ -101,7 +101,7 @@ TEST(BucketTest, KeepsTheGreatestPositionsInAnyOrderOfInsertion) {
 }
 
 // Checks the one query of a one-token draft against the text itself.
-void CheckQuery(const Tokens& text, const QueryState& query) {
+void CheckQuery(const Tokens& text, const Query& query) {
   std::map<Token, uint32_t> votes;
   uint32_t longest = 0;
   for (const Occurrence& found : std::span(query.occurrences, query.occurrence_count)) {
@@ -127,7 +127,7 @@ TEST(QueryTest, FindsRealOccurrencesAndRanksTokensByVote) {
   Tokens text;
   int found_newest = 0;
   int had_newest = 0;
-  const auto backend = MakeCpuBackend(DefaultWeights(), 1, [&](int32_t, const QueryState& query) {
+  const auto backend = MakeCpuBackend(DefaultWeights(), 1, [&](int32_t, const Query& query) {
     CheckQuery(text, query);
     for (size_t position = text.size() - 1; position >= 4; --position) {
       if ((AgreementByBruteForce(text, 0, position, text) & 15) != 15) continue;
@@ -146,7 +146,7 @@ TEST(QueryTest, FindsRealOccurrencesAndRanksTokensByVote) {
     const auto length = static_cast<int32_t>(text.size());
     const auto index =
         HistoryIndex::Build(*backend, {&HostMemory(), &budget}, stored.data(), length).value();
-    std::array<Cursor, 2> trail = {};
+    std::array<Cursor, 3> trail = {};
     trail[0].anchors[1] = {static_cast<Position>(random.Between(0, length)), length - 1, 3, kOwn};
     Work work = {.rows = {{.text = stored.data(),
                            .stored = length,

@@ -45,9 +45,12 @@ void File(std::span<const Forecast> forecasts, std::vector<ForecastSet>& sets, b
   const Row row = {.blend = {.forecasts = {.sets = sets.data(),
                                            .count = static_cast<int16_t>(forecasts.size()),
                                            .clear = clear}}};
+  FilingJobs jobs;
   MergeSpace space;
-  FileForecasts<SoloTeam>({.payload = reinterpret_cast<const Token*>(forecasts.data())}, row,
-                          &space);
+  const BatchView batch = {.payload = reinterpret_cast<const Token*>(forecasts.data())};
+  const ForecastFiling filing(batch, row, jobs);
+  filing.Prepare<SoloTeam>();
+  filing.Run<SingleLane, 1>(0, space);
 }
 
 ForecastMean MeanOf(const std::vector<ForecastSet>& sets, const Forecast& forecast, int kind) {

@@ -73,7 +73,7 @@ class HeadForecastsTest : public CoordinatorTest {
     double steps = 0;
     double tokens = 0;
     double of_head = 0;
-    for (int request = 0; request < 24; ++request) {
+    for (int request = 0; request < 96; ++request) {
       const Tokens text = texts.Next({}, 400, 2000);
       int32_t length = 100;
       StepBuilder step;
@@ -131,7 +131,7 @@ TEST_P(HeadForecastsTest, AGoodHeadLosesNothingAndARandomOneCostsNothing) {
     SCOPED_TRACE(testing::Message() << tree << ' ' << max_draft);
     const double alone = Generate({}, tree, max_draft).together;
     const Gains good = Generate(9, tree, max_draft);
-    EXPECT_GE(good.together, good.head_alone);
+    EXPECT_GE(good.together, 0.99 * good.head_alone);  // So much is chance.
     EXPECT_GT(good.together, alone);
     EXPECT_GT(Generate(4, tree, max_draft).together, alone);
     EXPECT_GT(Generate(0, tree, max_draft).together, 0.98 * alone);

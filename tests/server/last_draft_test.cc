@@ -30,10 +30,10 @@ struct RandomDraft {
     work.outcomes = {{.draft_length = static_cast<int32_t>(work.drafts.size())}};
   }
 
-  // The last of the first `count` paths that `text` begins with, or -1.
-  int Deepest(std::span<const Token> text, int count) const {
+  // The last of the paths that `text` begins with, or -1.
+  int Deepest(std::span<const Token> text) const {
     int deepest = -1;
-    for (int i = 0; i < std::min<int>(count, std::ssize(paths)); ++i) {
+    for (int i = 0; i < std::ssize(paths); ++i) {
       if (std::ranges::mismatch(paths[i], text).in1 == paths[i].end()) deepest = i;
     }
     return deepest;
@@ -53,11 +53,10 @@ TEST(LastDraftTest, FindsTheCursorAndTheAcceptedTokensThatASearchDoes) {
     EXPECT_EQ(last.cursor(), 0);
     for (Tokens text; text.size() < 8;) {
       const Tokens added = random.Next({}, random.Between(1, 5), 2);
-      const int first_hit = text.empty() ? std::max(0, draft.Deepest(added, kMaxDraftTokens)) : 0;
+      const int first_hit = text.empty() ? std::max(0, draft.Deepest(added)) : 0;
       ASSERT_EQ(last.Follow(added).tokens, draft.paths[first_hit].size() - draft.paths[0].size());
       text.insert(text.end(), added.begin(), added.end());
-      const int queries = draft.work.rows[0].max_draft;
-      ASSERT_EQ(last.cursor(), 1 + draft.Deepest(std::span(text).first(text.size() - 1), queries));
+      ASSERT_EQ(last.cursor(), 1 + draft.Deepest(std::span(text).first(text.size() - 1)));
     }
     last.Forget();
     ASSERT_EQ(last.Follow(Tokens{0}).tokens, 0);

@@ -60,6 +60,10 @@ class SimulatedBlock {
     static uint32_t Greatest(uint32_t value) { return std::ranges::max(Gather(value)); }
     static uint32_t Sum(uint32_t value) { return Fold(value, std::plus()); }
     static uint32_t Union(uint32_t value) { return Fold(value, std::bit_or()); }
+    template <int kItems, typename Predicate>
+    static uint32_t Mask(Predicate holds) {
+      return Union(index() < kItems && holds(index()) ? 1U << index() : 0);
+    }
     template <typename Value>
     static bool RepeatsEarlier(int item, Value value) {
       const Values all = Gather(value(item));

@@ -16,7 +16,7 @@ namespace {
 
 template <typename Inputs>
 struct Seen {
-  void Take(const blend::QueryState& query) {
+  void Take(const blend::Query& query) {
     candidates.clear();
     if constexpr (std::is_same_v<Inputs, blend::HeadInputs>) {
       if (!query.opinion.exists()) return;
@@ -98,7 +98,7 @@ absl::Status RunPass(std::span<const trace::Recording> trace, const Pass& pass,
   std::vector<Seen<Inputs>> rows(pass.concurrency);
   auto backend =
       MakeCpuBackend(blend::Weights{.main = main}, 1,
-                     [&](int32_t row, const blend::QueryState& query) { rows[row].Take(query); });
+                     [&](int32_t row, const blend::Query& query) { rows[row].Take(query); });
   DRAFTD_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(backend), {}));
   DRAFTD_RETURN_IF_ERROR(Load(pass, coordinator->corpora()));
   size_t tokens = 0;

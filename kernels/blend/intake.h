@@ -1,0 +1,81 @@
+// What comes before a row's draft: taking in its new tokens, and setting up what its queries read.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/batch/row_ops.h"
+#include "kernels/blend/tree.h"
+
+namespace draftd::blend {
+
+// Shared by the team: on the GPU it is in shared memory.
+struct RowDraft {
+  Sources sources;
+  TreeState tree;
+};
+
+// The whole team calls the methods in the order given. Work that needs no more than a barrier of
+// its own can go between them.
+template <typename Team>
+class Intake {
+ public:
+  DRAFTD_HD Intake(const BatchView& batch, const Row& row, RowDraft& draft)
+      : batch_(batch), row_(row), draft_(draft) {}
+
+  DRAFTD_HD bool drafts() const { return row_.method == Method::kBlend; }
+
+  // Also plans the first round. It ends with a barrier.
+  DRAFTD_HD void Store() const {
+    if (drafts() && Team::Takes(Team::kGroups - 1)) {
+      if (Lanes::index() == 0) SetSources();
+      Tree<Lanes>(batch_, row_, draft_.sources, draft_.tree).Begin();
+    }
+    const IndexView index = row_.blend.index;
+    const size_t stale_words = row_.blend.indexed == 0 ? index.word_count() : 0;
+    for (size_t i = Team::index(); i < stale_words; i += Team::kCount) index.words[i] = 0;
+    StoreTokens<Team>(batch_, row_);
+  }
+
+  DRAFTD_HD void Index() const {
+    const SourceView own = OwnText();
+    Tasks<Team> tasks;
+    for (int job = 0; job < kInsertJobs; ++job) {
+      tasks.ForLanes(row_.length - row_.blend.indexed,
+                     [&](int i) { RunInsertJob(own, job, row_.blend.indexed + i); });
+    }
+  }
+
+  // A barrier must come before it, and another before the first query.
+  DRAFTD_HD void FindCommon() const {
+    if (!drafts() || !row_.blend.tree || !Team::Takes(Team::kGroups - 1)) return;
+    FindCommonTokens<Lanes>(draft_.sources.texts, row_.prompt_begin, draft_.sources.common);
+  }
+
+ private:
+  using Lanes = typename Team::Lanes;
+
+  DRAFTD_HD SourceView OwnText() const {
+    return {
+        .tokens = row_.text, .index = row_.blend.index, .end = static_cast<Position>(row_.length)};
+  }
+
+  DRAFTD_HD void SetSources() const {
+    Sources& sources = draft_.sources;
+    sources.texts[kOwn] = OwnText();
+    sources.texts[kCorpus] = row_.blend.corpus;
+    sources.counts = row_.blend.counts;
+    sources.forecasts = row_.blend.forecasts;
+    sources.head = row_.blend.head;
+    sources.head_chain = reinterpret_cast<const HeadForecast*>(
+        batch_.payload + row_.payload_begin + row_.blend.head.begin);
+    sources.own_tag = row_.blend.tag;
+    sources.output_begin = row_.output_begin;
+    sources.wide = row_.blend.tree;
+  }
+
+  const BatchView& batch_;
+  const Row& row_;
+  RowDraft& draft_;
+};
+
+}  // namespace draftd::blend
