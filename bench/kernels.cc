@@ -82,8 +82,7 @@ struct Result {
 
 absl::StatusOr<Result> MeasureIndex(const Flags& flags, const Text& text, int context,
                                     int prompts) {
-  DRAFTD_ASSIGN_OR_RETURN(const TimedBackend timed,
-                          MakeTimedBackend(flags, Timed::kIndexBuilds));
+  DRAFTD_ASSIGN_OR_RETURN(const TimedBackend timed, MakeTimedBackend(flags, Timed::kIndexBuilds));
   MemoryBudget budget(SIZE_MAX);
   const Heap heap = {&timed.backend->memory(), &budget};
   Result result = {.device = timed.backend->name()};

@@ -10,7 +10,8 @@ namespace {
 
 class ClockedBackend final : public ForwardingBackend {
  public:
-  ClockedBackend(Timed timed, int threads) : ForwardingBackend(MakeCpuBackend(blend::DefaultWeights(), threads)), timed_(timed) {}
+  ClockedBackend(Timed timed, int threads)
+      : ForwardingBackend(MakeCpuBackend(blend::DefaultWeights(), threads)), timed_(timed) {}
 
   absl::Status Run(std::span<Work* const> steps, OnLaunched on_launched) override {
     return Clock(Timed::kBatches, [&] { return ForwardingBackend::Run(steps, on_launched); });

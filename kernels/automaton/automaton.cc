@@ -19,6 +19,7 @@ absl::StatusOr<std::unique_ptr<Automaton>> Automaton::Build(Heap heap, uint32_t 
     Extender<SingleLane> extender(scratch.view(), text.data(), scratch.progress_,
                                   std::numeric_limits<int64_t>::max());
     done = extender.ExtendTo(length);
+    MakeCopy<SoloTeam>(scratch.view(), extender.large_copy());
     scratch.progress_ = extender.progress();
   }
 

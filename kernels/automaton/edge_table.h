@@ -28,6 +28,13 @@ DRAFTD_HD Edge* SlotsOf(const View& view, TableRef table) {
   return reinterpret_cast<Edge*>(view.cells + table.first_cell());
 }
 
+DRAFTD_HD uint32_t BucketWidth(TableRef table) { return Min(table.slots(), kBucketSlots); }
+
+DRAFTD_HD Edge* BucketFor(const View& view, TableRef table, Token token) {
+  const uint32_t first_slots = table.slots() - BucketWidth(table);
+  return SlotsOf(view, table) + (HashToken(token, view.hash_seed) & first_slots);
+}
+
 struct Lookup {
   StateId target;  // kRoot if there is no such edge.
   // Where the edge is, or else where it can go. Null if its bucket is full, and for a prefix
@@ -51,8 +58,8 @@ DRAFTD_HD Lookup FindEdge(const View& view, StateId id, const State& state, Toke
   }
 
   if (slots == 0) return {kRoot, nullptr};
-  const uint32_t width = Min(slots, kBucketSlots);
-  Edge* bucket = SlotsOf(view, state.table) + (HashToken(token, view.hash_seed) & (slots - width));
+  const uint32_t width = BucketWidth(state.table);
+  Edge* bucket = BucketFor(view, state.table, token);
   // Ranks the edge itself before any vacant slot, so that one reduction finds either.
   uint32_t rank = 2 * kBucketSlots;
   StateId target = kRoot;

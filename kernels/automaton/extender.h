@@ -9,6 +9,14 @@
 
 namespace draftd::automaton {
 
+// Slots [begin, end) of a table that are still to be copied, with CopySlots.
+struct TableCopy {
+  TableRef from;
+  TableRef to;
+  uint32_t begin;
+  uint32_t end;
+};
+
 // Adding a token takes constant work on average, but one token can walk as many suffix links as
 // the text is long, or double a table as large as the vocabulary. So work is metered in fuel: one
 // unit visits a state or copies kCopySlots slots, which is about one trip to memory. Fuel is spent
@@ -20,9 +28,12 @@ class Extender {
       : view_(view), text_(text), progress_(progress), fuel_(fuel) {}
 
   // Adds tokens until `length` are indexed. Returns false if fuel or cells ran out first; the
-  // automaton must not be queried until a later Extender has finished from progress().
+  // automaton must not be queried until a later Extender has finished from progress(). It also
+  // stops at a copy of more than one unit, so that more lanes can share it. The caller must then
+  // make that large_copy(), and call again.
   DRAFTD_HD bool ExtendTo(int32_t length) {
     progress_.wanted_cells = 0;
+    large_copy_ = {};
     if (progress_.indexed == 0) WriteOnce<Lanes>(view_.prefixes[kRoot], {kNoState, {}});
     while (progress_.indexed < length) {
       const Token token = text_[progress_.indexed];
@@ -33,6 +44,7 @@ class Extender {
   }
 
   DRAFTD_HD const Progress& progress() const { return progress_; }
+  DRAFTD_HD const TableCopy& large_copy() const { return large_copy_; }
 
  private:
   // Gives an edge on `token` to each suffix that lacks one. Ends the token, or starts a clone.
@@ -119,9 +131,16 @@ class Extender {
     }
     if (cells == 0) return true;
     const TableRef copy = TableRef::At(progress_.used_cells, size_class);
-    for (; progress_.copied_slots < table.slots(); progress_.copied_slots += kCopySlots) {
-      if (--fuel_ < 0) return false;
-      CopySlots<Lanes>(view_, table, copy, progress_.copied_slots);
+    if (const uint32_t begin = progress_.copied_slots; begin < table.slots()) {
+      const int64_t units = Min<int64_t>(fuel_, CeilDiv(table.slots() - begin, kCopySlots));
+      if (units == 0) return false;
+      fuel_ -= units;
+      progress_.copied_slots += static_cast<uint32_t>(units) * kCopySlots;
+      if (table.slots() > kCopySlots) {
+        large_copy_ = {table, copy, begin, progress_.copied_slots};
+        return false;
+      }
+      CopySlots<Lanes>(view_, table, copy, 0);
     }
     progress_.copied_slots = 0;
     progress_.used_cells += cells;
@@ -134,6 +153,16 @@ class Extender {
   const Token* const text_;
   Progress progress_;
   int64_t fuel_;
+  TableCopy large_copy_ = {};
 };
+
+// The whole team calls it. Returns whether there was anything to copy.
+template <typename Team>
+DRAFTD_HD bool MakeCopy(const View& view, const TableCopy& copy) {
+  Tasks<Team>().ForGroups((copy.end - copy.begin) / kCopySlots, [&](uint32_t unit) {
+    CopySlots<typename Team::Lanes>(view, copy.from, copy.to, copy.begin + unit * kCopySlots);
+  });
+  return copy.end > copy.begin;
+}
 
 }  // namespace draftd::automaton

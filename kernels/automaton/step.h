@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/automaton/extender.h"
+#include "kernels/automaton/scout.h"
 #include "kernels/batch/row.h"
 #include "kernels/batch/row_ops.h"
 
@@ -30,31 +31,50 @@ DRAFTD_HD Match LongestMatch(const View& view, const Token* text, const Progress
   return {max_length, state.first_end};
 }
 
-// One of the back ends' row algorithms.
-struct Step {
-  static DRAFTD_HD bool Takes(const Row& row) { return row.index == IndexKind::kAutomaton; }
-  template <typename Lanes>
-  static DRAFTD_HD void Run(const BatchView& batch, int32_t index);
-};
+// One of the back ends' row algorithms. The first group of lanes extends the automaton. The others
+// scout ahead of it, and share its large copies.
+class Step {
+ public:
+  static constexpr int kWarps = 1 + kScouts;
+  using Shared = TableCopy;
 
-template <typename Lanes>
-DRAFTD_HD void Step::Run(const BatchView& batch, int32_t index) {
-  const Row row = batch.rows[index];
-  Outcome& outcome = batch.outcomes[index];
-  Extender<Lanes> extender(row.automaton, row.text, outcome.automaton, kFuelPerBatch);
-  if (!Takes(row)) return;
-  PrefetchState(row.automaton, row.text, extender.progress().walker);
-  StoreTokens<Lanes>(batch, row);
-  const bool current = extender.ExtendTo(row.length);
-  WriteOnce<Lanes>(outcome.automaton, extender.progress());
-  if (row.method != Method::kAutomaton) return;
-  if (!current) {
-    WriteOnce<Lanes>(outcome.source, Source::kNotReady);
-    return;
+  static DRAFTD_HD bool Takes(const Row& row) { return row.index == IndexKind::kAutomaton; }
+
+  template <typename Team>
+  static DRAFTD_HD void Run(const BatchView& batch, int32_t index, TableCopy& copy) {
+    using Lanes = typename Team::Lanes;
+    const Row row = batch.rows[index];
+    Outcome& outcome = batch.outcomes[index];
+    Extender<Lanes> extender(row.automaton, row.text, outcome.automaton, kFuelPerBatch);
+    if (!Takes(row)) return;
+    Team::Sync();  // All have read the progress.
+    if (Team::Takes(0)) {
+      PrefetchState(row.automaton, row.text, extender.progress().walker);
+      StoreTokens<Lanes>(batch, row);
+    } else {
+      Scout<Lanes>(batch, row, extender.progress()).Run(Team::group() - 1);
+    }
+    for (;; Team::Sync()) {
+      if (Team::Takes(0)) {
+        const bool current = extender.ExtendTo(row.length);
+        WriteOnce<Lanes>(copy, extender.large_copy());
+        if (copy.end == 0) Finish<Lanes>(batch, row, extender.progress(), current, outcome);
+      }
+      Team::Sync();
+      if (!MakeCopy<Team>(row.automaton, copy)) return;
+    }
   }
-  const Match match =
-      LongestMatch<Lanes>(row.automaton, row.text, extender.progress(), row.max_match);
-  CopyDraft<Lanes>(batch, row, match, row.length, outcome);
-}
+
+ private:
+  template <typename Lanes>
+  static DRAFTD_HD void Finish(const BatchView& batch, const Row& row, const Progress& progress,
+                               bool current, Outcome& outcome) {
+    WriteOnce<Lanes>(outcome.automaton, progress);
+    if (row.method != Method::kAutomaton) return;
+    if (!current) return WriteOnce<Lanes>(outcome.source, Source::kNotReady);
+    const Match match = LongestMatch<Lanes>(row.automaton, row.text, progress, row.max_match);
+    CopyDraft<Lanes>(batch, row, match, row.length, outcome);
+  }
+};
 
 }  // namespace draftd::automaton

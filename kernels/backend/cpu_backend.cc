@@ -14,11 +14,16 @@
 namespace draftd {
 namespace {
 
+template <typename Algorithm>
+void RunRowAlgorithm(const RowRef& row) {
+  if (typename Algorithm::Shared shared; Algorithm::Takes(row.row())) {
+    Algorithm::template Run<SoloTeam>(*row.batch, row.index, shared);
+  }
+}
+
 template <typename... Algorithms>
 void RunRowAlgorithms(std::tuple<Algorithms...> /*list*/, const RowRef& row) {
-  ((Algorithms::Takes(row.row()) ? Algorithms::template Run<SingleLane>(*row.batch, row.index)
-                                 : void()),
-   ...);
+  (RunRowAlgorithm<Algorithms>(row), ...);
 }
 
 // Works on each step's arrays where they are.

@@ -69,7 +69,7 @@ class CudaBackend final : public Backend {
   absl::Status RunIn(Slot& slot, std::span<Work* const> steps, OnLaunched on_launched) {
     DRAFTD_CUDA_TRY(cudaSetDevice(options_.ordinal));
     DRAFTD_RETURN_IF_ERROR(slot.batch.Upload(steps, queue_));
-    const auto* weights = reinterpret_cast<const blend::Weights*>(weights_.get());
+    const auto* weights = reinterpret_cast<const blend::WarpWeights*>(weights_.get());
     const bool timed =
         std::ranges::any_of(steps, [](Work* work) { return work->kernel_time.has_value(); });
     DRAFTD_RETURN_IF_ERROR(Probed(timed ? &slot.timer : options_.batch_probe, queue_.stream,
@@ -135,8 +135,9 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(const CudaOptions& opti
   DRAFTD_RETURN_IF_ERROR(blend::SetUpStep());
   DRAFTD_ASSIGN_OR_RETURN(CudaStream stream, MakeStream(StreamPriority::kHighest));
   DRAFTD_ASSIGN_OR_RETURN(auto memory, CudaMemory::Create(options.ordinal, stream.get()));
-  DRAFTD_ASSIGN_OR_RETURN(DeviceBytes device_weights, AllocateDevice(sizeof(weights)));
-  DRAFTD_CUDA_TRY(cudaMemcpyAsync(device_weights.get(), &weights, sizeof(weights),
+  const blend::WarpWeights arranged(weights);
+  DRAFTD_ASSIGN_OR_RETURN(DeviceBytes device_weights, AllocateDevice(sizeof(arranged)));
+  DRAFTD_CUDA_TRY(cudaMemcpyAsync(device_weights.get(), &arranged, sizeof(arranged),
                                   cudaMemcpyHostToDevice, stream.get()));
   std::unique_ptr<Backend> backend = std::make_unique<CudaBackend>(
       options, properties, std::move(stream), std::move(memory), std::move(device_weights));

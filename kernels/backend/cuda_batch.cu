@@ -10,12 +10,13 @@
 namespace draftd {
 namespace {
 
-// A row is a chain of dependent loads, so a warp of its own serves it best: rows that shared one
-// would wait for each other's branches.
 template <typename Algorithm>
-__global__ void __launch_bounds__(kWarpSize) RowKernel(const BatchView batch) {
+__global__ void __launch_bounds__(Algorithm::kWarps* kWarpSize, 2)
+    RowKernel(const BatchView batch) {
+  __shared__ typename Algorithm::Shared shared;
   AllowNextKernel();
-  Algorithm::template Run<WarpLanes>(batch, static_cast<int32_t>(blockIdx.x));
+  Algorithm::template Run<BlockTeam<Algorithm::kWarps>>(batch, static_cast<int32_t>(blockIdx.x),
+                                                        shared);
 }
 
 // A bit for each of the row algorithms that takes the row.
@@ -31,9 +32,10 @@ template <typename... Algorithms>
 absl::Status LaunchRowKernels(std::tuple<Algorithms...> /*list*/, uint32_t bits,
                               const LaunchQueue& queue, const BatchView& batch) {
   void (*const kernels[])(BatchView) = {RowKernel<Algorithms>...};
+  const int threads[] = {Algorithms::kWarps * kWarpSize...};
   for (size_t place = 0; place < sizeof...(Algorithms); ++place) {
     if ((bits >> place & 1) == 0) continue;
-    DRAFTD_RETURN_IF_ERROR(Launch(queue, {batch.row_count, kWarpSize}, kernels[place], batch));
+    DRAFTD_RETURN_IF_ERROR(Launch(queue, {batch.row_count, threads[place]}, kernels[place], batch));
   }
   return absl::OkStatus();
 }
@@ -109,7 +111,7 @@ void CudaBatch::Gather(std::span<Work* const> steps) {
 }
 
 absl::Status CudaBatch::LaunchKernels(const LaunchQueue& queue,
-                                      const blend::Weights* weights) const {
+                                      const blend::WarpWeights* weights) const {
   const BatchView batch = {staging_.device(rows_),    staging_.device(outcomes_),
                            staging_.device(payload_), staging_.device(drafts_),
                            staging_.device(nodes_),   sizes_.row};

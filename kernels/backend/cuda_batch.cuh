@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/backend/work.h"
-#include "kernels/blend/scorer.h"
+#include "kernels/blend/warp_weights.h"
 #include "kernels/ngram/scan_cuda.cuh"
 #include "kernels/runtime/kernel_copy.cuh"
 #include "kernels/runtime/launch.cuh"
@@ -19,7 +19,7 @@ class CudaBatch {
   // Merges the steps and starts their copy to the device.
   absl::Status Upload(std::span<Work* const> steps, const LaunchQueue& queue);
   // Launches only the kernels that some row needs.
-  absl::Status LaunchKernels(const LaunchQueue& queue, const blend::Weights* weights) const;
+  absl::Status LaunchKernels(const LaunchQueue& queue, const blend::WarpWeights* weights) const;
   // Starts the copy of the results. Corpus lines are stored while they travel, and the stream keeps
   // that ahead of whatever comes next.
   absl::Status Download(const LaunchQueue& queue);

@@ -30,11 +30,11 @@ struct Follower {
 template <int kCount>
 DRAFTD_HD uint32_t ShareOf(const Follower (&followers)[kCount], Token token) {
   uint32_t share = 0;
-  DRAFTD_UNROLL
+  DRAFTD_UNROLL_ALL
   for (const Follower& follower : followers) {
-    share |= follower.token() == token ? follower.share() : 0;
+    share |= follower.bits & (follower.token() == token ? UINT32_MAX : 0);
   }
-  return share;
+  return Follower{share}.share();
 }
 
 inline constexpr int kFollowers = 7;

@@ -17,6 +17,7 @@ DRAFTD_HD Token ContextToken(const BatchView& batch, const Row& row, int32_t pos
 // Stores the new and the provisional tokens. The next batch writes over the provisional ones.
 template <typename Lanes>
 DRAFTD_HD void StoreTokens(const BatchView& batch, const Row& row) {
+  DRAFTD_NO_UNROLL
   for (int32_t i = row.stored + Lanes::index(); i < row.context_length(); i += Lanes::kCount) {
     row.text[i] = batch.payload[row.payload_begin + i - row.stored];
   }

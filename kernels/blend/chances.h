@@ -30,7 +30,7 @@ DRAFTD_HD uint32_t ChanceOf(const Sources& sources, const Query& query,
   const uint32_t probability = softmax.Probability(query.logits[Min(rank, kNoneOfThem)]);
   if (rank < kCandidates) return probability;
   const uint32_t behind = rank - kCandidates;
-  return probability / (sources.has_forecasts() ? 24 + 6 * behind : 48 + 8 * behind);
+  return SmallQuotient(probability, sources.has_forecasts() ? 24 + 6 * behind : 48 + 8 * behind);
 }
 
 }  // namespace draftd::blend

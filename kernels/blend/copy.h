@@ -48,9 +48,10 @@ DRAFTD_HD Copy CopyBehindLastToken(const BatchView& batch, const Row& row, const
   const SourceView& corpus = row.blend.corpus;
   const auto position = static_cast<int32_t>(anchor.position);
   if (position == 0 || anchor.context_length + 1 != row.context_length()) return {};
-  const bool held = anchor.source == kOwn
-                        ? position < anchor.context_length && ContextToken(batch, row, position) == last
-                        : Holds(corpus, position) && corpus.tokens[corpus.Offset(position)] == last;
+  const bool held =
+      anchor.source == kOwn
+          ? position < anchor.context_length && ContextToken(batch, row, position) == last
+          : Holds(corpus, position) && corpus.tokens[corpus.Offset(position)] == last;
   if (!held) return {};
   return {anchor.position | (anchor.source == kOwn ? 0 : kInCorpus),
           Min<uint32_t>(anchor.run, kContextTokens), anchor.context_length};

@@ -22,6 +22,7 @@ DRAFTD_HD void MoveCursor(const Query& query, Cursor& next) {
   // Match length, route, agreement, probe and, to find the occurrence again, its place.
   uint32_t best = 0;
   uint32_t best_of[kAnchors] = {};
+  DRAFTD_NO_UNROLL
   for (uint32_t i = Lanes::index(); i < query.occurrence_count; i += Lanes::kCount) {
     const Occurrence occurrence = query.occurrences[i];
     if (occurrence.position == 0) continue;

@@ -62,21 +62,21 @@ DRAFTD_HD uint32_t VotesOf(const ForecastMean& mean, int kind) {
 }
 
 // A token's share in the mean; above that a byte for its place; and then one for whether it is the
-// newest forecast's likeliest. Zero if it has no share. A Word is one token, or one for each
-// option.
-template <typename Word>
-DRAFTD_HD Word StandingIn(const ForecastMean& mean, const Word& token) {
-  Word standing = {};
+// newest forecast's likeliest. Zero if it has no share.
+DRAFTD_HD uint32_t StandingAt(const ForecastMean& mean, uint32_t place) {
+  const uint32_t share = mean.followers[place].share();
+  const uint32_t marks = 16 * (kMeanFollowers - place) << 16 | (place == mean.newest ? 128U : 0U)
+                                                                   << 24;
+  return share == 0 ? 0 : share | marks;
+}
+
+DRAFTD_HD uint32_t StandingOf(const ForecastMean& mean, Token token) {
+  // The first place wins, since those with no share come last.
+  uint32_t place = kMeanFollowers;
   DRAFTD_UNROLL
-  for (uint32_t i = 0; i < kMeanFollowers; ++i) {
-    const Follower follower = mean.followers[i];
-    const uint32_t own =
-        follower.share() | 16 * (kMeanFollowers - i) << 16 | (i == mean.newest ? 128U : 0U) << 24;
-    standing |= token == static_cast<uint32_t>(follower.token())
-                    ? Word{} + (follower.share() == 0 ? 0 : own)
-                    : Word{};
-  }
-  return standing;
+  for (uint32_t i = kMeanFollowers; i-- > 0;)
+    place = mean.followers[i].token() == token ? i : place;
+  return place == kMeanFollowers ? 0 : StandingAt(mean, place);
 }
 
 }  // namespace draftd::blend

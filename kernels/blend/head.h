@@ -29,9 +29,9 @@ DRAFTD_HD HeadOpinion FindOpinion(const HeadView& head, const HeadForecast* chai
   const int32_t depth = position - head.position;
   if (depth < 0 || depth >= head.count) return {};
   uint32_t differences = 0;
-  for (int i = Lanes::index(); i < depth; i += Lanes::kCount) {
+  ForEachLane<Lanes>(depth, [&](int i) {
     differences |= static_cast<uint32_t>(chain[depth - i].after != end[-1 - i]) << i;
-  }
+  });
   return {chain + depth, depth, Lanes::Union(differences)};
 }
 

@@ -20,13 +20,13 @@ class HeadInputWriter {
         softmax_(query.logits, query.candidate_count()) {
     uint32_t best = 0;
     uint32_t shares = 0;
-    for (int i = Lanes::index(); i < query.candidate_count(); i += Lanes::kCount) {
+    ForEachLane<Lanes>(query.candidate_count(), [&](int i) {
       const uint32_t probability = ProbabilityOf(i);
       const uint32_t share = ShareOf(forecast_.followers, query.ranked[i].token);
       best = Max(best, probability << Follower::kShareBits | share);
       shares += share;
       if (share == forecast_.followers[0].share()) heads_choice_ = Max(heads_choice_, probability);
-    }
+    });
     best = Lanes::Greatest(best);
     best_probability_ = best >> Follower::kShareBits;
     share_of_best_ = best & kWholeShare;
@@ -121,10 +121,10 @@ class HeadInputWriter {
 template <typename Lanes>
 DRAFTD_HD void WriteHeadInputs(const Sources& sources, Query& query) {
   const HeadInputWriter<Lanes> writer(sources, query);
-  for (int option = Lanes::index(); option < kOptions; option += Lanes::kCount) {
-    if (!IsOption(option, query.candidate_count())) continue;
+  ForEachLane<Lanes>(kOptions, [&](int option) {
+    if (!IsOption(option, query.candidate_count())) return;
     writer.WriteOption(option, query.head_inputs.options[option]);
-  }
+  });
   if (Lanes::index() == 0) writer.WriteQuery(query.head_inputs.query);
   Lanes::Sync();
 }

@@ -8,10 +8,12 @@
 
 namespace draftd::blend {
 
-// Hashes the `count` tokens before `end` to a number below `range`.
+// Hashes the `count` tokens before `end`, at most kLongestOrder, to a number below `range`.
 DRAFTD_HD uint32_t HashBefore(const Token* end, int count, uint32_t range) {
   uint32_t hash = 0;
-  for (int i = 1; i <= count; ++i) {
+  DRAFTD_UNROLL
+  for (int i = 1; i <= kLongestOrder; ++i) {
+    if (i > count) continue;  // Lanes with unlike counts stay together.
     hash = (hash + static_cast<uint32_t>(end[-i]) + 1) * 0x9e3779b1U;
     hash ^= hash >> 15;
   }

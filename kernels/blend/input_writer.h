@@ -24,18 +24,30 @@ class ByteWriter {
     next_ += kCount;
   }
   DRAFTD_HD void Flag(bool value) { Put(value ? 128 : 0); }
-  DRAFTD_HD void Share(uint32_t part, uint32_t whole) { Put(part * 128 / Max(whole, 1U)); }
+  DRAFTD_HD void Share(uint32_t part, uint32_t whole) {
+    Put(SmallQuotient(part * 128, Max(whole, 1U)));
+  }
 
   // `steps` for each doubling of 1 + count, and a straight line between doublings.
   DRAFTD_HD void Log(uint32_t count, uint32_t steps) {
-    const int zeros = CountLeadingZeros(count + 1);
-    const uint32_t sixteenths = 16 * (31 - zeros) + ((count + 1) << zeros >> 27 & 15);
-    Put(Min(sixteenths * steps / 16, 255U));
+    const uint32_t sixteenths = Log2InSixteenths(count + 1);
+    Put(Min(steps % 16 == 0 ? sixteenths * (steps / 16) : sixteenths * steps / 16, 255U));
   }
 
  private:
   uint8_t* next_;
 };
+
+// Calls write(writer) for so many inputs. A byte might be part of anything, so no load could pass
+// its store. They are therefore all stored at the end.
+template <int kCount, typename Write>
+DRAFTD_HD void WriteTogether(uint8_t* inputs, Write write) {
+  uint8_t bytes[kCount];
+  ByteWriter out(bytes);
+  write(out);
+  DRAFTD_UNROLL_ALL
+  for (int i = 0; i < kCount; ++i) inputs[i] = bytes[i];
+}
 
 // The steps for counts up to 32, up to about 4,000, and of any size.
 inline constexpr uint32_t kFew = 48;
@@ -124,11 +136,10 @@ DRAFTD_HD void WriteOptionCountInputs(Writer& out, const Word* shares, const Cou
 }
 
 // `wide` says whether common tokens have voted.
-DRAFTD_HD void WriteQueryCountInputs(const CountsView& counts, const CountRecord* records,
-                                     bool wide, uint8_t* inputs) {
+DRAFTD_HD void WriteQueryCountInputs(ByteWriter& out, const CountsView& counts,
+                                     const CountRecord* records, bool wide) {
   // Counts larger than any that training sees are described as if they were not.
   constexpr uint32_t kMostEvidence = 127;
-  ByteWriter out(inputs);
   uint32_t longest = 0;
   DRAFTD_UNROLL
   for (int order = 0; order < kCountOrders; ++order) {
@@ -137,7 +148,7 @@ DRAFTD_HD void WriteQueryCountInputs(const CountsView& counts, const CountRecord
     if (records[order].evidence != 0) longest = order + 1;
   }
   out.Put(40 * longest);
-  out.Log((1 << 16) / Max(MixingWeight(records, 0), 1U) - 1, kMany);
+  out.Log(SmallQuotient(1 << 16, Max(MixingWeight(records, 0), 1U)) - 1, kMany);
   out.Flag(counts.set_count != 0);
   out.Flag(wide);
 }
@@ -173,16 +184,13 @@ DRAFTD_HD void WriteOptionForecastInputs(Writer& out, const Word* standings,
   out.Put(48 * keys);
   out.Put(places >> 3);
   out.Put(newest >> 2);
-  mixed = mixed * ((1U << 16) / Max(votes, 1U)) >> 16;
+  mixed = mixed * SmallQuotient(1 << 16, Max(votes, 1U)) >> 16;
   out.Put(mixed >> (Follower::kShareBits - 8));
   out.Log(mixed, kMany);
 }
 
-// For a request with no forecasts, every input is zero.
-DRAFTD_HD void WriteQueryForecastInputs(const ForecastsView& forecasts, const ForecastMean* means,
-                                        int32_t context_length, uint8_t* inputs) {
-  ByteWriter out(inputs);
-  if (forecasts.sets == nullptr) return out.Zeros<kQueryForecastInputs>();
+DRAFTD_HD void WriteQueryForecastInputs(ByteWriter& out, const ForecastsView& forecasts,
+                                        const ForecastMean* means, int32_t context_length) {
   DRAFTD_UNROLL
   for (int kind = 0; kind < kForecastKeys; ++kind) {
     out.Log(means[kind].evidence, 24);
@@ -199,19 +207,17 @@ DRAFTD_HD void WriteQueryForecastInputs(const ForecastsView& forecasts, const Fo
 }
 
 // `frequency` is that of the context's last token.
-DRAFTD_HD void WriteQuerySourceInputs(const SourceTally all, uint32_t frequency, uint32_t size,
-                                      uint8_t* inputs) {
-  ByteWriter out(inputs);
+DRAFTD_HD void WriteQuerySourceInputs(ByteWriter& out, const SourceTally& all, uint32_t frequency,
+                                      uint32_t size) {
   WriteMatches(out, all);
   out.Log(all.skipped(), kFew);
   out.Log(Min(size, kLargestSource), kVast);
   WriteFrequency(out, frequency, size);
 }
 
-DRAFTD_HD void WriteQueryOwnInputs(const Cursor& cursor, uint32_t proposed_tokens,
-                                   int32_t context_length, int32_t output_length, uint8_t* inputs) {
+DRAFTD_HD void WriteQueryOwnInputs(ByteWriter& out, const Cursor& cursor, uint32_t proposed_tokens,
+                                   int32_t context_length, int32_t output_length) {
   constexpr int32_t kLongAgo = 1023;
-  ByteWriter out(inputs);
   out.Log(proposed_tokens, kFew);
   out.Log(output_length, kMany);
   DRAFTD_UNROLL

@@ -32,6 +32,7 @@ class Intake {
     }
     const IndexView index = row_.blend.index;
     const size_t stale_words = row_.blend.indexed == 0 ? index.word_count() : 0;
+    DRAFTD_NO_UNROLL
     for (size_t i = Team::index(); i < stale_words; i += Team::kCount) index.words[i] = 0;
     StoreTokens<Team>(batch_, row_);
   }
@@ -39,6 +40,7 @@ class Intake {
   DRAFTD_HD void Index() const {
     const SourceView own = OwnText();
     Tasks<Team> tasks;
+    DRAFTD_NO_UNROLL
     for (int job = 0; job < kInsertJobs; ++job) {
       tasks.ForLanes(row_.length - row_.blend.indexed,
                      [&](int i) { RunInsertJob(own, job, row_.blend.indexed + i); });
@@ -66,8 +68,8 @@ class Intake {
     sources.counts = row_.blend.counts;
     sources.forecasts = row_.blend.forecasts;
     sources.head = row_.blend.head;
-    sources.head_chain = reinterpret_cast<const HeadForecast*>(
-        batch_.payload + row_.payload_begin + row_.blend.head.begin);
+    sources.head_chain = reinterpret_cast<const HeadForecast*>(batch_.payload + row_.payload_begin +
+                                                               row_.blend.head.begin);
     sources.own_tag = row_.blend.tag;
     sources.output_begin = row_.output_begin;
     sources.wide = row_.blend.tree;

@@ -90,41 +90,50 @@ DRAFTD_HD bool HasWholeContext(const SourceView& source, Position position) {
   return position >= source.begin + kContextTokens && source.Offset(position) >= kContextTokens;
 }
 
+// The agreement of the kContextTokens before `text`, for a warp. Its lanes read from all over
+// memory, so each takes aligned quads, and it is the context that is shifted, into its margins.
+// Only `offset` tokens can be read, and the bits of the others mean nothing.
+DRAFTD_HD uint32_t AgreementInQuads(const Token* text, uint32_t offset, const Context& context) {
+  constexpr int kQuads = kContextTokens / 4 + 1;
+  const uint32_t shift = offset % 4;
+  const Token* const wanted = context.end() - kContextTokens - shift;
+  Quad quads[kQuads];
+  DRAFTD_UNROLL_ALL
+  for (int i = 0; i < kQuads; ++i) {
+    const uint32_t back = 4 * (kQuads - 1 - i);
+    quads[i] = LoadQuad(text - shift - (back <= offset ? back : 0), 0);
+  }
+  uint32_t masks[2] = {};
+  DRAFTD_UNROLL_ALL
+  for (int i = 0; i < 4 * kQuads - 1; ++i) {
+    if (quads[i / 4].words[i % 4] == static_cast<uint32_t>(wanted[i]))
+      masks[i / 32] |= 1U << (31 - i % 32);
+  }
+  return static_cast<uint32_t>((uint64_t{masks[0]} << 32 | masks[1]) << shift >> 32);
+}
+
 // Bit i says whether the tokens i + 1 before `position` and before the context's end agree.
+template <typename Lanes>
 DRAFTD_HD uint32_t Agreement(const SourceView& source, const Context& context, Position position) {
+  const uint32_t count = Min<uint32_t>(position - source.begin, kContextTokens);
+  const uint32_t offset = source.Offset(position);
+  const Token* const text = source.tokens + offset;
+  if (Lanes::kCount > 1 && offset >= count) {
+    return AgreementInQuads(text, offset, context) & UINT32_MAX >> (kContextTokens - count);
+  }
   uint32_t mask = 0;
-  if (!HasWholeContext(source, position)) {
-    const uint32_t count = Min<uint32_t>(position - source.begin, kContextTokens);
-    for (uint32_t i = 0; i < count; ++i) {
-      mask |= static_cast<uint32_t>(source.tokens[source.Offset(position - 1 - i)] ==
-                                    *(context.end() - 1 - i))
-              << i;
+  if (Lanes::kCount == 1 && HasWholeContext(source, position)) {
+    for (int i = -kContextTokens; i < 0; ++i) {
+      mask |= static_cast<uint32_t>(text[i] == context.end()[i]) << (-1 - i);
     }
     return mask;
   }
-  const Token* text = source.tokens + source.Offset(position) - kContextTokens;
-  const Token* wanted = context.end() - kContextTokens;
-#ifdef __CUDA_ARCH__
-  // A warp's lanes read from all over memory, so each takes aligned 16-byte words, and it is the
-  // context that is shifted, into its margins.
-  const uint32_t shift = position % 4;
-  const auto* quads = reinterpret_cast<const int4*>(text - shift);
-  wanted -= shift;
-  const auto compare = [&](int i) -> uint32_t {
-    const int4 quad = quads[i];
-    const Token* four = wanted + 4 * i;
-    return (quad.x == four[0]) << 3 | (quad.y == four[1]) << 2 | (quad.z == four[2]) << 1 |
-           (quad.w == four[3]);
-  };
-#pragma unroll
-  for (int i = 0; i < kContextTokens / 4; ++i) mask |= compare(i) << (28 - 4 * i);
-  return mask << shift | compare(kContextTokens / 4) >> (4 - shift);
-#else
-  for (int i = 0; i < kContextTokens; ++i) {
-    mask |= static_cast<uint32_t>(text[i] == wanted[i]) << (31 - i);
+  DRAFTD_NO_UNROLL
+  for (uint32_t i = 0; i < count; ++i) {
+    const Token token = source.tokens[source.Offset(position - 1 - i)];
+    mask |= static_cast<uint32_t>(token == *(context.end() - 1 - i)) << i;
   }
   return mask;
-#endif
 }
 
 DRAFTD_HD bool Holds(const SourceView& source, Position position) {
@@ -176,13 +185,14 @@ DRAFTD_HD Occurrence Unchecked(Probe probe, int group, int lane, int source) {
 
 // Checks a probe against the text, and fills in the occurrence's text-dependent fields. Hash
 // collisions and the request's own corpus lines drop out here.
+template <typename Lanes>
 DRAFTD_HD bool Verify(const SourceView& source, const Context& context, Tag own_tag,
                       Occurrence& occurrence) {
   const uint32_t offset = source.Offset(occurrence.position);
   const Token previous = source.tokens[(offset == 0 ? source.ring : offset) - 1];
   occurrence.token = source.tokens[offset];
   const Tag tag = source.tags == nullptr ? ~own_tag : source.tags[offset / kLineTokens];
-  occurrence.agreement = Agreement(source, context, occurrence.position);
+  occurrence.agreement = Agreement<Lanes>(source, context, occurrence.position);
   // Without a branch, since no processor could predict one.
   const Route route = occurrence.route;
   // A slipped probe that proposes the last token again shows that the copy has not missed.

@@ -13,7 +13,7 @@
 namespace draftd::blend {
 
 // What all of a row's queries look in.
-struct Sources {
+struct alignas(16) Sources {
   DRAFTD_HD bool has_forecasts() const { return forecasts.sets != nullptr; }
 
   SourceView texts[kSources];
@@ -43,8 +43,8 @@ struct Query : Question {
   CountRecord records[kCountOrders];
   ForecastMean means[kForecastKeys];  // Only if the request has forecasts.
   HeadOpinion opinion;
-  Ballot ranked[kRanked];           // The candidates, and then the runners-up.
-  uint32_t probe_origins[kProbes];  // As in Node, for each probe that has voted.
+  alignas(16) Ballot ranked[kRanked];  // The candidates, and then the runners-up.
+  uint32_t probe_origins[kProbes];     // As in Node, for each probe that has voted.
 
   // A block's shared memory is scarce, and the votes are done with once the tokens are ranked.
   union {
@@ -86,18 +86,25 @@ inline constexpr int kQueryInputParts = kAboutForecasts + 1;
 DRAFTD_HD void WriteQueryInputs(const Sources& sources, Query& query, int part) {
   uint8_t* const inputs = query.inputs.query;
   if (part < kSources) {
-    WriteQuerySourceInputs(query.tallies[kNoneOfThem].sources[part],
-                           query.frequencies[kNoneOfThem][part], sources.texts[part].size(),
-                           inputs + part * kQuerySourceInputs);
+    WriteTogether<kQuerySourceInputs>(inputs + part * kQuerySourceInputs, [&](ByteWriter& out) {
+      WriteQuerySourceInputs(out, query.tallies[kNoneOfThem].sources[part],
+                             query.frequencies[kNoneOfThem][part], sources.texts[part].size());
+    });
   } else if (part == kAboutCursor) {
-    WriteQueryOwnInputs(query.cursor, query.token_count, query.context_length,
-                        query.context_length - sources.output_begin,
-                        inputs + kSources * kQuerySourceInputs);
+    WriteTogether<kQueryOwnInputs>(inputs + kSources * kQuerySourceInputs, [&](ByteWriter& out) {
+      WriteQueryOwnInputs(out, query.cursor, query.token_count, query.context_length,
+                          query.context_length - sources.output_begin);
+    });
   } else if (part == kAboutCounts) {
-    WriteQueryCountInputs(sources.counts, query.records, sources.wide, inputs + kQueryMatchInputs);
+    WriteTogether<kQueryCountInputs>(inputs + kQueryMatchInputs, [&](ByteWriter& out) {
+      WriteQueryCountInputs(out, sources.counts, query.records, sources.wide);
+    });
+  } else if (sources.has_forecasts()) {
+    WriteTogether<kQueryForecastInputs>(inputs + kQueryTextInputs, [&](ByteWriter& out) {
+      WriteQueryForecastInputs(out, sources.forecasts, query.means, query.context_length);
+    });
   } else {
-    WriteQueryForecastInputs(sources.forecasts, query.means, query.context_length,
-                             inputs + kQueryTextInputs);
+    ByteWriter(inputs + kQueryTextInputs).Zeros<kQueryForecastInputs>();
   }
 }
 

@@ -1,4 +1,5 @@
-// A query as one core makes it best. It gives the same results as TeamQueries, which tests hold it to.
+// A query as one core makes it best. It gives the same results as TeamQueries, which tests hold it
+// to.
 //
 // A warp spends a lane on every probe and compares all pairs of votes. A core does better to list
 // the few probes that can matter, and to pass over each occurrence once.
@@ -52,8 +53,8 @@ class SerialQuery {
     CheckProbes();
     FindCounts();
     FindForecasts();
-    query_.opinion = FindOpinion<SingleLane>(sources_.head, sources_.head_chain, query_.context.end(),
-                                             query_.context_length);
+    query_.opinion = FindOpinion<SingleLane>(sources_.head, sources_.head_chain,
+                                             query_.context.end(), query_.context_length);
     uint8_t options[kProbes];
     RankTokens(options);
     TallyOptions(options);
@@ -65,9 +66,7 @@ class SerialQuery {
  private:
   static_assert(sizeof(Words) == sizeof(Bucket));
 
-  ForecastKey KeyOf(int kind) const {
-    return {query_.context.end(), query_.context_length, kind};
-  }
+  ForecastKey KeyOf(int kind) const { return {query_.context.end(), query_.context_length, kind}; }
 
   // Bit i says whether tokens[i] is `token`.
   static uint32_t Find(const Token* tokens, Token token) {
@@ -138,7 +137,7 @@ class SerialQuery {
       const SourceView source = sources_.texts[number];
       for (; next != end && next->source == number; ++next) {
         Occurrence occurrence = *next;
-        const bool real = Verify(source, context, sources_.own_tag, occurrence);
+        const bool real = Verify<SingleLane>(source, context, sources_.own_tag, occurrence);
         *kept = occurrence;
         kept += real ? 1 : 0;
       }
@@ -254,7 +253,8 @@ class SerialQuery {
     for (uint32_t i = 0, count = query_.occurrence_count; i < count; ++i) {
       const Occurrence found = query_.occurrences[i];
       Tally& tally = query_.tallies[options[i]];
-      tally.sources[found.source].Add(found, ends[found.source], found.is_in_output(sources_.output_begin));
+      tally.sources[found.source].Add(found, ends[found.source],
+                                      found.is_in_output(sources_.output_begin));
       tally.AddAnchors(found, cursor);
     }
     Tally all = std::exchange(query_.tallies[kNoneOfThem], {});
@@ -316,7 +316,12 @@ class SerialQuery {
     Words standings[kForecastKeys] = {};
     for (int kind = 0; kind < kForecastKeys; ++kind) {
       if (query_.means[kind].evidence == 0) continue;
-      standings[kind] = StandingIn(query_.means[kind], tokens);
+      const ForecastMean& mean = query_.means[kind];
+      DRAFTD_UNROLL_ALL
+      for (uint32_t i = 0; i < kMeanFollowers; ++i) {
+        standings[kind] |=
+            reinterpret_cast<Words>(tokens == mean.followers[i].token()) & StandingAt(mean, i);
+      }
     }
     WriteOptionForecastInputs(out, standings, query_.means);
   }

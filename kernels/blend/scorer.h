@@ -52,7 +52,8 @@ DRAFTD_HD int32_t UnitOutput(int32_t sum, int32_t gain) {
 
 // The same, rounded to a byte for the next layer.
 DRAFTD_HD uint8_t UnitActivation(int32_t sum, int32_t gain) {
-  return static_cast<uint8_t>(Min((UnitOutput(sum, 2 * gain) + 1) >> 1, 255));
+  const int64_t rounded = int64_t{Max(sum, 0)} * gain + (1 << (kGainBits - 1));
+  return static_cast<uint8_t>(Min(static_cast<int32_t>(rounded >> kGainBits), 255));
 }
 
 // 2^15 * 2^-deficit, within 0.3%.
@@ -68,18 +69,18 @@ template <typename Lanes = SingleLane>
 class Softmax {
  public:
   DRAFTD_HD Softmax(const int32_t* logits, int candidates) {
-    for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
+    ForEachLane<Lanes>(kOptions, [&](int i) {
       if (IsOption(i, candidates)) top_ = Max(top_, Unsigned(logits[i]));
-    }
+    });
     top_ = Lanes::Greatest(top_);
-    for (int i = Lanes::index(); i < kOptions; i += Lanes::kCount) {
+    ForEachLane<Lanes>(kOptions, [&](int i) {
       if (IsOption(i, candidates)) total_ += Weight(logits[i]);
-    }
+    });
     total_ = Lanes::Sum(total_);
   }
 
   DRAFTD_HD uint32_t Probability(int32_t logit) const {
-    return Min(Weight(logit) * kCertain / total_, kCertain - 1);
+    return Min(SmallQuotient(Weight(logit) * kCertain, total_), kCertain - 1);
   }
 
  private:

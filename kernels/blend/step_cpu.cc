@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/blend/forecast_filing.h"
+#include "kernels/blend/forecast_merge.h"
 #include "kernels/blend/head_inputs.h"
 #include "kernels/blend/intake.h"
 #include "kernels/blend/query_cpu.h"
@@ -37,7 +38,8 @@ class RowStep {
     const int32_t first = std::max({row.blend.indexed, row.length - kFetchedTokens, kLongestOrder});
     for (int32_t at = first; at < row.length; ++at) {
       DRAFTD_UNROLL
-      for (int job = 0; job < kInsertJobs; ++job) FetchInsertion(row.blend.index, job, row.text + at);
+      for (int job = 0; job < kInsertJobs; ++job)
+        FetchInsertion(row.blend.index, job, row.text + at);
     }
   }
   void Index() {
@@ -45,7 +47,10 @@ class RowStep {
     intake().FindCommon();
   }
 
-  void Ask(int slot) { tree().Ask(slot, questions_[slot]); }
+  void Ask(int slot) {
+    tree().WriteContext(slot, questions_[slot].context);
+    tree().Ask(slot, questions_[slot]);
+  }
   void FetchBuckets(int slot) const { blend::FetchBuckets(draft_.sources, questions_[slot]); }
   void ListProbes(int slot, Query& query) const {
     static_cast<Question&>(query) = questions_[slot];
@@ -58,6 +63,7 @@ class RowStep {
       WriteHeadInputs<SingleLane>(draft_.sources, query);
       scorer.Score(query.head_inputs, query.candidate_count(), query.logits);
     }
+    for (int rank = 0; rank < kRanked; ++rank) tree().NoteToken(slot, query, rank);
     tree().Weigh(slot, query);
   }
 
@@ -120,10 +126,9 @@ class Interleaving {
     for (RowStep& step : std::span(steps_, count)) step.Store();
     for (const Turn turn : std::span(turns_, count)) {
       FilingJobs jobs;
-      MergeSpace space;
       const ForecastFiling filing(*turn.row->batch, turn.row->row(), jobs);
       filing.Prepare<SoloTeam>();
-      filing.Run<SingleLane, 1>(0, space);
+      filing.Run<SingleLane, 1>(0, MergeOnCore);
       turn.step->Index();
       if (!turn.step->drafts()) continue;
       Ask(*turn.step);
@@ -146,7 +151,8 @@ class Interleaving {
     for (; slot < tree.slots() && tree.PathOdds(slot) > 0; ++slot) {
       std::swap(current_, next_);
       const bool last = slot + 1 == tree.slots();
-      if (const RowStep* next = last ? after : turn.step) next->ListProbes(last ? 0 : slot + 1, *next_);
+      if (const RowStep* next = last ? after : turn.step)
+        next->ListProbes(last ? 0 : slot + 1, *next_);
       turn.step->Answer(slot, *current_, scorer_);
       if (observer_) observer_(turn.row->index, *current_);
     }
@@ -173,7 +179,7 @@ DRAFTD_SIMD_CLONES void StepRows(std::span<const RowRef> rows, const CpuScorer& 
 constexpr uint32_t kFilingParts = 2 * kMostThreadsPerRow;
 
 DRAFTD_SIMD_CLONES void TakeIn(RowStep& step, const ForecastFiling& filing, int part) {
-  if (MergeSpace space; part > 0) return filing.Run<SingleLane, kFilingParts>(part - 1, space);
+  if (part > 0) return filing.Run<SingleLane, kFilingParts>(part - 1, MergeOnCore);
   step.Store();
   step.Index();
 }

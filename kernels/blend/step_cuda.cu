@@ -1,5 +1,7 @@
 #include "kernels/blend/step_cuda.cuh"
 
+#include <cuda_pipeline.h>
+
 #include "kernels/blend/scorer_cuda.cuh"
 #include "kernels/blend/step_team.h"
 
@@ -15,43 +17,47 @@ using SmallTeam = BlockTeam<kMostWarps / 2>;
 template <typename Team>
 struct BlockState {
   TeamState<Team> step;
-  WarpScorer::Storage scorer;
+  WarpNetwork<Inputs> network;  // Few queries need the head's, so that comes from the cache.
   Row row;
 };
 
-template <typename Word, typename T>
-__device__ void CopyTogether(const T& from, T& to) {
-  static_assert(sizeof(T) % sizeof(Word) == 0 && alignof(T) >= alignof(Word));
-  for (uint32_t i = threadIdx.x; i < sizeof(T) / sizeof(Word); i += blockDim.x) {
-    reinterpret_cast<Word*>(&to)[i] = reinterpret_cast<const Word*>(&from)[i];
-  }
-}
-
 template <typename Team>
 __global__ void __launch_bounds__(Team::kCount, kMostWarps / Team::kGroups)
-    StepKernel(const BatchView batch, const Weights* weights) {
+    StepKernel(const BatchView batch, const WarpWeights* weights) {
   static_assert(sizeof(BlockState<Team>) <= 99 << 10);
   extern __shared__ __align__(64) std::byte shared[];
   auto& state = *reinterpret_cast<BlockState<Team>*>(shared);
-  CopyTogether<uint4>(weights->main, state.scorer.main);
+  for (uint32_t i = threadIdx.x; i < sizeof(state.network) / kQuadBytes; i += Team::kCount) {
+    __pipeline_memcpy_async(reinterpret_cast<Quad*>(&state.network) + i,
+                            reinterpret_cast<const Quad*>(&weights->main) + i, kQuadBytes);
+  }
+  __pipeline_commit();
   AwaitPreviousKernel();
   AllowNextKernel();
-  CopyTogether<uint32_t>(batch.rows[blockIdx.x], state.row);
+  if (threadIdx.x < sizeof(Row) / sizeof(uint32_t)) {
+    reinterpret_cast<uint32_t*>(&state.row)[threadIdx.x] =
+        reinterpret_cast<const uint32_t*>(batch.rows + blockIdx.x)[threadIdx.x];
+  }
+  __pipeline_wait_prior(0);
   __syncthreads();
   if (state.row.index != IndexKind::kBlend) return;
-  RunRow<Team>(batch, state.row, WarpScorer(state.scorer, weights->head), state.step,
+  RunRow<Team>(batch, state.row, WarpScorer(state.network, weights->head), state.step,
                batch.outcomes[blockIdx.x]);
 }
 
 template <typename Team>
 absl::Status AllowSharedMemory() {
-  return CudaStatus(cudaFuncSetAttribute(StepKernel<Team>, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(BlockState<Team>)),
-                    "blend's shared memory");
+  return CudaStatus(
+      cudaFuncSetAttribute(StepKernel<Team>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                           sizeof(BlockState<Team>)),
+      "blend's shared memory");
 }
 
 template <typename Team>
-absl::Status LaunchStepWith(const LaunchQueue& queue, const BatchView& batch, const Weights* weights) {
-  return Launch(queue, {batch.row_count, Team::kCount, Start::kEarly, sizeof(BlockState<Team>)}, StepKernel<Team>, batch, weights);
+absl::Status LaunchStepWith(const LaunchQueue& queue, const BatchView& batch,
+                            const WarpWeights* weights) {
+  return Launch(queue, {batch.row_count, Team::kCount, Start::kEarly, sizeof(BlockState<Team>)},
+                StepKernel<Team>, batch, weights);
 }
 
 // A block for each line, and a warp for each kind of job.
@@ -80,9 +86,11 @@ absl::Status SetUpStep() {
   return AllowSharedMemory<SmallTeam>();
 }
 
-absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch, const Weights* weights) {
-  return batch.row_count <= queue.multiprocessors ? LaunchStepWith<LargeTeam>(queue, batch, weights)
-                                                  : LaunchStepWith<SmallTeam>(queue, batch, weights);
+absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch,
+                        const WarpWeights* weights) {
+  return batch.row_count <= queue.multiprocessors
+             ? LaunchStepWith<LargeTeam>(queue, batch, weights)
+             : LaunchStepWith<SmallTeam>(queue, batch, weights);
 }
 
 absl::Status LaunchFeeds(const LaunchQueue& queue, const Feed* feeds, int32_t count) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/batch/row.h"
-#include "kernels/blend/scorer.h"
+#include "kernels/blend/warp_weights.h"
 #include "kernels/runtime/launch.cuh"
 
 namespace draftd::blend {
@@ -11,7 +11,8 @@ namespace draftd::blend {
 absl::Status SetUpStep();
 
 // Indexes the new tokens of each blend row, and drafts for those that ask.
-absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch, const Weights* weights);
+absl::Status LaunchStep(const LaunchQueue& queue, const BatchView& batch,
+                        const WarpWeights* weights);
 
 // No two feeds may write the same line.
 absl::Status LaunchFeeds(const LaunchQueue& queue, const Feed* feeds, int32_t count);

@@ -56,10 +56,10 @@ struct SourceTallyOf {
     others += other.others;
   }
 
-  // Merge for a tally that other threads merge into too. It leaves out at_longest, which has to
-  // wait until the longest is known.
+  // Merge for a tally that other threads merge into too. Of at_longest it keeps the greater.
   DRAFTD_HD void MergeAtomically(const SourceTallyOf& other) {
     AtomicMax(best, other.best);
+    AtomicMax(at_longest, other.at_longest);
     AtomicMax(newest, other.newest);
     AtomicMax(closeness, other.closeness);
     AtomicMax(agreement, other.agreement);
@@ -68,22 +68,6 @@ struct SourceTallyOf {
     AtomicAdd(soft_vote, other.soft_vote);
     AtomicAdd(at_least, other.at_least);
     AtomicAdd(others, other.others);
-  }
-
-  // Merges the tallies of all lanes.
-  template <typename Lanes>
-  DRAFTD_HD void Reduce() {
-    const uint32_t own_longest = longest();
-    best = Lanes::Greatest(best);
-    at_longest = Lanes::Sum(own_longest == longest() ? at_longest : 0);
-    newest = Lanes::Greatest(newest);
-    closeness = Lanes::Greatest(closeness);
-    agreement = Lanes::Greatest(agreement);
-    near_agreement = Lanes::Greatest(near_agreement);
-    vote = Lanes::Sum(vote);
-    soft_vote = Lanes::Sum(soft_vote);
-    at_least = Lanes::Sum(at_least);
-    others = Lanes::Sum(others);
   }
 
   DRAFTD_HD Word longest() const { return best >> kRecencyBits; }
@@ -120,15 +104,11 @@ struct TallyOf {
   static constexpr uint32_t kFar = 4095;
   static constexpr int kRouteBits = 8;
 
-  DRAFTD_HD void ClearAnchors() {
-    routes = 0;
-    for (uint32_t& value : nearness) value = 0;
-  }
-
   // The part that is not a source's. Any threads may add at once.
   DRAFTD_HD void AddAnchors(const Occurrence& occurrence, const Cursor& cursor) {
     if (occurrence.anchor() >= 0) {
-      AtomicOr(routes, 1U << (kRouteBits * occurrence.anchor() + static_cast<int>(occurrence.route)));
+      AtomicOr(routes,
+               1U << (kRouteBits * occurrence.anchor() + static_cast<int>(occurrence.route)));
     }
     DRAFTD_UNROLL
     for (int i = 0; i < kAnchors; ++i) {

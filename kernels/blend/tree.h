@@ -75,6 +75,7 @@ struct TreeState {
   int32_t first_query;
   int32_t slots;
   int32_t sure_slots;
+  uint32_t held_slots;  // All but the guesses that have failed.
   Odds least_guess;
   uint8_t places[kRoundQueries];  // In the draft.
   Offer tips[kRoundQueries];
@@ -82,9 +83,9 @@ struct TreeState {
   Answer answers[kRoundQueries];
 };
 
-// A round's stages are Ask, the caller's query, Weigh and Offer for each slot, and then Sort and
-// Plan. With several groups, a barrier must come after each stage. One core may take a slot through
-// all its stages before the next, once it has asked about all.
+// A round's stages are WriteContext and Ask, the caller's query and NoteToken, Weigh, and MakeOffer
+// for each slot, and then Sort and Plan. With several groups, a barrier must come after each stage.
+// One core may take a slot through all its stages before the next, once it has asked about all.
 template <typename Lanes>
 class Tree {
  public:
@@ -109,7 +110,8 @@ class Tree {
     const Cursor cursor = row_.blend.resume < 0 ? Cursor{} : row_.blend.trail[row_.blend.resume];
     state_.cursors[0] = row_.blend.trail[0] = cursor;
     state_.asked[0] = {.depth = -1};
-    state_.size = state_.offered = state_.round = 0;
+    state_.size = state_.round = 0;
+    state_.offered = state_.held_slots = 0;
     state_.least_offer = row_.blend.min_probability + 1;
     state_.least_guess = Max(state_.least_offer, kCertain / kLagBehindBest);
     state_.first_query = state_.sure_slots = 1;
@@ -120,57 +122,75 @@ class Tree {
     state_.slots = 1 + MostGuesses(state_.tips[0]);
   }
 
-  DRAFTD_HD void Ask(int slot, Question& question) const {
-    const int guesses = Max(slot + 1 - state_.sure_slots, 0);
+  DRAFTD_HD void WriteContext(int slot, Context& context) const {
+    const int guesses = GuessesIn(slot);
     const Offer tip = state_.tips[guesses > 0 ? 0 : slot];
-    const Copy copy = CopyBehind(tip);
-    Token* const end = question.context.padded + Context::kMargin + kContextTokens;
-    WriteContext(tip, end - kContextTokens, kContextTokens - guesses);
-    for (int i = Lanes::index(); i < Context::kMargin; i += Lanes::kCount) {
-      question.context.padded[i] = end[i] = kNothing;
-    }
+    Token* const end = context.padded + Context::kMargin + kContextTokens;
+    WritePath(tip, end - kContextTokens, kContextTokens - guesses);
+    ForEachLane<Lanes>(Context::kMargin, [&](int i) { context.padded[i] = end[i] = kNothing; });
     Lanes::Sync();
-    for (int i = 1 + Lanes::index(); i <= guesses; i += Lanes::kCount) {
-      end[i - 1 - guesses] = CopiedToken(sources_, copy, i, end - 1 - guesses, kContextTokens - 1 - guesses);
-    }
+    Token* const own = end - 1 - guesses;
+    ForEachLane<Lanes>(guesses, [&](int i) {
+      own[1 + i] = CopiedToken(sources_, CopyBehind(tip), 1 + i, own, kContextTokens - 1 - guesses);
+    });
     Lanes::Sync();
-    if (Lanes::index() != 0) return;
-    const int32_t depth = state_.asked[tip.parent].depth + 1 + guesses;
-    const int number = state_.first_query + slot;
-    const int parent = guesses == 0 ? tip.parent : guesses == 1 ? state_.first_query : number - 1;
-    state_.asked[number] = {end[-1], static_cast<int16_t>(depth), static_cast<uint8_t>(parent)};
-    question.context_length = row_.context_length() + depth;
-    question.mask = MaskAt(batch_, row_, depth);
-    question.cursor = state_.cursors[tip.parent];
-    if (guesses > 0) question.cursor = FollowCopy(question.cursor, copy, guesses);
+    if (Lanes::index() == 0) state_.asked[state_.first_query + slot].token = end[-1];
   }
 
-  // Keeps what a scored query may offer. Nothing of the query is needed after that.
-  DRAFTD_HD void Weigh(int slot, const Query& query) const {
-    const Softmax<Lanes> softmax(query.logits, query.candidate_count());
-    const Odds most = state_.odds[slot < state_.sure_slots ? slot : 0];
+  // Writes the rest of the question. One lane calls it.
+  DRAFTD_HD void Ask(int slot, Question& question) const {
+    const int guesses = GuessesIn(slot);
+    const Offer tip = state_.tips[guesses > 0 ? 0 : slot];
+    const int32_t depth = state_.asked[tip.parent].depth + 1 + guesses;
+    const int number = state_.first_query + slot;
+    const int32_t length = row_.context_length();
+    const DraftMask mask = MaskAt(batch_, row_, depth);
+    const Cursor cursor = state_.cursors[tip.parent];
+    question.cursor = guesses > 0 ? FollowCopy(cursor, CopyBehind(tip), guesses) : cursor;
+    question.context_length = length + depth;
+    question.mask = mask;
+    TreeState::Asked& asked = state_.asked[number];
+    asked.depth = static_cast<int16_t>(depth);
+    asked.parent = guesses == 0 ? tip.parent : guesses == 1 ? number - slot : number - 1;
+    asked.node = 0;
+  }
+
+  // Keeps what is known of a ranked token before it is scored. One lane calls it.
+  DRAFTD_HD void NoteToken(int slot, const Query& query, int rank) const {
     const int ranks = Min<int>(query.token_count, row_.blend.tree ? kRanked : kCandidates);
+    const bool allowed = rank < ranks && MayOffer(batch_, row_, query, rank);
     TreeState::Answer& answer = state_.answers[slot];
-    uint32_t best = 0;
-    for (int rank = Lanes::index(); rank < kRanked; rank += Lanes::kCount) {
-      const Odds chance = rank < ranks ? ChanceOf(sources_, query, softmax, rank) + 1 : 0;
-      const bool kept =
-          Times(most, chance) >= state_.least_offer && MayOffer(batch_, row_, query, rank);
-      answer.chances[rank] = kept ? chance : 0;
-      if (!kept) continue;
-      best = Max(best, chance * 16 + (15 - rank));
+    if (allowed) {
       answer.offers[rank] = {query.ranked[rank].token, OriginOf(sources_, query, rank),
                              static_cast<uint8_t>(MatchLengthOf(query, rank)),
                              static_cast<uint8_t>(state_.first_query + slot)};
     }
-    const int best_rank = 15 - static_cast<int>(Lanes::Greatest(best) % 16);
+    answer.chances[rank] = allowed ? 1 : 0;
+  }
+
+  // Keeps the chances of a scored query's tokens. Nothing of the query is needed after that.
+  DRAFTD_HD void Weigh(int slot, const Query& query) const {
+    const Softmax<Lanes> softmax(query.logits, query.candidate_count());
+    TreeState::Answer& answer = state_.answers[slot];
+    const int guess = GuessAfter(slot);
+    const Token guessed = GuessedToken(guess);
+    const bool tree = row_.blend.tree;
+    uint32_t best = 0;
     Odds of_guess = 0;
-    for (int rank = Lanes::index(); rank < ranks; rank += Lanes::kCount) {
-      if (!row_.blend.tree && rank != best_rank) answer.chances[rank] = 0;
-      if (Guesses(GuessAfter(slot), query.ranked[rank].token)) of_guess = answer.chances[rank];
-    }
+    ForEachLane<Lanes>(kRanked, [&](int rank) {
+      if (answer.chances[rank] == 0) return;
+      const Odds chance = ChanceOf(sources_, query, softmax, rank) + 1;
+      best = Max(best, chance * 16 + (15 - rank));
+      if (query.ranked[rank].token == guessed) of_guess = chance * 16 + (15 - rank);
+      answer.chances[rank] = tree ? chance : 0;
+    });
     of_guess = Lanes::Greatest(of_guess);
-    if (Lanes::index() == 0) answer.of_guess = of_guess;
+    if (!tree) {
+      best = Lanes::Greatest(best);
+      if (of_guess != best) of_guess = 0;
+      if (best != 0) WriteOnce<Lanes>(answer.chances[15 - best % 16], best / 16);
+    }
+    if (Lanes::index() == 0) answer.of_guess = of_guess / 16;
   }
 
   // The odds of a slot's context, or zero for a guess that has failed or is too unlikely. The
@@ -178,6 +198,7 @@ class Tree {
   DRAFTD_HD Odds PathOdds(int slot) const {
     if (slot < state_.sure_slots) return state_.odds[slot];
     Odds path = Times(state_.odds[0], state_.answers[0].of_guess);
+    DRAFTD_NO_UNROLL
     for (int i = state_.sure_slots; i < slot && path >= state_.least_guess; ++i) {
       path = Times(path, state_.answers[i].of_guess);
     }
@@ -188,9 +209,11 @@ class Tree {
   DRAFTD_HD void MakeOffer(int slot, int rank, Odds path) const {
     const TreeState::Answer& answer = state_.answers[slot];
     const Odds odds = Times(path, answer.chances[rank]);
+    if (rank == 0 && path > 0) AtomicAdd(state_.held_slots, 1);
     if (odds < state_.least_offer) return;
     Offer offer = answer.offers[rank];
-    if (const int guess = GuessAfter(slot); Guesses(guess, offer.token) && odds >= state_.least_guess) {
+    if (const int guess = GuessAfter(slot);
+        GuessedToken(guess) == offer.token && odds >= state_.least_guess) {
       offer.query = static_cast<uint8_t>(state_.first_query + guess);
     }
     const uint32_t place = state_.size + AtomicAdd(state_.offered, 1);
@@ -205,6 +228,7 @@ class Tree {
     const uint32_t key = from.keys[place];
     const bool in_order = place < state_.size;
     int rank = in_order ? place : 0;
+    DRAFTD_UNROLL_LITTLE
     for (int i = in_order ? state_.size : 0, end = unsorted(); i < end; ++i) {
       rank += from.keys[i] > key ? 1 : 0;
     }
@@ -218,27 +242,26 @@ class Tree {
   DRAFTD_HD void Plan() const {
     const int32_t round = state_.round + 1;
     const int32_t size = Min(unsorted(), row_.max_draft);
-    const int first_query =
-        state_.first_query + CountSlots([&](int slot) { return slot < slots() && PathOdds(slot) > 0; });
+    const int first_query = state_.first_query + static_cast<int>(state_.held_slots);
     TreeState::List& draft = state_.lists[round & 1];
     const bool full = size == row_.max_draft;
     const Odds last = full ? draft.odds(size - 1) : 0;
     const Odds least_offer = Max(state_.least_offer, last + 1);
-    const bool over = (full && round >= MostRounds()) ||
-                      first_query + kRoundQueries > TreeState::kMostQueries;
+    const bool over =
+        (full && round >= MostRounds()) || first_query + kRoundQueries > TreeState::kMostQueries;
     const Choice choice =
         over ? Choice{} : Choose(draft, size, Max(least_offer, LeastToQuery(last, size)));
     Lanes::Sync();
-    for (int slot = Lanes::index(); slot < choice.sure_slots; slot += Lanes::kCount) {
+    ForEachLane<Lanes>(choice.sure_slots, [&](int slot) {
       const int place = state_.places[slot];
       state_.odds[slot] = draft.odds(place);
       state_.tips[slot] = draft.offers[place];
       draft.offers[place].query = static_cast<uint8_t>(first_query + slot);
-    }
+    });
     if (Lanes::index() != 0) return;
     state_.round = round;
     state_.size = size;
-    state_.offered = 0;
+    state_.offered = state_.held_slots = 0;
     state_.least_offer = least_offer;
     state_.first_query = first_query;
     state_.sure_slots = choice.sure_slots;
@@ -249,11 +272,13 @@ class Tree {
   // Writes the draft out, with a cursor for each of its tokens.
   DRAFTD_HD void Finish(Outcome& outcome) const {
     const TreeState::List& draft = list();
+    DRAFTD_NO_UNROLL
     for (int i = Lanes::index(); i < state_.size; i += Lanes::kCount) {
       const int query = draft.offers[i].query;
       if (query != 0) state_.asked[query].node = static_cast<uint8_t>(i + 1);
     }
     Lanes::Sync();
+    DRAFTD_NO_UNROLL
     for (int i = Lanes::index(); i < state_.size; i += Lanes::kCount) {
       const Offer offer = draft.offers[i];
       batch_.drafts[row_.draft_begin + i] = offer.token;
@@ -285,11 +310,15 @@ class Tree {
 
   // A token's best child has about half its odds. So in a full draft, one that is little likelier
   // than the `last` can add little, and the less the larger the draft is.
-  static DRAFTD_HD Odds LeastToQuery(Odds last, int size) { return last * (12 + Min(size, 52)) / 16; }
+  static DRAFTD_HD Odds LeastToQuery(Odds last, int size) {
+    return last * (12 + Min(size, 52)) / 16;
+  }
 
   // A full draft stops after so many, since a batch waits for its slowest row. Each token of a
   // head's chain may need one.
-  DRAFTD_HD int MostRounds() const { return Max(6 + row_.max_draft / 8, 2 + row_.blend.head.count); }
+  DRAFTD_HD int MostRounds() const {
+    return Max(6 + row_.max_draft / 8, 2 + row_.blend.head.count);
+  }
 
   static DRAFTD_HD Odds Times(Odds a, Odds b) {
     return a == 0 || b == 0 ? 0 : (a - 1) * (b - 1) / kCertain + 1;
@@ -312,21 +341,27 @@ class Tree {
   DRAFTD_HD int GuessAfter(int slot) const {
     return slot == 0 ? state_.sure_slots : slot < state_.sure_slots ? kRoundQueries : slot + 1;
   }
-  DRAFTD_HD bool Guesses(int guess, Token token) const {
-    return guess < state_.slots && state_.asked[state_.first_query + guess].token == token;
+  // None if the round has no such slot.
+  DRAFTD_HD Token GuessedToken(int slot) const {
+    return slot < state_.slots ? state_.asked[state_.first_query + slot].token : kNothing;
   }
+  // How many of the last tokens of a slot's context are guessed.
+  DRAFTD_HD int GuessesIn(int slot) const { return Max(slot + 1 - state_.sure_slots, 0); }
 
   // Writes the last `count` tokens of the path that ends with `tip`.
-  DRAFTD_HD void WriteContext(const Offer& tip, Token* context, int count) const {
+  DRAFTD_HD void WritePath(const Offer& tip, Token* context, int count) const {
     if (Lanes::index() == 0) context[count - 1] = tip.token;
     --count;
-    for (int query = tip.parent; query != 0 && count > 0; query = state_.asked[query].parent) {
+    DRAFTD_NO_UNROLL
+    for (int query = tip.parent; query != 0 && count > 0;) {
+      const TreeState::Asked& asked = state_.asked[query];
+      const Token token = asked.token;
+      query = asked.parent;
       --count;
-      if (Lanes::index() == 0) context[count] = state_.asked[query].token;
+      if (Lanes::index() == 0) context[count] = token;
     }
-    for (int i = Lanes::index(); i < count; i += Lanes::kCount) {
-      context[i] = state_.before[kContextTokens - count + i];
-    }
+    ForEachLane<Lanes>(count,
+                       [&](int i) { context[i] = state_.before[kContextTokens - count + i]; });
   }
 
   template <typename Predicate>
@@ -338,7 +373,9 @@ class Tree {
   DRAFTD_HD Choice Choose(const TreeState::List& draft, int size, Odds least) const {
     const int open = ListOpenTokens(draft, size, least);
     if (open == 0) return {};
-    const auto odds_in = [&](int slot) { return slot < open ? draft.odds(state_.places[slot]) : 0; };
+    const auto odds_in = [&](int slot) {
+      return slot < open ? draft.odds(state_.places[slot]) : 0;
+    };
     const Odds best = odds_in(0);
     least = Max(least, best / kLagBehindBest);
     // A copy that has matched m tokens goes on for g more about m times in m + g. Each guess takes
@@ -355,14 +392,16 @@ class Tree {
   // The likeliest that have had no query and may have children, as many as a round can take.
   DRAFTD_HD int ListOpenTokens(const TreeState::List& draft, int size, Odds least) const {
     int count = 0;
+    DRAFTD_NO_UNROLL
     for (int first = 0; first < size && count < kRoundQueries && draft.odds(first) >= least;
          first += Lanes::kCount) {
       const int place = first + Lanes::index();
       const bool open = place < size && draft.odds(place) >= least &&
                         draft.offers[place].query == 0 &&
                         state_.asked[draft.offers[place].parent].depth + 1 < row_.max_depth;
-      const uint32_t lanes = Lanes::template Mask<Lanes::kCount>([&](int /*lane*/) { return open; });
-      const int slot = count + static_cast<int>(PopCount(lanes & ((1U << Lanes::index()) - 1)));
+      const uint32_t lanes =
+          Lanes::template Mask<Lanes::kCount>([&](int /*lane*/) { return open; });
+      const int slot = count + static_cast<int>(PopCount(lanes & EarlierLanes<Lanes>()));
       if (open && slot < kRoundQueries) state_.places[slot] = static_cast<uint8_t>(place);
       count += static_cast<int>(PopCount(lanes));
     }

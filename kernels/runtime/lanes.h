@@ -6,8 +6,10 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/common/portable.h"
+#include "kernels/runtime/quad.h"
 
 namespace draftd {
 
@@ -53,6 +55,7 @@ struct SoloTeam : SingleLane {
 #ifdef __CUDACC__
 inline constexpr uint32_t kWholeWarp = 0xffffffff;
 
+// The last three methods are for code that only a warp runs.
 struct WarpLanes {
   static constexpr int kCount = kWarpSize;
   static __device__ int index() { return threadIdx.x % kWarpSize; }
@@ -69,7 +72,14 @@ struct WarpLanes {
   }
   template <typename Value>
   static __device__ bool RepeatsEarlier(int item, Value value) {
-    return (__match_any_sync(kWholeWarp, value(item)) & ((1U << item) - 1)) != 0;
+    return (Alike(value(item)) & ((1U << item) - 1)) != 0;
+  }
+  // A bit for each lane that says yes, and for each that has the caller's value.
+  static __device__ uint32_t Vote(bool yes) { return __ballot_sync(kWholeWarp, yes); }
+  static __device__ uint32_t Alike(uint32_t value) { return __match_any_sync(kWholeWarp, value); }
+  // The value of the lane whose index differs from the caller's by these bits.
+  static __device__ uint32_t Swap(uint32_t value, int bits) {
+    return __shfl_xor_sync(kWholeWarp, value, bits);
   }
 };
 
@@ -79,17 +89,47 @@ struct BlockTeam {
   static constexpr int kGroups = kWarps;
   static constexpr int kCount = kWarps * kWarpSize;
   static __device__ int index() { return threadIdx.x; }
-  static __device__ int group() { return threadIdx.x / kWarpSize; }
+  // The shuffle tells the compiler that a warp's lanes take the same branches. All must call it.
+  static __device__ int group() { return __shfl_sync(kWholeWarp, threadIdx.x / kWarpSize, 0); }
   static __device__ bool Takes(int task) { return group() == task; }
   static __device__ void Sync() { __syncthreads(); }
 };
 #endif
 
-// Deals the tasks between two barriers out to a team's groups, in turn. Every thread makes one, and
-// makes the same calls on it.
+// A bit for each lane before the caller's.
+template <typename Lanes>
+DRAFTD_HD uint32_t EarlierLanes() {
+  return (1U << Lanes::index()) - 1;
+}
+
+// Lanes::Swap for each word of a value.
+template <typename Lanes, typename T>
+DRAFTD_HD T Swap(T value, int bits) {
+  uint32_t words[sizeof(T) / sizeof(uint32_t)];
+  memcpy(words, &value, sizeof(T));
+  DRAFTD_UNROLL
+  for (uint32_t& word : words) word = Lanes::Swap(word, bits);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// Divides up to kWarpSize items among the lanes. For a warp that takes no loop.
+template <typename Lanes, typename Body>
+DRAFTD_HD void ForEachLane(int count, Body body) {
+  if constexpr (Lanes::kCount == 1) {
+    for (int i = 0; i < count; ++i) body(i);
+  } else if (Lanes::index() < count) {
+    body(Lanes::index());
+  }
+}
+
+// Deals tasks out to a team's groups, in turn. Every thread makes one, and makes the same calls on
+// it.
 template <typename Team>
 class Tasks {
  public:
+  DRAFTD_HD explicit Tasks(int group = Team::group()) : group_(group), next_(group) {}
+
   // All of a group's lanes call body(i), for each i below `count`.
   template <typename Body>
   DRAFTD_HD void ForGroups(int count, Body body) {
@@ -107,9 +147,26 @@ class Tasks {
     });
   }
 
+  // Waits for all the tasks so far.
+  DRAFTD_HD void Sync() {
+    Team::Sync();
+    next_ = group_;
+  }
+
  private:
-  int next_ = Team::group();
+  const int group_;
+  int next_;
 };
+
+template <typename Lanes, typename T>
+DRAFTD_HD void ZeroTogether(T& aligned) {
+  constexpr uint32_t kQuads = sizeof(T) / kQuadBytes;
+  static_assert(sizeof(T) % kQuadBytes == 0);
+  DRAFTD_UNROLL
+  for (uint32_t first = 0; first < kQuads; first += Lanes::kCount) {
+    if (first + Lanes::index() < kQuads) StoreQuad(&aligned, first + Lanes::index(), {});
+  }
+}
 
 // Writes a value that all lanes hold, after their earlier reads and before their later ones.
 template <typename Lanes, typename T>

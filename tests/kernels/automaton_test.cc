@@ -4,10 +4,11 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/automaton/extender.h"
+#include "kernels/automaton/step.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_text.h"
 #include "tests/support/reference.h"
+#include "tests/support/simulated_block.h"
 
 namespace draftd::automaton {
 namespace {
@@ -112,6 +113,7 @@ TEST(AutomatonGraphTest, StoppingAfterEveryUnitOfFuelBuildsTheSameBytes) {
       if (progress.wanted_cells > 0) view.cell_capacity += cells_at_a_time;
       Extender<SingleLane> extender(view, text.data(), progress, fuel);
       done = extender.ExtendTo(length);
+      MakeCopy<SoloTeam>(view, extender.large_copy());
       progress = extender.progress();
     }
     return std::string(reinterpret_cast<const char*>(cells.data()), cells.size() * sizeof(Cell)) +
@@ -120,6 +122,47 @@ TEST(AutomatonGraphTest, StoppingAfterEveryUnitOfFuelBuildsTheSameBytes) {
   };
   // Two units, because a copy that goes on first visits its state again.
   EXPECT_TRUE(build(2, 1) == build(1 << 30, 4 * length));
+}
+
+TEST(AutomatonGraphTest, BlockOfThreadsBuildsTheSameBytesInAnyOrder) {
+  if (!test::kCanSimulateBlocks) GTEST_SKIP() << "a sanitizer is on";
+  using Block = test::SimulatedBlock<Step::kWarps>;
+  test::RandomText random(7);
+  std::mt19937 order(8);
+  // Its last tokens clone a state with a table of several units.
+  Tokens text;
+  for (Token other = 10; other < 700; ++other) text.insert(text.end(), {0, 1, other});
+  const auto built = static_cast<int32_t>(text.size());
+  text.insert(text.end(), {2, 1, 500});
+  std::ranges::copy(random.Next(text, 90, 20), std::back_inserter(text));
+
+  const auto build = [&](const auto& run) {
+    Tokens stored = text;
+    std::vector<PrefixState> prefixes(text.size() + 1);
+    std::vector<Cell> cells(4 * text.size());
+    Row row = {.text = stored.data(),
+               .length = built,
+               .index = IndexKind::kAutomaton,
+               .automaton = {prefixes.data(), cells.data(), uint32_t(cells.size()), kSeed}};
+    Outcome outcome;
+    const BatchView batch = {.rows = &row, .outcomes = &outcome, .payload = text.data()};
+    TableCopy copy;
+    while (outcome.automaton.indexed < built) Step::Run<SoloTeam>(batch, 0, copy);
+    while (row.length < std::ssize(text)) {
+      row.payload_begin = row.stored = row.length;
+      row.length += 3;
+      run(batch, copy);
+    }
+    EXPECT_EQ(outcome.automaton.indexed, text.size());
+    return std::string(reinterpret_cast<const char*>(cells.data()), cells.size() * sizeof(Cell));
+  };
+  const auto alone = [](const BatchView& batch, TableCopy& copy) {
+    Step::Run<SoloTeam>(batch, 0, copy);
+  };
+  const auto together = [&](const BatchView& batch, TableCopy& copy) {
+    EXPECT_TRUE(Block::Run(order, [&] { Step::Run<Block>(batch, 0, copy); }));
+  };
+  EXPECT_TRUE(build(together) == build(alone));
 }
 
 class AutomatonTest : public test::KernelTest {

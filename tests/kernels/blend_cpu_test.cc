@@ -3,8 +3,8 @@
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/count_table.h"
 #include "kernels/blend/head_inputs.h"
-#include "kernels/blend/step_team.h"
 #include "kernels/blend/step_cpu.h"
+#include "kernels/blend/step_team.h"
 #include "tests/support/backend_test.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_forecast.h"
@@ -97,22 +97,24 @@ struct RowMemory {
 void AddRandomRow(test::RandomText& random, const test::Tokens& text, const SourceView& corpus,
                   Work& work) {
   const auto length = static_cast<int32_t>(text.size());
-  work.rows.push_back({.length = length,
-                       .output_begin = random.Between(0, length),
-                       .payload_begin = static_cast<int32_t>(work.payload.size()),
-                       .mask_count = random.Between(0, 1),
-                       .mask_words = 1,
-                       .draft_begin = static_cast<int32_t>(work.drafts.size()),
-                       .max_draft = random.Between(1, random.OneIn(10) ? kMaxDraftTokens : 24),
-.max_depth = random.OneIn(4) ? random.Between(1, 5) : kMaxDraftTokens,
-                       .index = IndexKind::kBlend,
-                       .method = random.OneIn(10) ? Method::kNone : Method::kBlend,
-                       .blend = {.corpus = random.OneIn(4) ? SourceView{} : corpus,
-                                 .tag = kDocumentTag + 1,
-                                 .resume = 0,
-.min_probability = random.OneIn(4) ? static_cast<uint32_t>(random.Between(1, 9000)) : 0,
-.max_token = INT32_MAX,
-                                 .tree = random.OneIn(2)}});
+  work.rows.push_back(
+      {.length = length,
+       .output_begin = random.Between(0, length),
+       .payload_begin = static_cast<int32_t>(work.payload.size()),
+       .mask_count = random.Between(0, 1),
+       .mask_words = 1,
+       .draft_begin = static_cast<int32_t>(work.drafts.size()),
+       .max_draft = random.Between(1, random.OneIn(10) ? kMaxDraftTokens : 24),
+       .max_depth = random.OneIn(4) ? random.Between(1, 5) : kMaxDraftTokens,
+       .index = IndexKind::kBlend,
+       .method = random.OneIn(10) ? Method::kNone : Method::kBlend,
+       .blend = {
+           .corpus = random.OneIn(4) ? SourceView{} : corpus,
+           .tag = kDocumentTag + 1,
+           .resume = 0,
+           .min_probability = random.OneIn(4) ? static_cast<uint32_t>(random.Between(1, 9000)) : 0,
+           .max_token = INT32_MAX,
+           .tree = random.OneIn(2)}});
   work.payload.insert(work.payload.end(), text.begin(), text.end());
   work.payload.push_back(random.Between(0, INT32_MAX));
   work.drafts.resize(work.drafts.size() + work.rows.back().max_draft);
@@ -169,7 +171,7 @@ std::string BytesOf(const auto& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(values[0])};
 }
 
-// Random rows in two copies. The back end runs the first, and a test the shared algorithm.
+// Random rows in two copies. The back end runs the first, and a test runs the other in another way.
 class TwinRows {
  public:
   TwinRows(test::RandomText& random, Backend& backend, int rows) {
@@ -212,53 +214,59 @@ class TwinRows {
     EXPECT_OK(backend.Run(std::array{&works_[0]}, [] {}));
   }
 
-  // `launch(body)` has each thread of the team run the body.
-  template <typename Team>
-  void ExpectTheSame(const auto& launch) {
-    const auto state = std::make_unique<TeamState<Team>>();
+  void ExpectTheSameOn(Backend& backend) {
+    EXPECT_OK(backend.Run(std::array{&works_[1]}, [] {}));
+    ExpectTheSame();
+  }
+
+  // The GPU's code, with its threads in a random order.
+  void ExpectTheSameOnABlock(std::mt19937& order) {
+    using Block = test::SimulatedBlock<6>;
+    const auto state = std::make_unique<TeamState<Block>>();
     for (size_t i = 0; i < memories_[1].size(); ++i) {
-      std::memset(static_cast<void*>(state.get()), 0xa5, sizeof(TeamState<Team>));
-      launch([&] {
-        RunRow<Team>(works_[1].view(), works_[1].rows[i],
-                     PlainScorer<typename Team::Lanes>{DefaultWeights()}, *state, works_[1].outcomes[i]);
-      });
-      ASSERT_EQ(BytesOf(memories_[0][i].trail), BytesOf(memories_[1][i].trail));
+      std::memset(static_cast<void*>(state.get()), 0xa5, sizeof(TeamState<Block>));
+      EXPECT_TRUE(Block::Run(order, [&] {
+        RunRow<Block>(works_[1].view(), works_[1].rows[i],
+                      PlainScorer<Block::Lanes>{DefaultWeights()}, *state, works_[1].outcomes[i]);
+      }));
+    }
+    ExpectTheSame();
+  }
+
+ private:
+  void ExpectTheSame() const {
+    for (size_t i = 0; i < memories_[1].size(); ++i) {
       ASSERT_TRUE(BytesOf(memories_[0][i].forecasts) == BytesOf(memories_[1][i].forecasts));
+      ASSERT_EQ(BytesOf(memories_[0][i].trail), BytesOf(memories_[1][i].trail));
     }
     ASSERT_EQ(works_[0].drafts, works_[1].drafts);
     ASSERT_EQ(BytesOf(works_[0].nodes), BytesOf(works_[1].nodes));
     ASSERT_EQ(BytesOf(works_[0].outcomes), BytesOf(works_[1].outcomes));
   }
 
- private:
   std::unique_ptr<CorpusRing> ring_;
   std::vector<CountSet> counts_;
   Work works_[2];
   std::vector<RowMemory> memories_[2];
 };
 
-TEST(CpuStepTest, InterleavedRowsOnManyThreadsEqualTheSharedAlgorithm) {
+// Few rows get helpers, and many are interleaved.
+TEST(CpuStepTest, ManyThreadsGiveTheSameAsOne) {
   test::RandomText random(22);
-  const auto backend = MakeCpuBackend(DefaultWeights(), /*threads=*/3);
-  for (int round = 0; round < 40; ++round) {
-    TwinRows(random, *backend, random.Between(1, 30)).ExpectTheSame<SoloTeam>([](const auto& body) {
-      body();
-    });
+  const auto one = MakeCpuBackend();
+  const auto many = MakeCpuBackend(DefaultWeights(), /*threads=*/6);
+  for (int round = 0; round < 120; ++round) {
+    TwinRows(random, *one, random.Between(1, random.OneIn(4) ? 30 : 3)).ExpectTheSameOn(*many);
   }
 }
 
 TEST(CpuStepTest, BlockOfThreadsGivesTheSameInAnyOrder) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "the sanitizers cannot follow a change of stack";
-#endif
-  using Block = test::SimulatedBlock<6>;
+  if (!test::kCanSimulateBlocks) GTEST_SKIP() << "a sanitizer is on";
   test::RandomText random(23);
   std::mt19937 order(24);
   const auto backend = MakeCpuBackend();
-  for (int round = 0; round < 6; ++round) {
-    TwinRows(random, *backend, 5).ExpectTheSame<Block>([&](const auto& body) {
-      EXPECT_TRUE(Block::Run(order, body));
-    });
+  for (int round = 0; round < 20; ++round) {
+    TwinRows(random, *backend, random.Between(1, 12)).ExpectTheSameOnABlock(order);
   }
 }
 

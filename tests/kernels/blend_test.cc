@@ -84,7 +84,7 @@ TEST_F(WrappedRingTest, AgreementStopsAtTheOldestTokenAndCrossesTheSeam) {
     Context context;
     std::ranges::fill(context.padded, kNothing);
     std::ranges::copy(tail, context.padded + Context::kMargin + kContextTokens - tail.size());
-    ASSERT_EQ(Agreement(source_, context, position),
+    ASSERT_EQ(Agreement<SingleLane>(source_, context, position),
               AgreementByBruteForce(text_, source_.begin, position, tail));
   }
 }

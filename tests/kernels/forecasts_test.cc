@@ -2,6 +2,7 @@
 #include <map>
 
 #include "kernels/blend/forecast_filing.h"
+#include "kernels/blend/forecast_merge.h"
 #include "tests/support/kernel_test.h"
 #include "tests/support/random_forecast.h"
 
@@ -46,11 +47,10 @@ void File(std::span<const Forecast> forecasts, std::vector<ForecastSet>& sets, b
                                            .count = static_cast<int16_t>(forecasts.size()),
                                            .clear = clear}}};
   FilingJobs jobs;
-  MergeSpace space;
   const BatchView batch = {.payload = reinterpret_cast<const Token*>(forecasts.data())};
   const ForecastFiling filing(batch, row, jobs);
   filing.Prepare<SoloTeam>();
-  filing.Run<SingleLane, 1>(0, space);
+  filing.Run<SingleLane, 1>(0, MergeOnCore);
 }
 
 ForecastMean MeanOf(const std::vector<ForecastSet>& sets, const Forecast& forecast, int kind) {

@@ -17,6 +17,12 @@
 
 namespace draftd::test {
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kCanSimulateBlocks = false;  // These cannot follow a change of stack.
+#else
+inline constexpr bool kCanSimulateBlocks = true;
+#endif
+
 // A Team, as in lanes.h.
 template <int kWarps>
 class SimulatedBlock {
@@ -57,18 +63,24 @@ class SimulatedBlock {
     static constexpr int kCount = kWarpSize;
     static int index() { return running->current % kWarpSize; }
     static void Sync() { Await(running->at_warp_barrier[group()], kWarpSize); }
+    static uint32_t Least(uint32_t value) { return std::ranges::min(Gather(value)); }
     static uint32_t Greatest(uint32_t value) { return std::ranges::max(Gather(value)); }
     static uint32_t Sum(uint32_t value) { return Fold(value, std::plus()); }
     static uint32_t Union(uint32_t value) { return Fold(value, std::bit_or()); }
     template <int kItems, typename Predicate>
     static uint32_t Mask(Predicate holds) {
-      return Union(index() < kItems && holds(index()) ? 1U << index() : 0);
+      return Vote(index() < kItems && holds(index()));
     }
     template <typename Value>
     static bool RepeatsEarlier(int item, Value value) {
-      const Values all = Gather(value(item));
-      return std::count(all.begin(), all.begin() + item, all[item]) > 0;
+      return (Alike(value(item)) & EarlierLanes<Lanes>()) != 0;
     }
+    static uint32_t Vote(bool yes) { return Union(yes ? 1U << index() : 0); }
+    static uint32_t Alike(uint32_t value) {
+      const Values all = Gather(value);
+      return SingleLane::Mask<kWarpSize>([&](int lane) { return all[lane] == value; });
+    }
+    static uint32_t Swap(uint32_t value, int bits) { return Gather(value)[index() ^ bits]; }
   };
 
  private:
