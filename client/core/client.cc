@@ -252,14 +252,18 @@ void Client::Fail(const Error& cause) {
     journal_.Log(Topic::kTooOld, cause);
   }
   refused_ = phase_ == Phase::kGreeting && IsRefusal(cause.code);
-  requests_.LoseAll();
   journal_.last_error = cause;
-  transport_->Close();
-  Disconnect();
+  HangUp();
   // Each attempt takes milliseconds of the caller's cores, or of its interpreter.
   failures_ = std::min(failures_ + 1, kMostReconnectTimes);
   const Duration pause = failures_ * recovery_.reconnect + requests_.Jitter(recovery_.reconnect);
   connect_after_ = std::max(connect_after_, timer_.Now() + pause);
+}
+
+void Client::HangUp() {
+  requests_.LoseAll();
+  transport_->Close();
+  Disconnect();
 }
 
 void Client::Disconnect() {

@@ -56,6 +56,8 @@ class Client {
   // daemon has turned this client away, or after Shutdown; `refused` then says so.
   bool WaitReady(Deadline deadline);
   bool refused() const { return refused_; }
+  // Leaves a daemon that is about to be replaced, which is no fault. The next call connects again.
+  void HangUp();
 
   // Sends all changes, and asks for a draft for each id.
   std::shared_ptr<PendingStep> Submit(std::span<const uint64_t> ids, const DraftSettings& settings,

@@ -18,15 +18,17 @@ draftd._native.default_address = lambda: sys.argv[1]
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
 
-bridges = [Bridge("test", Settings.load(), draftd.Options(max_draft=3)) for _ in range(2)]
+bridges = [Bridge("test", Settings.load(), draftd.Options(max_draft=3)) for _ in range(int(sys.argv[2]))]
 for line in sys.stdin:
     if line == "fork\\n":
         if (child := os.fork()) == 0:
             sys.exit()
         os.waitpid(child, 0)
-    id = bridges[1].new_id()
-    bridges[1].open(id, [1, 2, 3, 4, 5, 1], {})
-    print(bridges[1].step([id], [1], [2])[0], flush=True)
+    if line == "move\\n":
+        bridges[-1].move_daemon_to_gpu(0, "the test says so")
+    id = bridges[-1].new_id()
+    bridges[-1].open(id, [1, 2, 3, 4, 5, 1], {})
+    print(bridges[-1].step([id], [1], [2])[0], flush=True)
 """
 
 
@@ -57,12 +59,12 @@ class Engine:
 @pytest.fixture
 def engine(tmp_path):
     @contextmanager
-    def start(site, default=None, **settings):
+    def start(site, default=None, adapters=2, **settings):
         environment = os.environ | {"PYTHONPATH": str(site), "DRAFTD_DEADLINE_MS": "5000"}
         default = default or f"unix:{tmp_path}/draftd-{os.geteuid()}/socket"
         with (tmp_path / "log").open("w") as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            command = [sys.executable, "-c", ENGINE, default]
+            command = [sys.executable, "-c", ENGINE, default, str(adapters)]
             with subprocess.Popen(command, env=environment | settings, text=True, **pipes) as child:
                 yield Engine(child, tmp_path / "log")
 
@@ -99,6 +101,38 @@ def test_it_is_restarted_and_does_not_outlive_an_engine_that_is_killed(engine, i
         running.process.kill()
     eventually(lambda: running.daemons() == [])
     assert not Path(running.address.removeprefix("unix:")).parent.exists()
+
+
+def test_it_moves_to_the_gpu_once_and_to_the_cpu_if_that_fails(engine, installed):
+    with started("--device=auto") as daemon:
+        has_gpu = daemon.json("health")["device"].startswith("cuda")
+    with engine(installed, adapters=1) as running:
+        assert running.drafts()
+        first = running.daemons()
+        assert running.drafts("move") or (not has_gpu and eventually(running.drafts))
+        assert "GPU 0 with a budget of 512MiB, because the test says so" in running.log
+        assert ("has ended" in running.log) != has_gpu
+        health = run("draftctl", "--server", running.address, "health").stdout
+        assert re.search(r"device +cuda:0" if has_gpu else r"device +cpu", health)
+        (second,) = running.daemons()
+        assert [second] != first
+        assert running.drafts("move")
+        assert running.daemons() == [second]
+        os.kill(second, signal.SIGKILL)
+        eventually(lambda: running.daemons() not in ([], [second]) and running.drafts())
+        health = run("draftctl", "--server", running.address, "health").stdout
+        assert re.search(r"device +cpu", health)
+
+
+def test_one_that_others_use_does_not_move(engine, installed):
+    with engine(installed) as running:
+        assert running.drafts()
+        daemons = running.daemons()
+        assert running.drafts("move")
+        assert running.daemons() == daemons
+    with started() as daemon, engine(installed, adapters=1, DRAFTD_SERVER=daemon.address) as running:
+        assert running.drafts("move")
+        assert "moves" not in running.log
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])

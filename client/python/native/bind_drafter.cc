@@ -189,6 +189,7 @@ void BindDrafter(nb::module_& module) {
   nb::class_<Drafter>(module, "Drafter")
       .def("__init__", Construct)
       .def("wait_ready", &Drafter::WaitReady)
+      .def("hang_up", [](Drafter& self) { self.Use(std::mem_fn(&Client::HangUp)); })
       .def("open",
            [](Drafter& self, int64_t id, const nb::bytes& settings, nb::handle tokens,
               int32_t output_length) { self.Use(OpenJob(id, settings, tokens, output_length)); })

@@ -13,7 +13,7 @@ from draftd import _native, _wire
 from draftd._log import logger, warn
 from draftd.drafter import Drafter
 from draftd.drafts import Drafts
-from draftd.engines.common.private_daemon import connection_for
+from draftd.engines.common.private_daemon import connection_for, private_to
 from draftd.engines.common.settings import Bounds, Settings, hint_of
 from draftd.engines.common.summary import Tally
 from draftd.options import Encoding, Options, Tokenizer, fingerprint
@@ -57,10 +57,20 @@ class Bridge:
         self._report = report
         self._next_report = 0.0
         self._has_denied = False
+        self._may_move = True
         self._last_step: float | None = None
         # What the engine has done. A relay and the adapters add to these.
         self.tally = Tally()
         self.drafter.wait_ready(_CONNECT_SECONDS)
+
+    def move_daemon_to_gpu(self, ordinal: int, cause: str) -> None:
+        """For an engine that has served nothing yet. Only a daemon that is this bridge's alone
+        moves, and only once, since it leaves its corpora behind."""
+        daemon, self._may_move = self._may_move and private_to(self.connection), False
+        if daemon:
+            self.drafter._core.hang_up()
+            daemon.move_to_gpu(ordinal, cause)
+            self.drafter.wait_ready(_CONNECT_SECONDS)
 
     def open(
         self,

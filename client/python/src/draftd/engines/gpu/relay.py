@@ -13,6 +13,7 @@ from draftd._log import logger
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.gpu.forecasts import ForecastBoard, HeadForecasts, Verified
 from draftd.engines.gpu.launcher import Launcher
+from draftd.engines.gpu.placement import is_nvidia
 
 _FETCH_BLOCK = 128
 _MOST_FORECASTS = 1 << 14  # In a step.
@@ -69,8 +70,7 @@ class Relay:
         ]
         self._stream: _Stream | None = None
         if (
-            on_gpu
-            and not torch.version.hip
+            is_nvidia(table.lengths.device)
             and bridge.settings.round_trip == "side_thread"
             and _can_watch_host(table.lengths.device, coherent)
         ):

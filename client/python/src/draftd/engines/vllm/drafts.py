@@ -10,13 +10,14 @@ from vllm.distributed.parallel_state import get_tp_group
 from vllm.platforms import current_platform
 from vllm.tokenizers import cached_tokenizer_from_config
 
-from draftd._log import logger
+from draftd._log import logger, warn
 from draftd._native import Lengths
 from draftd.engines.common.boundary import Feature, Features
 from draftd.engines.common.bridge import Bridge, tokenizer_id
 from draftd.engines.common.metrics import Reporter
 from draftd.engines.common.settings import Bounds
 from draftd.engines.gpu.forecasts import HeadForecasts
+from draftd.engines.gpu.placement import Host, is_nvidia
 from draftd.engines.gpu.relay import Relay, TokenTable
 from draftd.engines.gpu.tree_batch import TreeBatch
 from draftd.engines.vllm.front_end import SEEN
@@ -86,6 +87,19 @@ class Drafts:
     def start_trees(self) -> None:
         """Requests that are opened from now on may have them."""
         self._branching = True
+
+    def place_daemon(self) -> None:
+        """For when vLLM has taken all its memory. In shadow mode nothing waits for the daemon, whose
+        kernels would interrupt the engine's."""
+        device = self.tokens.device
+        if not (self.bridge and self.relay and self.is_on and is_nvidia(device)):
+            return
+        try:
+            if cause := Host.around(device).why_gpu(self._states.max_num_reqs):
+                self.relay.await_idle()
+                self.bridge.move_daemon_to_gpu(device.index, cause)
+        except Exception as error:
+            warn("its private daemon stays on the CPU", error)
 
     def open(self, slot: int, request: Any) -> None:
         """Also for a preempted request that resumes, perhaps with its last tokens taken back, and

@@ -105,6 +105,8 @@ def __getattr__(name: str) -> type:
                     self._forecasts = Forecasts(self.model_runner, drafts)
 
         def _start_serving(self) -> None:
+            if drafts := getattr(getattr(self.model_runner, "speculator", None), "drafts", None):
+                drafts.place_daemon()
             if self._own_runner:
                 self._own_runner.start_serving()
             if self._plans(Feature.LENGTHS):
