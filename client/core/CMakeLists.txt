@@ -15,7 +15,6 @@ add_library(draftd_client_core STATIC
   ../relay/head_chains.cc
   ../relay/relay.cc
   ../transport/lane_transport.cc
-  ${root}/base/cores.cc
   ${root}/base/private_socket.cc
   ${root}/proto/lane/lane.cc)
 target_include_directories(draftd_client_core PUBLIC $<BUILD_INTERFACE:${root}>)

@@ -5,7 +5,7 @@
 
 #include "kernels/automaton/edge_table.h"
 #include "kernels/batch/automaton_layout.h"
-#include "kernels/runtime/lanes.h"
+#include "kernels/runtime/tasks.h"
 
 namespace draftd::automaton {
 
@@ -159,9 +159,10 @@ class Extender {
 // The whole team calls it. Returns whether there was anything to copy.
 template <typename Team>
 DRAFTD_HD bool MakeCopy(const View& view, const TableCopy& copy) {
-  Tasks<Team>().ForGroups((copy.end - copy.begin) / kCopySlots, [&](uint32_t unit) {
-    CopySlots<typename Team::Lanes>(view, copy.from, copy.to, copy.begin + unit * kCopySlots);
-  });
+  Deal<Team>(Team::group(), GroupTasks((copy.end - copy.begin) / kCopySlots, [&](uint32_t unit) {
+               CopySlots<typename Team::Lanes>(view, copy.from, copy.to,
+                                               copy.begin + unit * kCopySlots);
+             }));
   return copy.end > copy.begin;
 }
 

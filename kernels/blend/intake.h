@@ -5,6 +5,7 @@
 
 #include "kernels/batch/row_ops.h"
 #include "kernels/blend/tree.h"
+#include "kernels/runtime/tasks.h"
 
 namespace draftd::blend {
 
@@ -39,12 +40,15 @@ class Intake {
 
   DRAFTD_HD void Index() const {
     const SourceView own = OwnText();
-    Tasks<Team> tasks;
-    DRAFTD_NO_UNROLL
-    for (int job = 0; job < kInsertJobs; ++job) {
-      tasks.ForLanes(row_.length - row_.blend.indexed,
-                     [&](int i) { RunInsertJob(own, job, row_.blend.indexed + i); });
-    }
+    const Position first = row_.blend.indexed;
+    const int count = row_.length - row_.blend.indexed;
+    Deal<Team>(Team::group(),
+               GroupTasks(CeilDiv<uint32_t>(count, kWarpSize) * kInsertJobs, [&](uint32_t task) {
+                 const int done = static_cast<int>(task / kInsertJobs * kWarpSize);
+                 ForEachLane<Lanes>(Min(count - done, kWarpSize), [&](int i) {
+                   RunInsertJob(own, task % kInsertJobs, first + done + i);
+                 });
+               }));
   }
 
   // A barrier must come before it, and another before the first query.

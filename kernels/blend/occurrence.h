@@ -76,13 +76,13 @@ DRAFTD_HD uint32_t UnconditionalLanes(const Anchor& anchor, int32_t context_leng
 }
 
 DRAFTD_HD Probe ProbeAnchor(const Anchor& anchor, int32_t context_length, int lane) {
-  if (anchor.position == 0) return {};
   const auto gap = static_cast<uint32_t>(context_length - anchor.context_length);
-  if (lane == 0) return {anchor.position + gap, Route::kAligned};
   const auto distance = static_cast<uint32_t>(lane - 1);
-  if (distance == gap) return {};
   const bool slipped = (UnconditionalLanes(anchor, context_length) >> lane & 1) != 0;
-  return {anchor.position + distance, slipped ? Route::kSlipped : Route::kNearby};
+  const bool exists = (anchor.position != 0) & (distance != gap);
+  return {exists ? anchor.position + (lane == 0 ? gap : distance) : 0, lane == 0 ? Route::kAligned
+                                                                       : slipped ? Route::kSlipped
+                                                                                 : Route::kNearby};
 }
 
 // Whether the kContextTokens before `position` are all there, and side by side.
@@ -101,7 +101,7 @@ DRAFTD_HD uint32_t AgreementInQuads(const Token* text, uint32_t offset, const Co
   DRAFTD_UNROLL_ALL
   for (int i = 0; i < kQuads; ++i) {
     const uint32_t back = 4 * (kQuads - 1 - i);
-    quads[i] = LoadQuad(text - shift - (back <= offset ? back : 0), 0);
+    quads[i] = back <= offset ? LoadQuad(text - shift - back, 0) : Quad{};
   }
   uint32_t masks[2] = {};
   DRAFTD_UNROLL_ALL

@@ -1,7 +1,7 @@
 // A round's queries, as a block of GPU threads makes them.
 //
 // Each phase is cut into tasks, which the warps take in turn. So one query is spread over many
-// warps, and several fill the lanes of code that has little to do for each. Long tasks come first.
+// warps, and several fill the lanes of code that has little to do for each.
 #pragma once
 
 #include <cstdint>
@@ -9,76 +9,122 @@
 #include "kernels/blend/cursor.h"
 #include "kernels/blend/query.h"
 #include "kernels/blend/voting_team.h"
+#include "kernels/runtime/tasks.h"
 
 namespace draftd::blend {
 
-// The whole team calls the phases in the order given, with a barrier after each.
 template <typename Team>
 class TeamQueries {
  public:
   using Lanes = typename Team::Lanes;
 
-  DRAFTD_HD TeamQueries(const Sources& sources, Query* queries, int count)
-      : sources_(sources), queries_(queries), count_(count) {}
+  DRAFTD_HD TeamQueries(const Sources& sources, Query* queries, int count, int group)
+      : sources_(sources), queries_(queries), count_(count), group_(group) {}
 
-  // The questions can be written meanwhile.
-  DRAFTD_HD void Clear(Tasks<Team>& tasks) const {
-    tasks.ForGroups(count_, [&](int i) { queries_[i].votes.template Clear<Lanes>(); });
-  }
-
-  DRAFTD_HD void Vote(Tasks<Team>& tasks) const {
+  // The whole team calls it. It writes each query's inputs, and one of `next_cursors` for each.
+  // `asking` are the tasks that write the questions, and those of `reading` run once the tallies
+  // are complete.
+  template <typename Reading, typename... Asking>
+  DRAFTD_HD void Run(Cursor* next_cursors, const Reading& reading, const Asking&... asking) const {
     const auto voting = [&](int i) { return Voting<Lanes>(sources_, queries_[i]); };
-    ForLists(tasks, [&](int i, int list) { voting(i).LookInText(list); });
-    tasks.ForGroups(count_, [&](int i) { voting(i).AskCounts(); });
-    tasks.ForGroups(count_, [&](int i) { voting(i).AskForecasts(); });
-    tasks.ForGroups(count_, [&](int i) { voting(i).AskCommonTokensAndHead(); });
+    Phase(asking..., EachQuery([&](int i) { queries_[i].votes.template Clear<Lanes>(); }));
+    Phase(EachList([&](int i, int list) { voting(i).LookInText(list); }),
+          EachQuery([&](int i) { voting(i).AskCounts(); }),
+          EachQuery([&](int i) { voting(i).AskForecasts(); }),
+          EachQuery([&](int i) { voting(i).AskCommonTokensAndHead(); }));
+    Phase(EachQuery([&](int i) { RankTokens(queries_[i]); }),
+          EachQuery([&](int i) { MoveCursor<Lanes>(queries_[i], next_cursors[i]); }));
+    Phase(EachList([&](int i, int list) { TallyList(queries_[i], list); }), FindFrequencies(),
+          FindStandings(), FindShares());
+    Phase(WriteForecastInputs(), SumTallies(), WriteCountInputs(), FindLastSeen(),
+          WriteQueryPart<kAboutCursor>());
+    Phase(WriteSourceInputs(), reading, WriteOwnInputs(), WriteQuerySources(),
+          WriteQueryPart<kAboutCounts>(), WriteQueryPart<kAboutForecasts>());
   }
 
-  // It also writes one of `next_cursors` for each query.
-  DRAFTD_HD void Rank(Tasks<Team>& tasks, Cursor* next_cursors) const {
-    tasks.ForGroups(count_, [&](int i) { RankTokens(queries_[i]); });
-    tasks.ForGroups(count_, [&](int i) { MoveCursor<Lanes>(queries_[i], next_cursors[i]); });
+ private:
+  template <typename... Kinds>
+  DRAFTD_HD void Phase(const Kinds&... kinds) const {
+    Deal<Team>(group_, kinds...);
+    Team::Sync();
   }
 
-  DRAFTD_HD void TallyOptions(Tasks<Team>& tasks) const {
-    ForLists(tasks, [&](int i, int list) { TallyList(queries_[i], list); });
-    ForOptions<kSources>(tasks, [&](Query& query, int option, int source) {
-      const Token token =
-          option == kNoneOfThem ? query.context.end()[-1] : query.ranked[option].token;
+  // A warp calls body(query's number).
+  template <typename Body>
+  DRAFTD_HD auto EachQuery(Body body) const {
+    return GroupTasks(count_, body);
+  }
+
+  // A warp calls body(query's number, list) for each list of occurrences.
+  template <typename Body>
+  DRAFTD_HD auto EachList(Body body) const {
+    return GroupTasks(count_ * kOccurrenceLists,
+                      [body](uint32_t i) { body(i / kOccurrenceLists, i % kOccurrenceLists); });
+  }
+
+  // A lane calls body(query, option, part) for each of kParts parts of each option.
+  template <int kParts, typename Body>
+  DRAFTD_HD auto EachOption(Body body) const {
+    return LaneTasks<Lanes>(count_ * kOptions * kParts, [this, body](uint32_t i) {
+      Query& query = queries_[i / (kOptions * kParts)];
+      const auto option = static_cast<int>(i / kParts % kOptions);
+      if (IsOption(option, query.candidate_count())) body(query, option, i % kParts);
+    });
+  }
+
+  static DRAFTD_HD Token TokenOf(const Query& query, int option) {
+    return option == kNoneOfThem ? kNothing : query.ranked[option].token;
+  }
+
+  DRAFTD_HD auto FindFrequencies() const {
+    return EachOption<kSources>([this](Query& query, int option, int source) {
+      const Token token = option == kNoneOfThem ? query.context.end()[-1] : TokenOf(query, option);
       query.frequencies[option][source] = CountOf(sources_.texts[source], token);
     });
   }
 
-  DRAFTD_HD void DescribeOptions(Tasks<Team>& tasks) const {
-    const auto token_of = [](const Query& query, int option) {
-      return option == kNoneOfThem ? kNothing : query.ranked[option].token;
-    };
-    tasks.ForGroups(CeilDiv(count_ * kSources * kOptions, kWarpSize),
-                    [&](int task) { SumTallies(task * kWarpSize + Lanes::index()); });
-    ForOptions<1>(tasks, [&](Query& query, int option, int /*part*/) {
-      const uint32_t seen = query.context.LastSeen(token_of(query, option));
-      query.last_seen[option] = option == kNoneOfThem ? 0 : seen;
+  DRAFTD_HD auto FindStandings() const {
+    return EachOption<kForecastKeys>([this](Query& query, int option, int kind) {
+      if (!sources_.has_forecasts()) return;
+      query.standings[option][kind] = StandingOf(query.means[kind], TokenOf(query, option));
     });
-    ForOptions<kCountOrders>(tasks, [&](Query& query, int option, int order) {
-      query.shares[option][order] =
-          ShareOf(query.records[order].followers, token_of(query, option));
+  }
+
+  DRAFTD_HD auto FindShares() const {
+    return EachOption<kCountOrders>([](Query& query, int option, int order) {
+      query.shares[option][order] = ShareOf(query.records[order].followers, TokenOf(query, option));
     });
-    if (!sources_.has_forecasts()) return;
-    ForOptions<kForecastKeys>(tasks, [&](Query& query, int option, int kind) {
-      query.standings[option][kind] = StandingOf(query.means[kind], token_of(query, option));
+  }
+
+  DRAFTD_HD auto FindLastSeen() const {
+    return EachOption<1>([](Query& query, int option, int /*part*/) {
+      query.last_seen[option] =
+          option == kNoneOfThem ? 0 : query.context.LastSeen(TokenOf(query, option));
     });
   }
 
   // Each part of the inputs is straight-line code, and its lanes take all the round's options.
-  DRAFTD_HD void WriteInputs(Tasks<Team>& tasks) const {
-    ForOptions<1>(tasks, [&](Query& query, int option, int /*part*/) {
+  DRAFTD_HD auto WriteForecastInputs() const {
+    return EachOption<1>([this](Query& query, int option, int /*part*/) {
       uint8_t* const inputs = query.inputs.options[option] + kOptionTextInputs;
       if (!sources_.has_forecasts()) return ByteWriter(inputs).Zeros<kOptionForecastInputs>();
       WriteTogether<kOptionForecastInputs>(inputs, [&](ByteWriter& out) {
         WriteOptionForecastInputs(out, query.standings[option], query.means);
       });
     });
-    ForOptions<kSources>(tasks, [&](Query& query, int option, int source) {
+  }
+
+  DRAFTD_HD auto WriteCountInputs() const {
+    return EachOption<1>([](Query& query, int option, int /*part*/) {
+      uint8_t* const inputs = query.inputs.options[option] + kOptionMatchInputs;
+      WriteTogether<kOptionCountInputs>(inputs, [&](ByteWriter& out) {
+        WriteOptionCountInputs(out, query.shares[option], query.records);
+      });
+    });
+  }
+
+  DRAFTD_HD auto WriteSourceInputs() const {
+    return EachOption<kSources>([this](Query& query, int option, int source) {
       const bool real = option != kNoneOfThem;
       uint8_t* const inputs = query.inputs.options[option] + source * kOptionSourceInputs;
       WriteTogether<kOptionSourceInputs>(inputs, [&](ByteWriter& out) {
@@ -88,7 +134,10 @@ class TeamQueries {
                                 sources_.texts[source].size());
       });
     });
-    ForOptions<1>(tasks, [&](Query& query, int option, int /*part*/) {
+  }
+
+  DRAFTD_HD auto WriteOwnInputs() const {
+    return EachOption<1>([](Query& query, int option, int /*part*/) {
       uint8_t* const inputs = query.inputs.options[option] + kSources * kOptionSourceInputs;
       WriteTogether<kOptionOwnInputs>(inputs, [&](ByteWriter& out) {
         WriteOptionOwnInputs(out, option == kNoneOfThem ? Tally{} : query.tallies[option],
@@ -96,33 +145,18 @@ class TeamQueries {
                              query.last_seen[option]);
       });
     });
-    ForOptions<1>(tasks, [&](Query& query, int option, int /*part*/) {
-      uint8_t* const inputs = query.inputs.options[option] + kOptionMatchInputs;
-      WriteTogether<kOptionCountInputs>(inputs, [&](ByteWriter& out) {
-        WriteOptionCountInputs(out, query.shares[option], query.records);
-      });
-    });
-    tasks.ForGroups(kQueryInputParts, [&](int part) {
-      ForEachLane<Lanes>(count_, [&](int i) { WriteQueryInputs(sources_, queries_[i], part); });
+  }
+
+  DRAFTD_HD auto WriteQuerySources() const {
+    return LaneTasks<Lanes>(count_ * kSources, [this](uint32_t i) {
+      WriteQueryInputs(sources_, queries_[i / kSources], i % kSources);
     });
   }
 
- private:
-  // Has a warp call body(query's number, list) for each list of occurrences.
-  template <typename Body>
-  DRAFTD_HD void ForLists(Tasks<Team>& tasks, Body body) const {
-    tasks.ForGroups(count_ * kOccurrenceLists,
-                    [&](uint32_t i) { body(i / kOccurrenceLists, i % kOccurrenceLists); });
-  }
-
-  // Has a lane call body(query, option, part) for each of kParts parts of each option.
-  template <int kParts, typename Body>
-  DRAFTD_HD void ForOptions(Tasks<Team>& tasks, Body body) const {
-    tasks.ForLanes(count_ * kOptions * kParts, [&](uint32_t i) {
-      Query& query = queries_[i / (kOptions * kParts)];
-      const auto option = static_cast<int>(i / kParts % kOptions);
-      if (IsOption(option, query.candidate_count())) body(query, option, i % kParts);
-    });
+  template <QueryInputPart kPart>
+  DRAFTD_HD auto WriteQueryPart() const {
+    return LaneTasks<Lanes>(count_,
+                            [this](int i) { WriteQueryInputs(sources_, queries_[i], kPart); });
   }
 
   static DRAFTD_HD void RankTokens(Query& query) {
@@ -161,8 +195,13 @@ class TeamQueries {
     }
   }
 
+  DRAFTD_HD auto SumTallies() const {
+    return GroupTasks(CeilDiv(count_ * kSources * kOptions, kWarpSize),
+                      [this](int task) { SumTally(task * kWarpSize + Lanes::index()); });
+  }
+
   // Completes one tally of a source. With its neighbours it makes the last the sum of them all.
-  DRAFTD_HD void SumTallies(uint32_t number) const {
+  DRAFTD_HD void SumTally(uint32_t number) const {
     const bool real = number / (kSources * kOptions) < static_cast<uint32_t>(count_);
     const uint32_t option = number % kOptions;
     SourceTally& place = queries_[real ? number / (kSources * kOptions) : 0]
@@ -179,6 +218,7 @@ class TeamQueries {
   const Sources& sources_;
   Query* const queries_;
   const int count_;
+  const int group_;
 };
 
 }  // namespace draftd::blend

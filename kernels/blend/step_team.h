@@ -54,40 +54,31 @@ DRAFTD_HD void RunRow(const BatchView& batch, const Row& row, const Scorer& scor
   Team::Sync();
   intake.FindCommon();
 
+  using Lanes = typename Team::Lanes;
   const Sources& sources = state.draft.sources;
-  const Tree<typename Team::Lanes> tree(batch, row, sources, state.draft.tree);
+  const Tree<Lanes> tree(batch, row, sources, state.draft.tree);
   Query* const queries = state.queries;
-  Tasks<Team> tasks(group);
-  for (int slots; (slots = tree.slots()) > 0; tasks.Sync()) {
-    const TeamQueries<Team> round(sources, queries, slots);
-    tasks.ForGroups(slots, [&](int slot) { tree.WriteContext(slot, queries[slot].context); });
-    tasks.ForLanes(slots, [&](int slot) { tree.Ask(slot, queries[slot]); });
-    round.Clear(tasks);
-    tasks.Sync();
-    round.Vote(tasks);
-    tasks.Sync();
-    round.Rank(tasks, tree.next_cursors());
-    tasks.Sync();
-    round.TallyOptions(tasks);
-    tasks.Sync();
-    round.DescribeOptions(tasks);
-    tasks.Sync();
-    round.WriteInputs(tasks);
-    tasks.ForLanes(slots * kRanked, [&](uint32_t i) {
-      tree.NoteToken(i / kRanked, queries[i / kRanked], i % kRanked);
-    });
-    tasks.Sync();
-    tasks.ForGroups(slots, [&](int slot) {
-      scorer.Score(sources, queries[slot]);
-      tree.Weigh(slot, queries[slot]);
-    });
-    tasks.Sync();
-    tasks.ForLanes(slots * kRanked, [&](uint32_t i) {
-      tree.MakeOffer(i / kRanked, i % kRanked, tree.PathOdds(i / kRanked));
-    });
-    tasks.Sync();
-    tasks.ForLanes(tree.unsorted(), [&](int place) { tree.Sort(place); });
-    tasks.Sync();
+  for (int slots; (slots = tree.slots()) > 0; Team::Sync()) {
+    const auto each_token = [&](auto body) {
+      return LaneTasks<Lanes>(slots * kRanked,
+                              [body](uint32_t i) { body(i / kRanked, i % kRanked); });
+    };
+    TeamQueries<Team>(sources, queries, slots, group)
+        .Run(tree.next_cursors(),
+             each_token([&](int slot, int rank) { tree.NoteToken(slot, queries[slot], rank); }),
+             GroupTasks(slots, [&](int slot) { tree.WriteContext(slot, queries[slot].context); }),
+             LaneTasks<Lanes>(slots, [&](int slot) { tree.Ask(slot, queries[slot]); }));
+    Deal<Team>(group, GroupTasks(slots, [&](int slot) {
+                 scorer.Score(sources, queries[slot]);
+                 tree.Weigh(slot, queries[slot]);
+               }));
+    Team::Sync();
+    Deal<Team>(group, each_token([&](int slot, int rank) {
+                 tree.MakeOffer(slot, rank, tree.PathOdds(slot));
+               }));
+    Team::Sync();
+    Deal<Team>(group, LaneTasks<Lanes>(tree.unsorted(), [&](int place) { tree.Sort(place); }));
+    Team::Sync();
     if (group == 0) tree.Plan();
   }
   if (group == 0) tree.Finish(outcome);

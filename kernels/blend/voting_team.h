@@ -28,26 +28,23 @@ class Voting {
 
   DRAFTD_HD void AskForecasts() const {
     if (!sources_.has_forecasts()) return;
-    constexpr int kQuads = sizeof(ForecastMean) / kQuadBytes;
-    ForEachLane<Lanes>(kForecastKeys * kQuads, [&](uint32_t i) {
-      const ForecastKey key(query_.context.end(), query_.context_length, i / kQuads);
-      const ForecastMean* const means = sources_.forecasts.sets[key.set()].means;
-      const bool found[] = {means[0].check == key.check(), means[1].check == key.check()};
-      const Quad quads[] = {LoadQuad(means, i % kQuads), LoadQuad(means + 1, i % kQuads)};
-      StoreQuad(query_.means, i, found[0] ? quads[0] : found[1] ? quads[1] : Quad{});
+    FindAll(query_.means, [&](int kind) {
+      const ForecastKey key(query_.context.end(), query_.context_length, kind);
+      return Wanted<ForecastMean>{sources_.forecasts.sets[key.set()].means, key.check()};
     });
-    Lanes::Sync();
     CastEach(kForecastKeys * kVotersInMean, [&](uint32_t i) {
       return ForecastBallot(query_.means[i / kVotersInMean], i / kVotersInMean, i % kVotersInMean);
     });
   }
 
   DRAFTD_HD void AskCounts() const {
-    ForEachLane<Lanes>(kCountOrders, [&](int order) {
-      query_.records[order] = FindRecord(sources_.counts, query_.context.end(), order);
+    const CountsView counts = sources_.counts;
+    if (counts.set_count == 0) return ZeroTogether<Lanes>(query_.records);
+    FindAll(query_.records, [&](int order) {
+      const CountKey key(query_.context.end(), order);
+      return Wanted<CountRecord>{counts.sets[key.Set(counts.set_count)].records, key.check()};
     });
-    Lanes::Sync();
-    CastEach(sources_.counts.set_count > 0 ? kCountOrders * kFollowers : 0, [&](uint32_t i) {
+    CastEach(kCountOrders * kFollowers, [&](uint32_t i) {
       const uint32_t order = i / kFollowers;
       return FollowerBallot(query_.records[order], MixingWeight(query_.records, order), order,
                             i % kFollowers);
@@ -67,6 +64,34 @@ class Voting {
   }
 
  private:
+  // The one of a set's two entries that has the check.
+  template <typename Entry>
+  struct Wanted {
+    const Entry* pair;
+    uint32_t check;
+  };
+
+  // Fills each entry, with zeros if it is not found. A lane loads a quad of both candidates along
+  // with their checks, so that it waits for memory only once.
+  template <typename Entry, int kEntries, typename Locate>
+  static DRAFTD_HD void FindAll(Entry (&entries)[kEntries], Locate locate) {
+    constexpr uint32_t kQuads = sizeof(Entry) / kQuadBytes;
+    ForEachLane<Lanes>(kEntries * kQuads, [&](uint32_t i) {
+      const auto [pair, check] = locate(i / kQuads);
+      const Quad first = LoadQuad(pair, i % kQuads);
+      const Quad second = LoadQuad(pair + 1, i % kQuads);
+      const uint32_t in_first = 0U - (pair[0].check == check);
+      const uint32_t in_second = (0U - (pair[1].check == check)) & ~in_first;
+      Quad found;
+      DRAFTD_UNROLL
+      for (int w = 0; w < 4; ++w) {
+        found.words[w] = (first.words[w] & in_first) | (second.words[w] & in_second);
+      }
+      StoreQuad(entries, i, found);
+    });
+    Lanes::Sync();
+  }
+
   DRAFTD_HD int ListIndexProbes(int source, Occurrence* occurrences) const {
     const SourceView& text = sources_.texts[source];
     Probe probe = ProbeIndex(text, query_.context.end(), Lanes::index());

@@ -123,41 +123,6 @@ DRAFTD_HD void ForEachLane(int count, Body body) {
   }
 }
 
-// Deals tasks out to a team's groups, in turn. Every thread makes one, and makes the same calls on
-// it.
-template <typename Team>
-class Tasks {
- public:
-  DRAFTD_HD explicit Tasks(int group = Team::group()) : group_(group), next_(group) {}
-
-  // All of a group's lanes call body(i), for each i below `count`.
-  template <typename Body>
-  DRAFTD_HD void ForGroups(int count, Body body) {
-    DRAFTD_NO_UNROLL
-    for (; next_ < count; next_ += Team::kGroups) body(next_);
-    next_ -= count;
-  }
-
-  // One lane calls it for each.
-  template <typename Body>
-  DRAFTD_HD void ForLanes(int count, Body body) {
-    using Lanes = typename Team::Lanes;
-    ForGroups(CeilDiv<uint32_t>(count, Lanes::kCount), [&](int task) {
-      if (const int i = task * Lanes::kCount + Lanes::index(); i < count) body(i);
-    });
-  }
-
-  // Waits for all the tasks so far.
-  DRAFTD_HD void Sync() {
-    Team::Sync();
-    next_ = group_;
-  }
-
- private:
-  const int group_;
-  int next_;
-};
-
 template <typename Lanes, typename T>
 DRAFTD_HD void ZeroTogether(T& aligned) {
   constexpr uint32_t kQuads = sizeof(T) / kQuadBytes;
