@@ -17,7 +17,7 @@ add_test_program(kernels_test
   SOURCES kernels/automaton_test.cc kernels/blend_cpu_test.cc kernels/blend_test.cc
           kernels/counts_test.cc kernels/device_test.cc kernels/forecasts_test.cc
           kernels/mask_test.cc kernels/matrix_test.cc kernels/row_queues_test.cc
-          kernels/scan_test.cc
+          kernels/scan_test.cc kernels/tree_test.cc
   LIBRARIES draftd_kernels)
 add_test_program(server_test
   SOURCES server/batcher_test.cc server/blend_random_test.cc server/blend_test.cc

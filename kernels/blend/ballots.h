@@ -71,28 +71,40 @@ struct CommonToken {
 // begins at `begin`. It has a vote for each 128th of a source that it makes up.
 template <typename Lanes>
 DRAFTD_HD void FindCommonTokens(const SourceView* sources, Position begin, CommonToken* common) {
-  constexpr uint32_t kWindow = 4 * kCommonTokens;
+  constexpr uint32_t kTried = 4;
   // About what a counter gets from the other tokens that share it.
   constexpr uint32_t kNoise = 2;
   const SourceView& own = sources[kOwn];
-  for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
+  const uint32_t length = own.end - begin;
+  ForEachLane<Lanes>(kCommonTokens, [&](uint32_t i) {
+    // Each kind of load is made for all the tokens at once, so that their waits overlap.
+    CommonToken tokens[kTried];
+    DRAFTD_UNROLL
+    for (uint32_t k = 0; k < kTried; ++k) {
+      const uint32_t back = 1 + i + k * kCommonTokens;
+      tokens[k] = {back <= length ? own.tokens[own.end - back] : kNothing, 0, own.end - back};
+    }
+    uint32_t counts[kSources][kTried];
+    DRAFTD_UNROLL
+    for (uint32_t k = 0; k < kSources * kTried; ++k) {
+      counts[k / kTried][k % kTried] = CountOf(sources[k / kTried], tokens[k % kTried].token);
+    }
     CommonToken best = {.token = kNothing};
-    for (uint32_t back = 1 + i; back <= Min(kWindow, own.end - begin); back += kCommonTokens) {
-      const Token token = own.tokens[own.end - back];
-      uint32_t votes = 0;
+    DRAFTD_UNROLL
+    for (uint32_t k = 0; k < kTried; ++k) {
       DRAFTD_UNROLL
       for (int source = 0; source < kSources; ++source) {
-        const uint32_t count = Max(CountOf(sources[source], token), kNoise) - kNoise;
-        votes += count / (sources[source].size() / 128 + 1);
+        tokens[k].votes += SmallQuotient(Max(counts[source][k], kNoise) - kNoise,
+                                         sources[source].size() / 128 + 1);
       }
-      if (votes > best.votes) best = {token, votes, own.end - back};
+      if (tokens[k].token != kNothing && tokens[k].votes > best.votes) best = tokens[k];
     }
     common[i] = best;
-  }
+  });
   Lanes::Sync();
-  for (int i = Lanes::index(); i < kCommonTokens; i += Lanes::kCount) {
+  ForEachLane<Lanes>(kCommonTokens, [&](int i) {
     if (Lanes::RepeatsEarlier(i, [&](int j) { return common[j].token; })) common[i].votes = 0;
-  }
+  });
   Lanes::Sync();
 }
 

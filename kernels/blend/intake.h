@@ -25,12 +25,8 @@ class Intake {
 
   DRAFTD_HD bool drafts() const { return row_.method == Method::kBlend; }
 
-  // Also plans the first round. It ends with a barrier.
+  // It ends with a barrier.
   DRAFTD_HD void Store() const {
-    if (drafts() && Team::Takes(Team::kGroups - 1)) {
-      if (Lanes::index() == 0) SetSources();
-      Tree<Lanes>(batch_, row_, draft_.sources, draft_.tree).Begin();
-    }
     const IndexView index = row_.blend.index;
     const size_t stale_words = row_.blend.indexed == 0 ? index.word_count() : 0;
     DRAFTD_NO_UNROLL
@@ -38,7 +34,12 @@ class Intake {
     StoreTokens<Team>(batch_, row_);
   }
 
+  // The group that has the shortest job also plans the first round.
   DRAFTD_HD void Index() const {
+    if (drafts() && Team::Takes(kOrders)) {
+      if (Lanes::index() == 0) SetSources();
+      Tree<Lanes>(batch_, row_, draft_.sources, draft_.tree).Begin();
+    }
     const SourceView own = OwnText();
     const Position first = row_.blend.indexed;
     const int count = row_.length - row_.blend.indexed;

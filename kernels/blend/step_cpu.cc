@@ -176,7 +176,7 @@ DRAFTD_SIMD_CLONES void StepRows(std::span<const RowRef> rows, const CpuScorer& 
 }
 
 // The parts of a row that a crew shares. Each is compiled for the processor by itself.
-constexpr uint32_t kFilingParts = 2 * kMostThreadsPerRow;
+constexpr uint32_t kFilingParts = kMostThreadsPerRow;
 
 DRAFTD_SIMD_CLONES void TakeIn(RowStep& step, const ForecastFiling& filing, int part) {
   if (part > 0) return filing.Run<SingleLane, kFilingParts>(part - 1, MergeOnCore);

@@ -22,7 +22,7 @@ void StepOnCpu(std::span<const RowRef> rows, const CpuScorer& scorer,
 inline bool CanUseCrew(const Row& row) {
   return row.method == Method::kBlend && row.blend.tree && row.max_draft >= 16;
 }
-inline constexpr int kMostThreadsPerRow = 4;
+inline constexpr int kMostThreadsPerRow = 8;
 
 // The same result for one such row, whose work the loop's helpers share.
 void StepWithCrew(const RowRef& row, const CpuScorer& scorer, Crew::Loop& loop);

@@ -26,7 +26,10 @@ __global__ void __launch_bounds__(Team::kCount, kMostWarps / Team::kGroups)
     StepKernel(const BatchView batch, const WarpWeights* weights) {
   static_assert(sizeof(BlockState<Team>) <= 99 << 10);
   extern __shared__ __align__(64) std::byte shared[];
-  auto& state = *reinterpret_cast<BlockState<Team>*>(shared);
+  // The compiler would work this address out anew in every task, from a slow special register.
+  const uint32_t address =
+      __shfl_sync(kWholeWarp, static_cast<uint32_t>(__cvta_generic_to_shared(shared)), 0);
+  auto& state = *static_cast<BlockState<Team>*>(__cvta_shared_to_generic(address));
   for (uint32_t i = threadIdx.x; i < sizeof(state.network) / kQuadBytes; i += Team::kCount) {
     __pipeline_memcpy_async(reinterpret_cast<Quad*>(&state.network) + i,
                             reinterpret_cast<const Quad*>(&weights->main) + i, kQuadBytes);

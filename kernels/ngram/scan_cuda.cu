@@ -38,27 +38,19 @@ __global__ void __launch_bounds__(kTileThreads) SearchTilesKernel(const ScanArgs
 
   // Collecting the hits first keeps the warp together until the few that need a closer look.
   const Token last = pattern[0];
-  const Token before_last = pattern[1];
   uint32_t hits = 0;
-  uint32_t pairs = 0;
 #pragma unroll
   for (int i = 0; i < kQuadsPerThread; ++i) {
     const int4 quad = quads[i];
-    const Token previous = __shfl_up_sync(kWholeWarp, quad.w, 1);
     hits |= static_cast<uint32_t>((quad.x == last) | (quad.y == last) << 1 | (quad.z == last) << 2 |
                                   (quad.w == last) << 3)
             << i * kQuad;
-    pairs |= static_cast<uint32_t>((previous == before_last || WarpLanes::index() == 0) |
-                                   (quad.x == before_last) << 1 | (quad.y == before_last) << 2 |
-                                   (quad.z == before_last) << 3)
-             << i * kQuad;
   }
   Score best = 0;
   for (; hits != 0 && search.CanImprove(best); hits &= hits - 1) {
     const int bit = __ffs(static_cast<int>(hits)) - 1;
     const int32_t position = begin + (bit / kQuad * kTileThreads + thread) * kQuad + bit % kQuad;
     best = Max(best, search.ScoreAt(pattern, position));
-    if (best != 0) hits &= pairs | 1U << bit;
   }
   best = WarpLanes::Greatest(best);
   if (best != 0 && WarpLanes::index() == 0) atomicMax(&args.best[tile.row], best);

@@ -1,5 +1,4 @@
-"""With its weights, drafts are those of release cf0c461, which recorded tests/data/digests.json.
-For that it was changed in one way: it published no token of a prompt.
+"""Drafts do not change by accident, and older weights keep what they gave.
 
 A digest is a hash of all the drafts of a replay, with their parents and probabilities. Change one
 only together with a deliberate change to a policy or to the built-in weights.
@@ -19,9 +18,12 @@ RESTORED = "--corpus kept --publish never --tree --max-draft 16"
 
 
 @pytest.mark.parametrize(("flags", "digest"), RECORDED["cf0c461"].items())
-def test_a_replay_drafts_what_it_always_has(sample, flags, digest):
+def test_the_released_weights_draft_what_they_did_and_lose_under_1_percent(sample, flags, digest):
     with started(*RELEASED) as daemon:
-        assert daemon.json("replay", sample, *flags.split())["digest"] == digest
+        replay = daemon.json("replay", sample, *flags.split())
+    assert replay["digest"] == digest
+    if "ngram" not in flags and "automaton" not in flags:  # Those have the release's digests.
+        assert replay["tokens_per_step"] >= 0.99 * RECORDED["cf0c461 tokens per step"][flags]
 
 
 @pytest.mark.parametrize(

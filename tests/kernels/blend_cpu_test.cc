@@ -1,4 +1,6 @@
 // The CPU's fast paths for blend, against the code that the GPU runs and a network of plain loops.
+#include <map>
+
 #include "kernels/backend/cpu_backend.h"
 #include "kernels/blend/corpus_ring.h"
 #include "kernels/blend/count_table.h"
@@ -84,6 +86,34 @@ void ExpectPlainLogits(NetworkOf<AnyInputs> Weights::*member) {
 TEST(CpuScorerTest, EverySetOfInstructionsGivesThePlainLogits) {
   ExpectPlainLogits(&Weights::main);
   ExpectPlainLogits(&Weights::head);
+}
+
+TEST(VoteTableTest, RanksAsASortDoesUpToATokenForEveryVoter) {
+  if (!test::kCanSimulateBlocks) GTEST_SKIP() << "a sanitizer is on";
+  using Block = test::SimulatedBlock<1>;
+  std::mt19937 random(25);
+  for (int round = 0; round < 300; ++round) {
+    const uint32_t tokens = 1U << random() % 31;
+    std::vector<Ballot> ballots(round % 3 == 0 ? kVoters : random() % kVoters);
+    std::map<Token, uint32_t> weights;
+    for (int voter = 0; voter < std::ssize(ballots); ++voter) {
+      const Ballot ballot = ballots[voter] =
+          Ballot::Cast(static_cast<Token>(random() % tokens), 1 + random() % 9, voter);
+      const auto [known, is_new] = weights.emplace(ballot.token, ballot.weight);
+      if (!is_new) known->second += ballot.weight & ~Ballot::kVoterMask;
+    }
+    VoteTable table = {};
+    for (const Ballot ballot : ballots) table.Add(ballot);
+    Ballot ranked[kRanked];
+    ASSERT_TRUE(
+        Block::Run(random, [&] { EXPECT_EQ(table.Rank<Block::Lanes>(ranked), weights.size()); }));
+    for (const Ballot ballot : ranked) {
+      const auto heaviest =
+          std::ranges::max_element(weights, {}, [](const auto& each) { return each.second; });
+      ASSERT_EQ(ballot.token, weights.empty() ? kNothing : heaviest->first);
+      if (!weights.empty()) weights.erase(heaviest);
+    }
+  }
 }
 
 // The memory behind a row that has nothing stored yet.

@@ -12,7 +12,8 @@ from draftd.engines.gpu.placement import Host
         (16, False, 6, 1024, None),
         (4, False, 6, 256, "4 cores are too few for 256 requests at once"),
         (4, False, 6, 8, None),
-        (16, True, 6, 1, "the engine runs under MPS"),
+        (16, True, 6, 16, "the engine runs under MPS"),
+        (16, True, 6, 1, None),
         (4, True, 1, 256, None),
     ],
 )

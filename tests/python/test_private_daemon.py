@@ -130,7 +130,10 @@ def test_one_that_others_use_does_not_move(engine, installed):
         daemons = running.daemons()
         assert running.drafts("move")
         assert running.daemons() == daemons
-    with started() as daemon, engine(installed, adapters=1, DRAFTD_SERVER=daemon.address) as running:
+    with (
+        started() as daemon,
+        engine(installed, adapters=1, DRAFTD_SERVER=daemon.address) as running,
+    ):
         assert running.drafts("move")
         assert "moves" not in running.log
 

@@ -69,6 +69,13 @@ def assert_is_forecast_of(expected, tokens, logits):
     assert expected.argmax() in tokens
 
 
+def test_the_kernels_benchmark_replays_it(recording, sample):
+    flags = "--device=cpu", "--policy=blend", "--context=300", "--batch=3", "--corpus-tokens=9000"
+    result = run("bench_kernels", "--recording", recording, "--tree", "--steps=40", *flags)
+    assert float(result.stdout.splitlines()[1].split()[3]) > 0
+    assert run("bench_kernels", "--recording", sample, *flags).returncode == 1
+
+
 def test_every_forecast_is_the_models_after_its_own_path(recording):
     assert recording.stat().st_mode & 0o077 == 0
     forecasts = forecasts_in(recording, "forecasts")

@@ -7,10 +7,10 @@ import torch
 
 from draftd import _native
 
-# Without MPS, each step pays for two switches between the processes. Only a large batch on few
-# cores takes longer than that.
+# The CPU answers a small batch sooner. Without MPS, each step also pays for two switches between
+# the processes, and enough cores then win at any batch.
+_LARGE_BATCH = 16
 _ENOUGH_CORES = 8
-_LARGE_BATCH = 64
 # Twice the daemon's budget and its CUDA context, since the engine's own use varies.
 _LEAST_FREE_BYTES = 2 << 30
 _MPS_ENABLED = 133  # Of CUdevice_attribute.
@@ -39,10 +39,10 @@ class Host:
 
     def why_gpu(self, largest_batch: int) -> str | None:
         """None if the daemon is better left on the CPU."""
-        if self.free_gpu_bytes < _LEAST_FREE_BYTES:
+        if self.free_gpu_bytes < _LEAST_FREE_BYTES or largest_batch < _LARGE_BATCH:
             return None
         if self.has_mps:
             return "the engine runs under MPS"
-        if self.cores < _ENOUGH_CORES and largest_batch >= _LARGE_BATCH:
+        if self.cores < _ENOUGH_CORES:
             return f"{self.cores} cores are too few for {largest_batch} requests at once"
         return None
