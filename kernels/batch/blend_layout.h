@@ -121,7 +121,7 @@ struct RowState {
 inline constexpr uint32_t kCertain = 1 << 16;
 
 // What goes with each token of a draft. Parents come first, and probabilities never rise, so every
-// prefix of a draft is the best draft of its size.
+// prefix of a draft is a draft, and has its likeliest tokens.
 struct Node {
   int16_t parent;        // -1 for a token that follows the context.
   uint16_t probability;  // That it is accepted: the product along its path.

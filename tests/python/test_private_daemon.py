@@ -18,7 +18,8 @@ draftd._native.default_address = lambda: sys.argv[1]
 from draftd.engines.common.bridge import Bridge
 from draftd.engines.common.settings import Settings
 
-bridges = [Bridge("test", Settings.load(), draftd.Options(max_draft=3)) for _ in range(int(sys.argv[2]))]
+options = draftd.Options(max_draft=3)
+bridges = [Bridge("test", Settings.load(), options) for _ in range(int(sys.argv[2]))]
 for line in sys.stdin:
     if line == "fork\\n":
         if (child := os.fork()) == 0:

@@ -89,8 +89,8 @@ class Drafts:
         self._branching = True
 
     def place_daemon(self) -> None:
-        """For when vLLM has taken all its memory. In shadow mode nothing waits for the daemon, whose
-        kernels would interrupt the engine's."""
+        """For when vLLM has taken all its memory. In shadow mode nothing waits for the daemon,
+        whose kernels would interrupt the engine's."""
         device = self.tokens.device
         if not (self.bridge and self.relay and self.is_on and is_nvidia(device)):
             return
