@@ -1,6 +1,7 @@
 #include "kernels/backend/cuda_batch.cuh"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/backend/row_algorithms.h"
 #include "kernels/blend/step_cuda.cuh"
@@ -10,13 +11,26 @@
 namespace draftd {
 namespace {
 
-template <typename Algorithm>
-__global__ void __launch_bounds__(Algorithm::kWarps* kWarpSize, 2)
+constexpr int kFullBlocksPerMultiprocessor = 2;
+constexpr int kFewWarps = 2;
+
+template <typename Algorithm, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarpSize, kFullBlocksPerMultiprocessor)
     RowKernel(const BatchView batch) {
   __shared__ typename Algorithm::Shared shared;
   AllowNextKernel();
-  Algorithm::template Run<BlockTeam<Algorithm::kWarps>>(batch, static_cast<int32_t>(blockIdx.x),
-                                                        shared);
+  Algorithm::template Run<BlockTeam<kWarps>>(batch, static_cast<int32_t>(blockIdx.x), shared);
+}
+
+// Rows get fewer warps if they would otherwise have to wait for each other's.
+template <typename Algorithm>
+absl::Status LaunchRowKernel(const LaunchQueue& queue, const BatchView& batch) {
+  constexpr int kWarps = Algorithm::kWarps;
+  return batch.row_count <= kFullBlocksPerMultiprocessor * queue.multiprocessors
+             ? Launch(queue, {batch.row_count, kWarps * kWarpSize}, RowKernel<Algorithm, kWarps>,
+                      batch)
+             : Launch(queue, {batch.row_count, kFewWarps * kWarpSize},
+                      RowKernel<Algorithm, kFewWarps>, batch);
 }
 
 // A bit for each of the row algorithms that takes the row.
@@ -31,11 +45,9 @@ uint32_t TakenBy(std::tuple<Algorithms...> /*list*/, const Row& row) {
 template <typename... Algorithms>
 absl::Status LaunchRowKernels(std::tuple<Algorithms...> /*list*/, uint32_t bits,
                               const LaunchQueue& queue, const BatchView& batch) {
-  void (*const kernels[])(BatchView) = {RowKernel<Algorithms>...};
-  const int threads[] = {Algorithms::kWarps * kWarpSize...};
-  for (size_t place = 0; place < sizeof...(Algorithms); ++place) {
-    if ((bits >> place & 1) == 0) continue;
-    DRAFTD_RETURN_IF_ERROR(Launch(queue, {batch.row_count, threads[place]}, kernels[place], batch));
+  const std::array launches = {LaunchRowKernel<Algorithms>...};
+  for (size_t place = 0; place < launches.size(); ++place) {
+    if ((bits >> place & 1) != 0) DRAFTD_RETURN_IF_ERROR(launches[place](queue, batch));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,7 @@
 // The algorithms that handle each row by itself, and so need no code in either back end.
 //
-// One is a class with the members below. On the GPU a block of kWarps runs it for each row of a
-// batch, if it takes any of them. On the CPU one thread runs it for each row that it takes.
+// One is a class with the members below. On the GPU a block of up to kWarps runs it for each row of
+// a batch, if it takes any of them. On the CPU one thread runs it for each row that it takes.
 //
 //   static constexpr int kWarps;
 //   using Shared = ...;  // What a row's threads share.

@@ -236,6 +236,20 @@ TEST_P(AutomatonTest, AgreesWithBruteForceAsItGrows) {
   EXPECT_GT(drafts, 2100) << "too many rows were not ready";
 }
 
+// More rows than a GPU can give all their scouts.
+TEST_P(AutomatonTest, AgreesWithBruteForceInALargeBatch) {
+  test::RandomText random(9);
+  std::vector<Subject> subjects;
+  Work work;
+  for (int i = 0; i < 600; ++i) subjects.push_back(NewSubject(random.Next({}, 90, 6), 85));
+  for (Subject& subject : subjects) Add(work, subject, 90, 0);
+  RunAlone(work);
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    const auto expected = test::DraftByBruteForce({.prompt = subjects[i].text, .max_draft = 4});
+    ASSERT_EQ(DraftOf(work, i), expected.tokens) << i;
+  }
+}
+
 TEST_P(AutomatonTest, LongWalkOfSuffixLinksIsSpreadOverBatches) {
   Tokens text(8192, 5);
   text.insert(text.end(), {6, 5, 5, 6});
