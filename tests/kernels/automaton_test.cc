@@ -239,10 +239,12 @@ TEST_P(AutomatonTest, AgreesWithBruteForceAsItGrows) {
 // More rows than a GPU can give all their scouts.
 TEST_P(AutomatonTest, AgreesWithBruteForceInALargeBatch) {
   test::RandomText random(9);
-  std::vector<Subject> subjects;
+  std::vector<Subject> subjects(600);
   Work work;
-  for (int i = 0; i < 600; ++i) subjects.push_back(NewSubject(random.Next({}, 90, 6), 85));
-  for (Subject& subject : subjects) Add(work, subject, 90, 0);
+  for (Subject& subject : subjects) {
+    subject = NewSubject(random.Next({}, 90, 6), 85);
+    Add(work, subject, 90, 0);
+  }
   RunAlone(work);
   for (size_t i = 0; i < subjects.size(); ++i) {
     const auto expected = test::DraftByBruteForce({.prompt = subjects[i].text, .max_draft = 4});
