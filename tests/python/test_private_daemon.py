@@ -25,8 +25,8 @@ for line in sys.stdin:
         if (child := os.fork()) == 0:
             sys.exit()
         os.waitpid(child, 0)
-    if line == "move\\n":
-        bridges[-1].move_daemon_to_gpu(0, "the test says so")
+    if line in ("move\\n", "stay\\n"):
+        bridges[-1].place_daemon(0, "the test says so" if line == "move\\n" else None)
     id = bridges[-1].new_id()
     bridges[-1].open(id, [1, 2, 3, 4, 5, 1], {})
     print(bridges[-1].step([id], [1], [2])[0], flush=True)
@@ -123,6 +123,14 @@ def test_it_moves_to_the_gpu_once_and_to_the_cpu_if_that_fails(engine, installed
         eventually(lambda: running.daemons() not in ([], [second]) and running.drafts())
         health = run("draftctl", "--server", running.address, "health").stdout
         assert re.search(r"device +cpu", health)
+
+
+def test_one_that_has_stayed_on_the_cpu_does_not_move_later(engine, installed):
+    with engine(installed, adapters=1) as running:
+        assert running.drafts("stay")
+        daemons = running.daemons()
+        assert running.drafts("move")
+        assert running.daemons() == daemons
 
 
 def test_one_that_others_use_does_not_move(engine, installed):

@@ -57,19 +57,19 @@ class Bridge:
         self._report = report
         self._next_report = 0.0
         self._has_denied = False
-        self._may_move = True
+        self._is_placed = False
         self._last_step: float | None = None
         # What the engine has done. A relay and the adapters add to these.
         self.tally = Tally()
         self.drafter.wait_ready(_CONNECT_SECONDS)
 
-    def move_daemon_to_gpu(self, ordinal: int, cause: str) -> None:
-        """For an engine that has served nothing yet. Only a daemon that is this bridge's alone
-        moves, and only once, since it leaves its corpora behind."""
-        daemon, self._may_move = self._may_move and private_to(self.connection), False
-        if daemon:
+    def place_daemon(self, ordinal: int, why_gpu: str | None) -> None:
+        """Moves it to that GPU, if there is a reason to. It leaves its corpora behind. So only the
+        first call counts, and only a daemon that is this bridge's alone moves."""
+        is_first, self._is_placed = not self._is_placed, True
+        if is_first and why_gpu and (daemon := private_to(self.connection)):
             self.drafter._core.hang_up()
-            daemon.move_to_gpu(ordinal, cause)
+            daemon.move_to_gpu(ordinal, why_gpu)
             self.drafter.wait_ready(_CONNECT_SECONDS)
 
     def open(

@@ -95,9 +95,9 @@ class Drafts:
         if not (self.bridge and self.relay and self.is_on and is_nvidia(device)):
             return
         try:
-            if cause := Host.around(device).why_gpu(self._states.max_num_reqs):
+            if why_gpu := Host.around(device).why_gpu(self._states.max_num_reqs):
                 self.relay.await_idle()
-                self.bridge.move_daemon_to_gpu(device.index, cause)
+            self.bridge.place_daemon(device.index, why_gpu)
         except Exception as error:
             warn("its private daemon stays on the CPU", error)
 
