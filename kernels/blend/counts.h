@@ -13,7 +13,7 @@ class CountKey {
   DRAFTD_HD CountKey(const Token* end, int order) {
     DRAFTD_UNROLL
     for (int i = 1; i <= ContextLength(kCountOrders - 1); ++i) {
-      if (i > ContextLength(order)) continue;  // Lanes with unlike orders stay together.
+      if (i > ContextLength(order)) continue;  // A fixed bound keeps the GPU's code short.
       hash_ = (hash_ + static_cast<uint32_t>(end[-i]) + 1) * 0x9e3779b97f4a7c15;
       hash_ ^= hash_ >> 32;
     }

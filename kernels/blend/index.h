@@ -13,7 +13,7 @@ DRAFTD_HD uint32_t HashBefore(const Token* end, int count, uint32_t range) {
   uint32_t hash = 0;
   DRAFTD_UNROLL
   for (int i = 1; i <= kLongestOrder; ++i) {
-    if (i > count) continue;  // Lanes with unlike counts stay together.
+    if (i > count) continue;  // A fixed bound keeps the GPU's code short.
     hash = (hash + static_cast<uint32_t>(end[-i]) + 1) * 0x9e3779b1U;
     hash ^= hash >> 15;
   }

@@ -1,8 +1,7 @@
-// A query as one core makes it best. It gives the same results as TeamQueries, which tests hold it
-// to.
+// A query as one core makes it best. Tests hold it to the results of TeamQueries.
 //
-// A warp spends a lane on every probe and compares all pairs of votes. A core does better to list
-// the few probes that can matter, and to pass over each occurrence once.
+// A warp spends a lane on every probe. A core does better to list the few probes that can matter,
+// and to pass over each occurrence once.
 #pragma once
 
 #include <algorithm>
