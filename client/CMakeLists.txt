@@ -38,6 +38,7 @@ add_executable(draftctl
   draftctl/bench_client.cc
   draftctl/corpus.cc
   draftctl/draft.cc
+  draftctl/draft_view.cc
   draftctl/from_flags.cc
   draftctl/grammar.cc
   draftctl/health.cc
@@ -46,9 +47,12 @@ add_executable(draftctl
   draftctl/mask.cc
   draftctl/replay.cc
   draftctl/report.cc
-  draftctl/top.cc)
+  draftctl/request.cc
+  draftctl/top.cc
+  draftctl/vocabulary.cc)
 target_link_libraries(draftctl PRIVATE
-  draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11)
+  draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11
+  deps::xgrammar ${DRAFTD_XGRAMMAR_LIBRARY})
 # It only reads the command line, and CLI11 is slow to optimise.
 set_source_files_properties(draftctl/main.cc PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -37,14 +37,15 @@ add_library(draftd_coordinator STATIC
   mask/masking.cc
   policy/policies.cc
   request/draft_masks.cc
+  request/explanation.cc
+  request/forecast_agreement.cc
   request/grammar_tracker.cc
+  request/head_forecasts.cc
   request/index_updater.cc
   request/indexed_text.cc
   request/last_draft.cc
   request/request.cc
   request/request_forecasts.cc
-  request/forecast_agreement.cc
-  request/head_forecasts.cc
   request/resources.cc
   schedule/batcher.cc
   schedule/indexer.cc
@@ -115,7 +116,8 @@ add_library(draftd_transport STATIC
   transport/grpc/tls.cc
   transport/lane/lanes.cc
   transport/lane/step_channel.cc)
-target_link_libraries(draftd_transport PUBLIC draftd_lane draftd_private_socket draftd_proto draftd_service)
+target_link_libraries(draftd_transport
+  PUBLIC draftd_lane draftd_private_socket draftd_proto draftd_service PRIVATE draftd_health_messages)
 
 add_library(draftd_daemon STATIC daemon.cc ops/log.cc ops/metrics.cc ops/monitor.cc)
 target_link_libraries(draftd_daemon

@@ -11,7 +11,7 @@ struct StepRequest {
 };
 struct Open {
   enum { kId = 1, kTokens = 2, kOutputLength = 3, kVocabSize = 5, kHint = 6, kPublish = 12,
-         kGrammar = 14, kVocabulary = 15 };
+         kGrammar = 14, kVocabulary = 15, kName = 16 };
 };
 struct Grammar { enum { kVocabularyId = 5 }; };
 struct Vocabulary { enum { kId = 1 }; };

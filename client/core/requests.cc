@@ -48,6 +48,10 @@ void Requests::Open(uint64_t id, std::string settings, std::span<const int32_t> 
                     int32_t output_length) {
   Close(id);
   Vocabularies::Entry* const vocabulary = vocabularies_.TakeFrom(settings);
+  // The daemon would otherwise know it only by its id on the wire.
+  if (FieldIn(settings, field::Open::kName).bytes().empty()) {
+    WireWriter(settings).Bytes(field::Open::kName, std::to_string(id));
+  }
   const uint32_t vocab_size = VocabSizeIn(settings);
   const Publication publication(settings, static_cast<int32_t>(tokens.size()));
   by_id_[id] = std::make_shared<Request>(

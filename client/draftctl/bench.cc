@@ -149,6 +149,7 @@ absl::StatusOr<Report> Bench(const GlobalFlags& global, const BenchCommand& comm
   DRAFTD_ASSIGN_OR_RETURN(const trace::Text text, command.traces.empty()
                                                       ? trace::Text::MadeUp()
                                                       : trace::Text::Read(command.traces));
+  DRAFTD_RETURN_IF_ERROR(CheckCorpus(global, command.draft));
   const client::Connection connection = Connect(global);
   DRAFTD_ASSIGN_OR_RETURN(const v1::GetInfoReply info, connection.GetInfo());
   Report report = {{"device", info.device()},

@@ -43,7 +43,7 @@ struct DraftFlags {
 };
 
 struct GrammarFlags {
-  std::string vocabulary;  // A path; empty for no grammar.
+  std::string vocabulary;  // A path, or empty.
   std::vector<int32_t> end_tokens;
   std::string start_after;
   std::string whitespace = "any";
@@ -105,6 +105,13 @@ struct InspectCommand {
   std::optional<uint64_t> request;
 };
 
+struct RequestCommand {
+  std::string name;
+  std::string client;
+  std::string vocabulary;  // A path, or empty.
+  std::optional<uint32_t> last;
+};
+
 struct AddCorpusCommand {
   std::string name;
   std::string file;
@@ -134,6 +141,8 @@ absl::StatusOr<Report> Bench(const GlobalFlags& global, const BenchCommand& comm
 absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command);
 absl::StatusOr<Report> Replay(const GlobalFlags& global, const ReplayCommand& command);
 absl::StatusOr<Report> Inspect(const GlobalFlags& global, const InspectCommand& command);
+// For a person it prints each request itself, and returns null.
+absl::StatusOr<Report> ShowRequest(const GlobalFlags& global, const RequestCommand& command);
 // Prints its frames as it goes, and returns null.
 absl::StatusOr<Report> Top(const GlobalFlags& global, const TopCommand& command);
 absl::StatusOr<Report> AddCorpus(const GlobalFlags& global, const AddCorpusCommand& command);

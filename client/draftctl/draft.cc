@@ -1,5 +1,6 @@
 #include "absl/strings/str_cat.h"
 #include "base/status_macros.h"
+#include "client/draftctl/draft_view.h"
 #include "client/draftctl/from_flags.h"
 #include "client/draftctl/grammar.h"
 #include "client/draftctl/npy.h"
@@ -8,6 +9,8 @@
 
 namespace draftd::ctl {
 namespace {
+
+constexpr char kRequestName[] = "draft";
 
 absl::Status AddMasks(const std::string& path, v1::Drafts& drafts) {
   DRAFTD_ASSIGN_OR_RETURN(const Npy masks, ReadNpy(path));
@@ -32,7 +35,9 @@ Report Origins(const v1::DraftResults& results) {
 }
 
 absl::Status AddGrammar(const DraftCommand& command, v1::Open& open) {
-  if (command.grammar.vocabulary.empty()) return absl::OkStatus();
+  if (!command.schema && !command.regex && !command.ebnf && !command.structural_tag) {
+    return absl::OkStatus();
+  }
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, GrammarSettings(command.grammar));
   open.MergeFrom(settings);
   v1::Grammar& grammar = *open.mutable_grammar();
@@ -41,11 +46,7 @@ absl::Status AddGrammar(const DraftCommand& command, v1::Open& open) {
   if (command.structural_tag) {
     return ReadSource(*command.structural_tag, *grammar.mutable_structural_tag());
   }
-  if (!command.regex) {
-    return absl::InvalidArgumentError(
-        "--vocabulary needs --schema, --regex, --ebnf or --structural-tag");
-  }
-  grammar.set_regex(*command.regex);
+  grammar.set_regex(command.regex.value_or(""));
   return absl::OkStatus();
 }
 
@@ -60,6 +61,7 @@ absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
   } else {
     DRAFTD_RETURN_IF_ERROR(SetTokens("--tokens", command.tokens, open.mutable_tokens()));
   }
+  open.set_name(kRequestName);
   open.set_output_length(command.output_length);
   DRAFTD_RETURN_IF_ERROR(SetTokens("--hint", command.hint, open.mutable_hint()));
   DRAFTD_RETURN_IF_ERROR(AddGrammar(command, open));
@@ -73,7 +75,6 @@ absl::Status FillStep(const GlobalFlags& global, const DraftCommand& command,
   if (!command.bitmask.empty()) DRAFTD_RETURN_IF_ERROR(AddMasks(command.bitmask, drafts));
   drafts.set_explain(command.explain);
   step.set_wait(true);
-  step.set_last(true);
   return absl::OkStatus();
 }
 
@@ -102,24 +103,19 @@ absl::Status SendForecasts(const std::string& path, client::Session& session,
   return absl::OkStatus();
 }
 
-}  // namespace
+// The session's one request, with its passages.
+absl::StatusOr<DraftView::Draft> ExplainedDraft(const client::Connection& connection,
+                                                const client::Session& session) {
+  v1::ExplainRequest question;
+  question.set_name(kRequestName);
+  question.set_client_id(session.client_id());
+  question.set_last_tokens(0);
+  DRAFTD_ASSIGN_OR_RETURN(const v1::ExplainReply reply, connection.Explain(question));
+  if (reply.requests().empty()) return absl::AbortedError("the daemon has lost the request");
+  return reply.requests(0).last_draft();
+}
 
-absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command) {
-  client::Step step;
-  DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
-  const client::Connection connection = Connect(global);
-  client::Session session(connection, "draftctl");
-  if (!command.forecasts.empty()) {
-    DRAFTD_RETURN_IF_ERROR(
-        SendForecasts(command.forecasts, session, connection.timeout(), step.message()));
-  }
-  client::Reply reply;
-  DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
-  DRAFTD_RETURN_IF_ERROR(reply.FirstError());
-  if (const auto& errors = reply.message().grammar_errors(); !errors.empty()) {
-    return absl::InvalidArgumentError(errors[0].error().message());
-  }
-
+Report DraftReport(const DraftCommand& command, const client::Reply& reply) {
   const client::Draft& draft = reply.drafts().front();
   Report report = {{"tokens", draft.tokens},
                    {"match_length", draft.match_length},
@@ -132,7 +128,44 @@ absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& comm
     report["logits_rows"] = reply.message().drafts().logits_rows();
     report["dead_end"] = draft.dead_end;
   }
-  if (command.explain) report["origins"] = Origins(reply.message().drafts());
+  return report;
+}
+
+}  // namespace
+
+absl::StatusOr<Report> Draft(const GlobalFlags& global, const DraftCommand& command) {
+  client::Step step;
+  DRAFTD_RETURN_IF_ERROR(FillStep(global, command, step.message()));
+  DRAFTD_ASSIGN_OR_RETURN(auto decoder, Decoder::Read(command.grammar.vocabulary));
+  DRAFTD_RETURN_IF_ERROR(CheckCorpus(global, command.draft));
+  const client::Connection connection = Connect(global);
+  client::Session session(connection, "draftctl");
+  if (!command.forecasts.empty()) {
+    DRAFTD_RETURN_IF_ERROR(
+        SendForecasts(command.forecasts, session, connection.timeout(), step.message()));
+  }
+  // A request that is to be explained is closed when the session ends.
+  step.message().set_last(!command.explain);
+  client::Reply reply;
+  DRAFTD_RETURN_IF_ERROR(session.Send(step, reply, connection.timeout()));
+  DRAFTD_RETURN_IF_ERROR(reply.FirstError());
+  if (const auto& errors = reply.message().grammar_errors(); !errors.empty()) {
+    return absl::InvalidArgumentError(errors[0].error().message());
+  }
+
+  const v1::DraftResults& results = reply.message().drafts();
+  DraftView::Draft draft;
+  *draft.mutable_tokens() = results.tokens();
+  *draft.mutable_parents() = results.parents();
+  *draft.mutable_probabilities() = results.probabilities();
+  Report report = DraftReport(command, reply);
+  const DraftView view(std::move(decoder), global.json);
+  view.AddText(draft, report);
+  if (!command.explain) return report;
+  // With text, the passages say the same in fewer lines.
+  if (global.json || !view.has_text()) report["origins"] = Origins(results);
+  DRAFTD_ASSIGN_OR_RETURN(draft, ExplainedDraft(connection, session));
+  report["passages"] = view.Passages(draft);
   return report;
 }
 

@@ -1,6 +1,7 @@
 // The client library's objects, made from flags.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "client/draftctl/commands.h"
@@ -24,6 +25,13 @@ client::CorpusLoad BeginLoad(const GlobalFlags& global, const std::string& name,
 
 // The settings that the flags give every request; the id and tokens are left out.
 absl::StatusOr<v1::Open> OpenSettings(const GlobalFlags& global, const DraftFlags& flags);
+
+// Nothing if the tenant has no corpus of that name.
+absl::StatusOr<std::optional<v1::CorpusInfo>> FindCorpus(const GlobalFlags& global,
+                                                         const std::string& name);
+// NOT_FOUND if the flags name a corpus that is not there, and that no request would make. The
+// daemon itself would draft without it.
+absl::Status CheckCorpus(const GlobalFlags& global, const DraftFlags& flags);
 
 // Parses the token list given as `flag` into `field`.
 absl::Status SetTokens(const char* flag, const std::string& text,

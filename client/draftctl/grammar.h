@@ -1,4 +1,4 @@
-// From the files of a grammar and a vocabulary to the parts of an open.
+// From a grammar's file and a vocabulary to the parts of an open.
 #pragma once
 
 #include <string>
@@ -8,8 +8,7 @@
 
 namespace draftd::ctl {
 
-// An open with only a vocabulary, and a grammar that lacks its source. The vocabulary's file may
-// be compressed. It is a tokenizer.json, or has lines of a token in base 64 and its id.
+// An open with only a vocabulary, and a grammar that lacks its source.
 absl::StatusOr<v1::Open> GrammarSettings(const GrammarFlags& flags);
 
 // Reads a grammar's file, without any byte-order mark.

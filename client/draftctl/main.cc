@@ -53,22 +53,26 @@ void AddPublishFlag(CLI::App& app, DraftFlags& flags) {
       ->capture_default_str();
 }
 
-// Returns --vocabulary.
-CLI::Option* AddGrammarFlags(CLI::App& app, GrammarFlags& flags, const char* help) {
-  CLI::Option* vocabulary =
-      app.add_option("--vocabulary", flags.vocabulary, help)->check(CLI::ExistingFile);
-  vocabulary->needs(app.add_option("--end-token", flags.end_tokens, "The ids that end an output")
-                        ->delimiter(',')
-                        ->allow_extra_args(false)
-                        ->check(CLI::Range(0, kMaxInt))
-                        ->needs(vocabulary));
+CLI::Option* AddVocabularyFile(CLI::App& app, std::string& path, const std::string& use) {
+  return app.add_option("--vocabulary", path, "A .tiktoken file or a tokenizer.json, " + use)
+      ->check(CLI::ExistingFile);
+}
+
+// Returns --end-token, which any grammar needs.
+CLI::Option* AddGrammarFlags(CLI::App& app, GrammarFlags& flags, CLI::Option* vocabulary) {
+  CLI::Option* end_token =
+      app.add_option("--end-token", flags.end_tokens, "The ids that end a grammar's output")
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->check(CLI::Range(0, kMaxInt))
+          ->needs(vocabulary);
   app.add_option("--start-after", flags.start_after, "Ids after which the grammar starts")
-      ->needs(vocabulary);
+      ->needs(end_token);
   app.add_option("--whitespace", flags.whitespace, "What JSON has between its parts")
       ->check(CLI::IsMember({"any", "spaces", "none"}))
       ->capture_default_str()
-      ->needs(vocabulary);
-  return vocabulary;
+      ->needs(end_token);
+  return end_token;
 }
 
 void AddFlags(CLI::App& app, DraftCommand& command) {
@@ -82,15 +86,18 @@ void AddFlags(CLI::App& app, DraftCommand& command) {
   app.add_option("--tokens-left", command.tokens_left, "Tokens that may still be generated");
   app.add_option("--bitmask", command.bitmask, "A .npy file with a mask for each position");
   app.add_option("--forecasts", command.forecasts, "A file of the model's earlier forward passes");
-  app.add_flag("--explain", command.explain, "Show where each token came from");
+  app.add_flag("--explain", command.explain, "Quote the passage that each part came from");
   CLI::Option* vocabulary =
-      AddGrammarFlags(app, command.grammar, "A .tiktoken file or a tokenizer.json, for a grammar");
+      AddVocabularyFile(app, command.grammar.vocabulary, "to show the draft as text");
+  CLI::Option* end_token = AddGrammarFlags(app, command.grammar, vocabulary);
   CLI::App& grammar = *app.add_option_group("Grammar", "What the output must obey");
-  grammar.add_option("--schema", command.schema, "A file with a JSON schema")->needs(vocabulary);
-  grammar.add_option("--regex", command.regex, "A regular expression")->needs(vocabulary);
-  grammar.add_option("--ebnf", command.ebnf, "A file with an EBNF grammar")->needs(vocabulary);
-  grammar.add_option("--structural-tag", command.structural_tag, "A file with one, in JSON")
-      ->needs(vocabulary);
+  const auto add = [&](const char* name, std::optional<std::string>& value, const char* help) {
+    grammar.add_option(name, value, help)->needs(vocabulary, end_token);
+  };
+  add("--schema", command.schema, "A file with a JSON schema");
+  add("--regex", command.regex, "A regular expression");
+  add("--ebnf", command.ebnf, "A file with an EBNF grammar");
+  add("--structural-tag", command.structural_tag, "A file with one, in JSON");
   grammar.require_option(0, 1);
   AddDraftFlags(app, command.draft);
 }
@@ -103,8 +110,9 @@ void AddFlags(CLI::App& app, ReplayCommand& command) {
   app.add_option("--threshold", command.threshold, "The most tokens to verify in one step");
   app.add_option("--token-budget", command.token_budget,
                  "blend: the most draft tokens in one step");
-  AddGrammarFlags(app, command.grammar,
-                  R"(A .tiktoken file or a tokenizer.json; each line's "schema" then applies)");
+  CLI::Option* vocabulary =
+      AddVocabularyFile(app, command.grammar.vocabulary, R"(for each line's "schema")");
+  vocabulary->needs(AddGrammarFlags(app, command.grammar, vocabulary));
   AddPublishFlag(app, command.draft);
   AddDraftFlags(app, command.draft);
   CLI::Option* file =
@@ -161,6 +169,14 @@ void AddFlags(CLI::App& app, InspectCommand& command) {
   app.add_option("request", command.request, "Only this one")->needs(client);
 }
 
+void AddFlags(CLI::App& app, RequestCommand& command) {
+  app.add_option("id", command.name, "The engine's own id for it")->required();
+  app.add_option("--client", command.client, "Look only among this client's requests");
+  AddVocabularyFile(app, command.vocabulary, "to show tokens as text");
+  app.add_option("--last", command.last, "Tokens of history to show: 256, or all with --json")
+      ->check(CLI::Range(0, kMaxInt));
+}
+
 void AddFlags(CLI::App& app, AddCorpusCommand& command) {
   app.add_option("name", command.name)->required();
   app.add_option("file", command.file, R"(A trace, or lines of {"tokens": [...]})")->required();
@@ -211,6 +227,7 @@ class Program {
     AddCommand(app_, "bench", "Time steps under load, beside an echo of their bytes", Bench);
     AddCommand(app_, "mask", "Mask logits with a grammar's bitmask", Mask);
     AddCommand(app_, "inspect", "Show the daemon's totals, or a client's requests", Inspect);
+    AddCommand(app_, "request", "Show a live request's history and last draft", ShowRequest);
     AddCommand(app_, "top", "Watch the clients, their tokens per step, and the corpora", Top);
     CLI::App& corpus = *app_.add_subcommand("corpus", "Manage corpora")->require_subcommand(1);
     AddCommand(corpus, "add", "Add a file's documents, all or none", AddCorpus);

@@ -73,12 +73,6 @@ absl::Status CheckRows(const ReplayCommand& command, const Trace& trace,
 }
 
 // A corpus that holds an earlier replay of the trace makes the next one look far too good.
-absl::StatusOr<uint64_t> TokensInCorpus(const GlobalFlags& global, const std::string& name) {
-  DRAFTD_ASSIGN_OR_RETURN(const v1::ListReply reply, Connect(global).ListCorpora(global.tenant));
-  const auto found = std::ranges::find(reply.corpora(), name, &v1::CorpusInfo::name);
-  return found == reply.corpora().end() ? 0 : found->tokens();
-}
-
 absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const ReplayCommand& command,
                                          const v1::Open& settings, const Trace& trace,
                                          Schemas& schemas, trace::DraftLog& log) {
@@ -155,7 +149,8 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
   DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(command));
   uint64_t held = 0;
   if (!settings.corpus().empty()) {
-    DRAFTD_ASSIGN_OR_RETURN(held, TokensInCorpus(global, settings.corpus()));
+    DRAFTD_ASSIGN_OR_RETURN(const auto corpus, FindCorpus(global, settings.corpus()));
+    if (corpus) held = corpus->tokens();
   }
   trace::DraftLog log;
   const Stopwatch watch;
@@ -234,6 +229,7 @@ absl::StatusOr<Report> ReplayAtEachSize(const GlobalFlags& global, ReplayCommand
 
 absl::StatusOr<Report> Replay(const GlobalFlags& global, const ReplayCommand& command) {
   DRAFTD_ASSIGN_OR_RETURN(const Trace trace, trace::ReadTrace(command.trace));
+  DRAFTD_RETURN_IF_ERROR(CheckCorpus(global, command.draft));
   return command.corpus_file.empty() ? ReplayOnce(global, command, trace)
                                      : ReplayAtEachSize(global, command, trace);
 }

@@ -16,6 +16,7 @@ using Table = std::vector<std::vector<std::string>>;
 
 std::string ScalarText(const Report& value) {
   if (value.is_null()) return "-";
+  if (value.is_binary()) return {value.get_binary().begin(), value.get_binary().end()};
   if (value.is_string()) return Escaped(value.get<std::string>());
   return value.is_number_float() ? absl::StrFormat("%.3f", value.get<double>()) : value.dump();
 }
@@ -88,6 +89,8 @@ void Print(const Report& report, bool as_json) {
     PrintTable(item.value().is_object() ? Pairs(item.value()) : Rows(item.value()), "  ");
   }
 }
+
+Report Verbatim(const std::string& text) { return Report::binary({text.begin(), text.end()}); }
 
 Report Fields(const google::protobuf::Message& message) {
   using Field = google::protobuf::FieldDescriptor;

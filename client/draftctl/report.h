@@ -14,6 +14,9 @@ using Report = nlohmann::ordered_json;
 // objects. Control characters in strings are escaped either way.
 void Print(const Report& report, bool as_json);
 
+// A value that a person is shown as it is. The caller has escaped it. It is not for JSON.
+Report Verbatim(const std::string& text);
+
 // The message's numbers, strings and enums, each under its field's name and in the schema's order.
 Report Fields(const google::protobuf::Message& message);
 

@@ -125,6 +125,10 @@ absl::StatusOr<std::vector<int32_t>> Connection::ReadHistory(const std::string& 
   return std::vector<int32_t>(reply.tokens().begin(), reply.tokens().end());
 }
 
+absl::StatusOr<v1::ExplainReply> Connection::Explain(const v1::ExplainRequest& request) const {
+  return UnaryCall(*this, &v1::Drafter::Stub::Explain, request);
+}
+
 absl::StatusOr<v1::ListReply> Connection::ListCorpora(const std::string& tenant) const {
   v1::ListRequest request;
   request.set_tenant(tenant);

@@ -79,16 +79,35 @@ absl::StatusOr<std::vector<RequestInfo>> Coordinator::Inspect(absl::string_view 
   return client->Inspect(id);
 }
 
+void Coordinator::Explain(absl::string_view client_id, RequestSearch& search,
+                          const Caller& caller) {
+  const auto clients = ClientsOf(caller);
+  for (const bool as_word : {false, true}) {
+    search.as_word = as_word;
+    for (const auto& [id, client] : clients) {
+      if (client_id.empty() || client_id == id) client->Explain(id, search);
+    }
+    if (search.found > 0) return;
+  }
+}
+
+std::vector<std::pair<std::string, std::shared_ptr<Client>>> Coordinator::ClientsOf(
+    const Caller& caller) const {
+  const std::string prefix = KeyOf(caller, "");
+  auto clients = clients_.List();
+  std::erase_if(clients, [&](const auto& client) { return !client.first.starts_with(prefix); });
+  for (auto& [key, client] : clients) key.erase(0, prefix.size());
+  return clients;
+}
+
 Totals Coordinator::GetTotals(const Caller& caller) const {
   Totals totals = {.used_bytes = resources_.budgets.whole().used_bytes(),
                    .steps = steps_.load(std::memory_order_relaxed),
                    .batches = resources_.batcher.batches(),
                    .drafted_tokens = drafted_tokens_.load(std::memory_order_relaxed)};
   if (!caller.acts_for_all()) totals = {};
-  const std::string prefix = KeyOf(caller, "");
-  for (const auto& [key, client] : clients_.List()) {
-    if (!key.starts_with(prefix)) continue;
-    ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = key.substr(prefix.size())});
+  for (const auto& [id, client] : ClientsOf(caller)) {
+    ClientInfo& info = totals.clients.emplace_back(ClientInfo{.id = id});
     info.activity = client->activity();
     const auto requests = client->Inspect(std::nullopt);
     for (const RequestInfo& request : *requests) {

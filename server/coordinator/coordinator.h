@@ -86,6 +86,9 @@ class Coordinator {
   absl::StatusOr<std::vector<RequestInfo>> Inspect(absl::string_view client_id,
                                                    std::optional<RequestId> id,
                                                    const Caller& caller = kAnyone);
+  // Fills the search from one of the caller's clients or, if `client_id` is empty, from all. It
+  // looks for the name as a word only if no request has just that name.
+  void Explain(absl::string_view client_id, RequestSearch& search, const Caller& caller = kAnyone);
   // The caller's own clients, and the rest only if it acts for all tenants.
   Totals GetTotals(const Caller& caller = kAnyone) const;
   // Waits for no step.
@@ -117,6 +120,9 @@ class Coordinator {
   Coordinator(std::unique_ptr<Backend> backend, const CoordinatorOptions& options);
 
   absl::StatusOr<std::weak_ptr<Client>> ApplyStep(const StepInput& step, StepOutput& output);
+  // Each under the id that the caller knows it by.
+  std::vector<std::pair<std::string, std::shared_ptr<Client>>> ClientsOf(
+      const Caller& caller) const;
 
   const Clock clock_;
   Resources resources_;

@@ -127,6 +127,8 @@ absl::Status CheckOpen(const Open& open, const Limits& limits) {
   DRAFTD_RETURN_IF_ERROR(CheckDraftOptions(open.options));
   DRAFTD_RETURN_IF_ERROR(CheckVocabSize(open.vocab_size));
   DRAFTD_RETURN_IF_ERROR(CheckSharing(open));
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("the length of the name", std::ssize(open.name), 0, kMaxNameBytes));
   if (open.vocabulary && !open.grammar) {
     return absl::InvalidArgumentError("a vocabulary needs a grammar");
   }

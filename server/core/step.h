@@ -38,6 +38,7 @@ struct Open {
   Publish publish = Publish::kNever;
   std::optional<GrammarSpec> grammar;
   std::optional<VocabularySpec> vocabulary;  // Only with a grammar.
+  absl::string_view name;
 };
 
 // Borrows everything from the caller.

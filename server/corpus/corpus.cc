@@ -252,6 +252,17 @@ void Corpus::Join(SharedWork& batch, std::span<Row> rows) {
   }
 }
 
+std::vector<Token> Corpus::TextAt(int64_t first, size_t count) const {
+  std::vector<Token> tokens(count, kSeparator);
+  const MutexLock lock(mutex_);
+  for (int64_t at = std::max<int64_t>(first, 0); at < first + std::ssize(tokens); ++at) {
+    const uint64_t line = index_.origin() + at / blend::kLineTokens;
+    if (line < text_.begin() || line >= text_.end()) continue;
+    tokens[at - first] = text_.line(line).tokens[at % blend::kLineTokens];
+  }
+  return tokens;
+}
+
 void Corpus::OnFeedsFailed() {
   const MutexLock lock(mutex_);
   index_.DropRing();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/mutex.h"
 #include "server/core/lock_order.h"
@@ -104,6 +105,8 @@ class Corpus final : public SharedSource, public std::enable_shared_from_this<Co
   CorpusInfo info() const;
   CorpusVersion version() const;
   CorpusCopy Copy() const;
+  // The tokens at `count` of its index's positions, with a separator wherever there is none.
+  std::vector<Token> TextAt(int64_t first, size_t count) const;
 
  private:
   // It makes the calls from here to KeepPublished, one at a time.

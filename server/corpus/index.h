@@ -64,6 +64,8 @@ class CorpusIndex {
 
   void DropRing();
 
+  // The number of the line at position 0.
+  uint64_t origin() const { return ring_.origin; }
   bool has_ring() const { return ring_.lines != nullptr; }
   // Null if there is none.
   const std::shared_ptr<Build>& build() const { return build_; }

@@ -15,13 +15,22 @@ void LastDraft::Set(const Work& work, size_t row) {
   length_ = work.outcomes[row].draft_length;
   if (std::ssize(tokens_) < length_) tokens_.resize(length_);
   std::copy_n(work.drafts.data() + asked.draft_begin, length_, tokens_.data());
-  from_forecasts_.reset();
-  for (int32_t i = 0; i < length_ && asked.blend.has_forecasts(); ++i) {
-    from_forecasts_[i] = work.nodes[asked.draft_begin + i].origin == blend::kFromForecast;
+  is_tree_ = asked.blend.tree;
+  had_forecasts_ = asked.blend.has_forecasts();
+  nodes_.clear();
+  if (asked.has_nodes()) {
+    const auto first = work.nodes.begin() + asked.draft_begin;
+    nodes_.assign(first, first + length_);
   }
-  if (!asked.blend.tree) return;
-  parents_.resize(length_);
-  for (int32_t i = 0; i < length_; ++i) parents_[i] = work.nodes[asked.draft_begin + i].parent;
+  copied_from_ = work.outcomes[row].copied_from;
+  history_length_ = asked.length - asked.prompt_begin;
+  starts_ = TextStarts(asked);
+}
+
+blend::Node LastDraft::node(int32_t index) const {
+  if (!nodes_.empty()) return nodes_[index];
+  return {.parent = static_cast<int16_t>(index - 1),
+          .origin = static_cast<uint32_t>(copied_from_ + index)};
 }
 
 LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
@@ -38,7 +47,8 @@ LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
     walk.on_draft = walk.node >= 0;
     if (!walk.on_draft) break;
     ++accepted.tokens;
-    accepted.from_forecasts += from_forecasts_[walk.node] ? 1 : 0;
+    if (had_forecasts_ && nodes_[walk.node].origin == blend::kFromForecast)
+      ++accepted.from_forecasts;
   }
   const bool first = !std::exchange(walk.begun, true);
   walk_ = walk;
@@ -46,9 +56,9 @@ LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
 }
 
 int32_t LastDraft::ChildWith(int32_t node, Token token) const {
-  if (parents_.empty()) return node + 1 < length_ && tokens_[node + 1] == token ? node + 1 : -1;
+  if (!is_tree_) return node + 1 < length_ && tokens_[node + 1] == token ? node + 1 : -1;
   for (int32_t i = node + 1; i < length_; ++i) {
-    if (parents_[i] == node && tokens_[i] == token) return i;
+    if (nodes_[i].parent == node && tokens_[i] == token) return i;
   }
   return -1;
 }

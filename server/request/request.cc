@@ -19,10 +19,11 @@ struct Admission {
 };
 
 // Fails unless there is room, as new work, for a request and the index that it will need.
-absl::StatusOr<Admission> Admit(const IndexSpec& spec, size_t text_length, size_t forbidden) {
+absl::StatusOr<Admission> Admit(const IndexSpec& spec, size_t text_length, size_t forbidden,
+                                size_t name_bytes = 0) {
   constexpr size_t kOwnBytes = 2 * sizeof(Request);
   // The handle on a corpus has its own copy of the stop tokens.
-  const size_t own_bytes = kOwnBytes + 2 * forbidden * sizeof(Token);
+  const size_t own_bytes = kOwnBytes + 2 * forbidden * sizeof(Token) + name_bytes;
   const size_t index_bytes = spec.EstimateBytes(text_length);
   const size_t history_bytes = WithHeadroom(text_length) * sizeof(Token);
   Admission admission;
@@ -71,12 +72,13 @@ absl::StatusOr<Request> Request::Create(Resources& resources, const Open& open) 
   DRAFTD_ASSIGN_OR_RETURN(MemoryBudget* const budget, resources.budgets.Of(open.corpus.tenant));
   Backend* const backend = resources.backend.get();
   const IndexSpec spec = {policy, {backend, {&backend->memory(), budget}, resources.hash_seed}};
-  DRAFTD_ASSIGN_OR_RETURN(Admission admission,
-                          Admit(spec, open.hint.size() + open.tokens.size(), forbidden.size()));
+  DRAFTD_ASSIGN_OR_RETURN(Admission admission, Admit(spec, open.hint.size() + open.tokens.size(),
+                                                     forbidden.size(), open.name.size()));
   DRAFTD_ASSIGN_OR_RETURN(History history, History::Create({&HostMemory(), budget}, open.hint,
                                                            open.tokens, open.output_length));
   Request request(resources, open.options, open.vocab_size, std::move(forbidden),
                   std::move(history), IndexUpdater(spec, resources.indexer));
+  request.name_ = std::string(open.name);
   request.own_charge_ = std::move(admission.own);
   request.admission_ = std::move(admission.index);
   request.state_ = policy->NewState(spec.place.heap);
@@ -295,6 +297,17 @@ RequestInfo Request::info() const {
                         (forecasts_ ? forecasts_->host_bytes() : 0) + (head_ ? head_->bytes() : 0),
           .backend_bytes = updater_.indexed().bytes() + (state_ ? state_->bytes() : 0) +
                            (forecasts_ ? forecasts_->backend_bytes() : 0)};
+}
+
+Explanation Request::Explain(size_t last_tokens) {
+  const std::span<const Token> tokens = history_.tokens();
+  const std::span<const Token> shown = tokens.last(std::min(last_tokens, tokens.size()));
+  const std::shared_ptr<Corpus> corpus = corpus_ ? corpus_->corpus() : nullptr;
+  return {.length = history_.length(),
+          .prompt_length = history_.length() - history_.output_length(),
+          .history = {shown.begin(), shown.end()},
+          .last_draft =
+              ExplainDraft(grammar_ ? grammar_->sent() : last_draft_, history_, corpus.get())};
 }
 
 }  // namespace draftd

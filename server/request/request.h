@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/backend/work.h"
 #include "server/core/step.h"
 #include "server/corpus/handle.h"
 #include "server/request/draft_masks.h"
+#include "server/request/explanation.h"
 #include "server/request/head_forecasts.h"
 #include "server/request/history.h"
 #include "server/request/index_updater.h"
@@ -54,6 +56,7 @@ struct RequestInfo {
   Source last_source = Source::kNone;
   size_t host_bytes = 0;
   size_t backend_bytes = 0;
+  std::string name;
 };
 
 // Each call checks its input, and changes nothing if it fails. Not thread-safe.
@@ -106,8 +109,12 @@ class Request {
     draftd::Prefetch(state_.get());
     updater_.indexed().Prefetch();
   }
-  // All but the id.
+  // The engine's own id for it. Empty if the open had none, and in a fork.
+  const std::string& name() const { return name_; }
+  // All but the id and the name.
   RequestInfo info() const;
+  // All but the client and the name.
+  Explanation Explain(size_t last_tokens);
 
  private:
   Request(Resources& resources, const DraftOptions& options, int64_t vocab_size,
@@ -133,6 +140,7 @@ class Request {
   MemoryBudget::Charge admission_;
   int32_t last_match_length_ = 0;
   Source last_source_ = Source::kNone;
+  std::string name_;
 };
 
 }  // namespace draftd

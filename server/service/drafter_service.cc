@@ -50,6 +50,18 @@ absl::Status DrafterService::ReadHistory(const Caller& caller,
   return absl::OkStatus();
 }
 
+absl::Status DrafterService::Explain(const Caller& caller, const v1::ExplainRequest& request,
+                                     v1::ExplainReply& reply) {
+  DRAFTD_RETURN_IF_ERROR(
+      CheckRange("the length of the name", std::ssize(request.name()), 1, kMaxNameBytes));
+  RequestSearch search = {.name = request.name()};
+  if (request.has_last_tokens()) search.last_tokens = request.last_tokens();
+  coordinator_.Explain(request.client_id(), search, caller);
+  for (const Explanation& each : search.explained) ToWire(each, *reply.add_requests());
+  reply.set_found(search.found);
+  return absl::OkStatus();
+}
+
 absl::Status DrafterService::GetInfo(const Caller& /*caller*/,
                                      const v1::GetInfoRequest& /*request*/,
                                      v1::GetInfoReply& reply) {

@@ -43,6 +43,8 @@ class DrafterService {
   absl::Status Step(Call& call);
   absl::Status ReadHistory(const Caller& caller, const v1::ReadHistoryRequest& request,
                            v1::ReadHistoryReply& reply);
+  absl::Status Explain(const Caller& caller, const v1::ExplainRequest& request,
+                       v1::ExplainReply& reply);
   absl::Status GetInfo(const Caller& caller, const v1::GetInfoRequest& request,
                        v1::GetInfoReply& reply);
   absl::Status Inspect(const Caller& caller, const v1::InspectRequest& request,

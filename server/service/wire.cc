@@ -103,7 +103,8 @@ Open FromWire(const v1::Open& wire, const DraftOptions& defaults) {
                                                          : Publish::kUnknown,
           .grammar = wire.has_grammar() ? std::optional(FromWire(wire.grammar())) : std::nullopt,
           .vocabulary =
-              wire.has_vocabulary() ? std::optional(FromWire(wire.vocabulary())) : std::nullopt};
+              wire.has_vocabulary() ? std::optional(FromWire(wire.vocabulary())) : std::nullopt,
+          .name = wire.name()};
 }
 
 StepInput::Drafts FromWire(const v1::Drafts& wire) {
@@ -153,6 +154,22 @@ void SetDrafts(const StepOutput& output, v1::DraftResults& wire) {
   SetColumn(output.mask_words, wire.mutable_mask_words());
   SetColumn(output.masks, wire.mutable_masks());
   wire.set_logits_rows(output.logits_rows);
+}
+
+void SetDraft(const ExplainedDraft& draft, v1::ExplainReply::Draft& wire) {
+  wire.set_history_length(draft.history_length);
+  SetColumn(draft.provisional, wire.mutable_provisional_tokens());
+  SetColumn(draft.tokens, wire.mutable_tokens());
+  SetColumn(draft.parents, wire.mutable_parents());
+  SetColumn(draft.probabilities, wire.mutable_probabilities());
+  for (const QuotedPassage& passage : draft.passages) {
+    v1::ExplainReply::Passage& added = *wire.add_passages();
+    SetColumn(passage.nodes, added.mutable_nodes());
+    added.set_source(static_cast<v1::Source>(passage.place.source));
+    added.set_position(passage.place.position);
+    SetColumn(passage.before, added.mutable_before());
+    SetColumn(passage.after, added.mutable_after());
+  }
 }
 
 void SetTimes(const StepTimes& times, v1::StepTimes& wire) {
@@ -295,6 +312,16 @@ void ToWire(const RequestInfo& info, v1::InspectReply::Request& wire) {
   wire.set_last_source(static_cast<v1::Source>(info.last_source));
   wire.set_host_bytes(info.host_bytes);
   wire.set_device_bytes(info.backend_bytes);
+  wire.set_name(info.name);
+}
+
+void ToWire(const Explanation& explanation, v1::ExplainReply::Request& wire) {
+  wire.set_client_id(explanation.client_id);
+  wire.set_name(explanation.name);
+  wire.set_length(explanation.length);
+  wire.set_prompt_length(explanation.prompt_length);
+  SetColumn(explanation.history, wire.mutable_history());
+  SetDraft(explanation.last_draft, *wire.mutable_last_draft());
 }
 
 }  // namespace draftd::service

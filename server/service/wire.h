@@ -25,5 +25,6 @@ void ToWire(const DraftOptions& options, v1::DraftOptions& wire);
 void ToWire(const Limits& limits, v1::Limits& wire);
 void ToWire(const Totals& totals, v1::InspectReply& wire);
 void ToWire(const RequestInfo& info, v1::InspectReply::Request& wire);
+void ToWire(const Explanation& explanation, v1::ExplainReply::Request& wire);
 
 }  // namespace draftd::service

@@ -303,12 +303,37 @@ absl::StatusOr<std::vector<RequestInfo>> Client::Inspect(std::optional<RequestId
     const MutexLock lock(mutex_);
     ApplyResults();
     for (const auto& [entry_id, entry] : requests_) {
-      if (id.value_or(entry_id) == entry_id) infos.emplace_back(entry.request.info()).id = entry_id;
+      if (id.value_or(entry_id) != entry_id) continue;
+      RequestInfo& info = infos.emplace_back(entry.request.info());
+      info.id = entry_id;
+      info.name = entry.name();
     }
   }
   if (id && infos.empty()) return UnknownRequest(*id);
   std::ranges::sort(infos, {}, &RequestInfo::id);
   return infos;
+}
+
+void Client::Explain(absl::string_view client_id, RequestSearch& search) {
+  const MutexLock lock(mutex_);
+  ApplyResults();
+  std::vector<Entry*> matches;
+  for (auto& [id, entry] : requests_) {
+    if (search.Matches(entry.name())) matches.push_back(&entry);
+  }
+  search.found += static_cast<int32_t>(matches.size());
+  std::ranges::sort(matches, {}, &Entry::id);
+  for (Entry* entry : matches) {
+    if (search.explained.size() == RequestSearch::kMostExplained) break;
+    Explanation& explained =
+        search.explained.emplace_back(entry->request.Explain(search.last_tokens));
+    explained.client_id = std::string(client_id);
+    explained.name = entry->name();
+  }
+}
+
+std::string Client::Entry::name() const {
+  return request.name().empty() ? absl::StrCat(id) : request.name();
 }
 
 }  // namespace draftd

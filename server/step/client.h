@@ -34,12 +34,16 @@ class Client {
   absl::StatusOr<Masks> MakeMasks(const MaskPositions& positions);
   // One request, or all in order of id.
   absl::StatusOr<std::vector<RequestInfo>> Inspect(std::optional<RequestId> id);
+  // Adds its requests that match to the search, in order of id.
+  void Explain(absl::string_view client_id, RequestSearch& search);
   ClientActivity activity() const;
   // As of the last step. Does not wait for one that is running.
   size_t request_count() const { return request_count_.load(std::memory_order_relaxed); }
 
  private:
   struct Entry {
+    std::string name() const;
+
     RequestId id;
     Request request;
     // The last steps that changed it, and that gave it a row.

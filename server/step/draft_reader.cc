@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/batch/row_ops.h"
+#include "server/request/origins.h"
 
 namespace draftd {
 namespace {
@@ -36,28 +36,17 @@ void FillPlainChains(const Work& work, StepOutput& output) {
   }
 }
 
-// A position is in the hint, the history or the corpus.
 void Explain(const Work& work, const Row& row, const Outcome& outcome, StepOutput& output) {
+  const TextStarts starts(row);
   for (int32_t i = 0; i < outcome.draft_length; ++i) {
-    const uint32_t origin =
-        row.has_nodes() ? work.nodes[row.draft_begin + i].origin : outcome.copied_from + i;
-    const Source source = SourceOf(row, origin);
-    const uint32_t first = source == Source::kCorpus ? row.blend.corpus.begin
-                           : source == Source::kHint ? 0
-                                                     : row.prompt_begin;
-    output.origin_sources.push_back(source);
-    output.origin_positions.push_back(
-        source == Source::kGrammar || source == Source::kForecast
-            ? 0
-            : static_cast<int32_t>((origin & ~blend::kInCorpus) - first));
+    const Place place = starts.PlaceOf(row.has_nodes() ? work.nodes[row.draft_begin + i].origin
+                                                       : outcome.copied_from + i);
+    output.origin_sources.push_back(place.source);
+    output.origin_positions.push_back(place.position);
   }
 }
 
 }  // namespace
-
-Source SourceOf(const Row& row, uint32_t origin) {
-  return origin == kFromGrammar ? Source::kGrammar : SourceAt(row, origin);
-}
 
 void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output) {
   size_t tokens = 0;

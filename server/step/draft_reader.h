@@ -6,10 +6,6 @@
 
 namespace draftd {
 
-// The origin of a token that a grammar forces.
-inline constexpr uint32_t kFromGrammar = ~0U;
-Source SourceOf(const Row& row, uint32_t origin);
-
 // Fills the output's columns from the first `rows` rows of `work`.
 void ReadDrafts(const Work& work, size_t rows, bool explain, StepOutput& output);
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "kernels/batch/row_ops.h"
-#include "server/step/draft_reader.h"
+#include "server/request/origins.h"
 
 namespace draftd {
 namespace {
@@ -195,8 +195,9 @@ void GrammarDraft::Write(Work& work, size_t row) {
     outcome.match_length = 0;
   }
   outcome.draft_length = length;
-  outcome.source =
-      length == 0 ? Source::kNone : SourceOf(row_, work.nodes[row_.draft_begin].origin);
+  outcome.source = length == 0
+                       ? Source::kNone
+                       : TextStarts(row_).PlaceOf(work.nodes[row_.draft_begin].origin).source;
 }
 
 }  // namespace draftd

@@ -19,14 +19,15 @@ def test_blend_is_the_default_and_gives_probabilities(daemon):
     assert daemon.json("draft", "--tokens", "1,2,3,1,2", "--draft-cost", 1)["tokens"] == []
 
 
-def test_corpus_is_added_listed_drafted_from_and_dropped(daemon, tmp_path):
+def test_corpus_is_added_listed_drafted_from_and_dropped(daemon, sample, tmp_path):
     name = "../a b\x1b"
     documents = [{"tokens": [91, 92, 93]}, {"prompt": [1, 2], "response": [3, 4]}]
     added = daemon.json("corpus", "add", name, write_lines(tmp_path / "c.jsonl", *documents))
     assert daemon.json("draft", "--tokens", "91,92", "--corpus", name)["tokens"] == [93]
     assert daemon.json("draft", "--tokens", "3", "--corpus", name)["tokens"] == [4]
     assert daemon.json("draft", "--tokens", "1,2", "--corpus", name)["tokens"] == []
-    assert daemon.json("draft", "--tokens", "3", "--corpus", "other")["tokens"] == []
+    for command in ["draft", "--tokens=3"], ["bench"], ["replay", sample, "--publish=never"]:
+        assert 'there is no corpus "other"' in daemon.error(*command, "--corpus", "other")
     assert daemon.json("corpus", "list")["corpora"] == [added]
     assert r"../a b\x1b" in daemon.ctl("corpus", "list").stdout
     mismatch = daemon.error("draft", "--tokens", 1, "--corpus", name, "--tokenizer-id", "x")
@@ -72,7 +73,10 @@ def test_each_feature_adds_to_a_replay(daemon, sample):
     assert exact["steps"] > alone["steps"] > shared["steps"] > tree["steps"]
     assert sum(tenth["drafted"] for tenth in tree["calibration"]) == tree["drafted"]
     assert replay("--corpus", "c")["digest"] == shared["digest"] != alone["digest"]
-    assert replay("--corpus", "d", "--publish", "never")["digest"] == alone["digest"]
+    assert replay("--corpus", "d", "--max-draft", 0)["drafted"] == 0
+    sizes = daemon.json("corpus", "list")
+    assert replay("--corpus", "d", "--publish", "never")["steps"] < shared["steps"]
+    assert daemon.json("corpus", "list")["corpora"][-1]["tokens"] == sizes["corpora"][-1]["tokens"]
 
     thrifty = replay("--corpus", "e", "--draft-cost", 0.2)
     assert thrifty["speed_up"] > shared["tokens"] / (shared["steps"] + 0.2 * shared["drafted"])

@@ -62,11 +62,15 @@ def test_a_draft_takes_the_text_that_its_schema_forces(daemon, tmp_path, flags):
     draft = daemon.json("draft", "--tokens=1", "--max-draft=9", "--explain", *flags, *schema)
     assert draft["tokens"] == ids(RESPONSE[:9])
     assert {origin["source"] for origin in draft["origins"]} == {"grammar"}
+    assert draft["text"] == "".join(RESPONSE[:9])
+    assert [(each["source"], each["drafted"]) for each in draft["passages"]] == [
+        ("grammar", draft["text"])
+    ]
 
 
 def test_a_draft_names_what_is_wrong_with_its_grammar(daemon, tmp_path, flags):
     assert "not valid" in daemon.error("draft", "--tokens=1", *flags, "--regex=(")
-    assert "--schema" in daemon.error("draft", "--tokens=1", *flags)
+    assert "--end-token" in daemon.error("draft", "--tokens=1", *flags[:2], "--regex=a")
     assert "--vocabulary" in daemon.error("draft", "--tokens=1", "--regex=a")
     illegal = "--tokens=1,2", "--output-length=1", "--regex=a"
     assert "token 0 of the output" in daemon.error("draft", *illegal, *flags)

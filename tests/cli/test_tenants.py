@@ -87,8 +87,11 @@ def test_histories_and_clients_are_their_credentials_own(daemon, monkeypatch):
         connect(daemon, "only-b").read_history(drafter.client_id, 1)
     monkeypatch.setenv("DRAFTD_TOKEN", "only-b")
     assert (daemon.json("inspect")["clients"], daemon.json("inspect")["steps"]) == ([], 0)
+    for client in [], ["--client", drafter.client_id]:
+        assert "no open request" in daemon.error("request", 0, *client)
     monkeypatch.setenv("DRAFTD_TOKEN", "engine")
     assert [client["id"] for client in daemon.json("inspect")["clients"]] == [drafter.client_id]
+    assert daemon.json("request", 0)["requests"][0]["history"] == [91, 92]
 
 
 @pytest.mark.parametrize("token", ["", "wrong"])

@@ -17,6 +17,7 @@ struct RandomDraft {
     work.rows = {{.provisional = static_cast<int32_t>(paths[0].size()),
                   .max_draft = random.Between(1, 12),
                   .blend = {.tree = tree}}};
+    work.rows[0].method = Method::kBlend;
     for (int tries = random.Between(0, work.rows[0].max_draft); tries > 0; --tries) {
       const int last = static_cast<int>(work.drafts.size()) - 1;
       const int parent = tree ? random.Between(-1, last) : last;

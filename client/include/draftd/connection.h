@@ -61,6 +61,7 @@ class Connection {
   absl::StatusOr<v1::GetInfoReply> GetInfo() const;
   absl::StatusOr<v1::InspectReply> Inspect(const v1::InspectRequest& request) const;
   absl::StatusOr<std::vector<int32_t>> ReadHistory(const std::string& client_id, uint64_t id) const;
+  absl::StatusOr<v1::ExplainReply> Explain(const v1::ExplainRequest& request) const;
   absl::StatusOr<v1::ListReply> ListCorpora(const std::string& tenant = "") const;
   absl::Status DropCorpus(const std::string& name, const std::string& tenant = "",
                           v1::DropReply* reply = nullptr) const;

@@ -84,6 +84,8 @@ class Drafter {
   // tokens of `settings` are not used. An append with a token outside the vocabulary is left out
   // whole, as a row error, and its request goes on.
   //
+  // `draftctl request` finds it by the name in `settings`, or else by `id`.
+  //
   // A vocabulary in `settings` need be given only once. It is kept, and sent whenever a daemon
   // lacks it.
   void Open(uint64_t id, std::span<const int32_t> tokens, const v1::Open& settings = {});

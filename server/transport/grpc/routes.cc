@@ -43,6 +43,7 @@ Routes::Routes(Coordinator& coordinator, Snapshots* snapshots, Lanes& lanes,
       {"/draftd.v1.Drafter/StepStream", {bind_front(&Routes::StepStream, this), &polling_steps_}},
       {"/draftd.v1.Drafter/Step", {bind_front(&DrafterService::Step, &drafter_)}},
       {"/draftd.v1.Drafter/ReadHistory", {Unary(&DrafterService::ReadHistory, &drafter_)}},
+      {"/draftd.v1.Drafter/Explain", {Unary(&DrafterService::Explain, &drafter_)}},
       {"/draftd.v1.Drafter/GetInfo", {Unary(&DrafterService::GetInfo, &drafter_)}},
       {"/draftd.v1.Drafter/Inspect", {Unary(&DrafterService::Inspect, &drafter_)}},
       // It polls just as steps do, or it would not be their floor.

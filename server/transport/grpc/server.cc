@@ -14,6 +14,7 @@
 #include "base/grpc_lifetime.h"
 #include "draftd/v1/draftd.grpc.pb.h"
 #include "draftd/v1/mask.grpc.pb.h"
+#include "grpc/health/v1/health.pb.h"
 #include "server/transport/grpc/acceptor.h"
 #include "server/transport/grpc/address.h"
 #include "server/transport/grpc/listener.h"
@@ -147,6 +148,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(Coordinator& coordinator,
   }
   KeepGrpcRunning();
   grpc::EnableDefaultHealthCheckService(true);
+  // That service brings no descriptor, and reflection knows only those that are linked in.
+  grpc::health::v1::HealthCheckRequest::descriptor();
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   auto server =
       std::make_unique<GrpcServer>(coordinator, options, std::move(credentials), snapshots);

@@ -103,12 +103,14 @@ class Drafter:
         *,
         output_length: int = 0,
         hint: ArrayLike = (),
+        name: str = "",
     ) -> None:
         """Starts a request, in place of any with this id. It goes out with its first step.
 
         The last `output_length` tokens were generated. `hint` is more text to copy from.
+        `draftctl request` finds the request by the first 256 bytes of `name`, or else by `id`.
         """
-        self._core.open(id, *self._opening(tokens, options, output_length, hint))
+        self._core.open(id, *self._opening(tokens, options, output_length, hint, name))
 
     def close(self, id: int) -> None:
         """Ends a request, if it is open. That goes out with the next step."""
@@ -254,15 +256,23 @@ class Drafter:
         self.shutdown()
 
     def _opening(
-        self, tokens: ArrayLike, options: Options | None, output_length: int, hint: ArrayLike
+        self,
+        tokens: ArrayLike,
+        options: Options | None,
+        output_length: int,
+        hint: ArrayLike,
+        name: str,
     ) -> tuple[bytes, _wire.Int32s, int]:
         """Checks the arguments of `open`, and puts them as the core takes them."""
         history = _wire.integers(tokens)
         if not 0 <= output_length <= len(history):
             raise ValueError(f"output_length is {output_length}, for {len(history)} tokens")
         settings = self._settings if options is None else options.to_wire().SerializeToString()
-        if hinted := _wire.column(hint):
-            settings += _wire.message("Open")(hint=hinted).SerializeToString()
+        # An engine's users may choose the name, so no name is wrong.
+        short_name = name.encode(errors="replace")[:256]
+        settings += _wire.message("Open")(
+            hint=_wire.column(hint), name=short_name
+        ).SerializeToString()
         grammar = (options or self._options).grammar
         if grammar is not None and grammar.vocabulary.id not in self._vocabularies:
             self._vocabularies.add(grammar.vocabulary.id)

@@ -79,6 +79,7 @@ class Bridge:
         request: Mapping[str, Any] | None,
         *,
         output_length: int = 0,
+        name: str = "",
         bounds: Bounds = Bounds(),  # noqa: B008  It is frozen.
         through: _native.Relay | None = None,
         **options: Any,
@@ -94,7 +95,7 @@ class Bridge:
                 self._has_denied = True
                 logger.warning(_DENIED)
             hint = hint_of(request, bounds.context)
-            opening = self.drafter._opening(tokens, chosen, output_length, hint)
+            opening = self.drafter._opening(tokens, chosen, output_length, hint, name)
             (through or self.drafter._core).open(id, *opening)
         except Exception as error:
             warn("a request goes without drafts", error)

@@ -227,6 +227,7 @@ class DraftdWorker(ngram_worker.NGRAMWorker):  # type: ignore[misc]
             np.concatenate([np.asarray(part, np.int64) for part in (prompt, output)]),
             req.sampling_params.custom_params,
             output_length=len(output),
+            name=str(req.rid),
             bounds=Bounds(model.context_len, self._publish(req), media),
             stop_tokens=_stop_tokens(req, model.vocab_size),
             grammar=self._grammars and self._grammars.of(req),
