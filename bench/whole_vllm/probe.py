@@ -17,8 +17,8 @@ class Probe:
 
     def daemon_address(self) -> str | None:
         drafts = getattr(self.model_runner.speculator, "drafts", None)
-        bridge = getattr(drafts, "bridge", None)
-        return None if bridge is None else str(bridge.connection.address)
+        requests = drafts and drafts.requests
+        return str(requests.bridge.connection.address) if requests else None
 
     def set_draft(self, tokens: int) -> None:
         """For every size of batch. With one GPU, the scheduler is in this process."""
@@ -65,7 +65,7 @@ class Probe:
     def _client_counts(self) -> dict[str, int]:
         if not self.daemon_address():
             return {}
-        drafts = self.model_runner.speculator.drafts
-        drafts.relay.await_idle()
-        counts: dict[str, int] = drafts.bridge.totals()
+        requests = self.model_runner.speculator.drafts.requests
+        requests.relay.await_idle()
+        counts: dict[str, int] = requests.bridge.totals()
         return counts

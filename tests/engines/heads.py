@@ -147,7 +147,7 @@ def check_beside_head(
         with engine(model, daemon, settings, speculative_config=both, **options) as (llm, runner):
             drafts = runner.speculator.drafts
             with_daemon = generate(llm, prompts[:8], sampling)
-            totals = drafts.bridge.totals()
+            totals = drafts.requests.bridge.totals()
             assert totals["accepted_tokens"] > totals["row_errors"] == 0
             draft_at_random(runner, seed=1)
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from draftd.engines.vllm.sharing import length_through_stop
+from draftd.engines.vllm.requests.sharing import length_through_stop
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,6 +7,7 @@ import torch
 
 from draftd.engines.common.boundary import Feature, wrap
 from draftd.engines.gpu.forecasts import Verified
+from draftd.engines.gpu.relay import Relay
 from draftd.engines.vllm.drafts import Drafts
 
 
@@ -17,8 +18,8 @@ class Forecasts:
     a step with a grammar, whose masks come first.
     """
 
-    def __init__(self, runner: Any, drafts: Drafts) -> None:
-        self._drafts, self._penalties = drafts, runner.sampler.penalties_state
+    def __init__(self, runner: Any, drafts: Drafts, relay: Relay) -> None:
+        self._drafts, self._relay, self._penalties = drafts, relay, runner.sampler.penalties_state
         self._vocabulary: int = runner.vocab_size
         self._step: Any = None  # Until its forecasts have been taken, or are not wanted.
         wrap(runner, "sample", self._note_step)
@@ -33,9 +34,9 @@ class Forecasts:
             self._step = None
 
     def _take_raw(self, compute: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> Any:
-        logits, step, drafts = compute(*args, **kwargs), self._step, self._drafts
-        relay = drafts.relay if Feature.FORECASTS in drafts.features else None
-        if step is None or not (relay and relay.wants_forecasts(step.num_reqs, logits.shape[0])):
+        logits, step = compute(*args, **kwargs), self._step
+        is_on = step is not None and Feature.FORECASTS in self._drafts.features
+        if not (is_on and self._relay.wants_forecasts(step.num_reqs, logits.shape[0])):
             self._step = None
         elif step.has_structured_output_reqs or not self._has_penalties(step):
             self._post(logits)
@@ -53,12 +54,11 @@ class Forecasts:
 
     def _post(self, logits: torch.Tensor) -> None:
         drafts, step, self._step = self._drafts, self._step, None
-        assert drafts.relay is not None
         with drafts.features.guard(Feature.FORECASTS):
             rows = step.logits_indices, step.expanded_idx_mapping, step.expanded_local_pos
             parents = drafts.trees.parents if Feature.TREES in drafts.features else None
             padded = logits.shape[1] > self._vocabulary
-            drafts.relay.post_forecasts(
+            self._relay.post_forecasts(
                 logits[:, : self._vocabulary] if padded else logits,
                 Verified(step.input_ids, *rows, parents),
             )

@@ -6,7 +6,7 @@ from typing import Any
 
 from draftd.engines.common.boundary import Feature, wrap
 from draftd.engines.vllm.plan import plan_of
-from draftd.engines.vllm.sharing import add_to_step
+from draftd.engines.vllm.requests.sharing import add_to_step
 from draftd.engines.vllm.trees.masks import make_masks_follow_trees
 
 

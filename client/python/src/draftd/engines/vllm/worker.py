@@ -56,7 +56,7 @@ def __getattr__(name: str) -> type:
             if self._plans(Feature.SEEDS) and self._walker is None:
                 self._add_walker()
             if self._plans(*_OF_THE_RUNNER) and not self._own_runner:
-                features = self.model_runner.speculator.drafts.features
+                features = self._drafts.features
                 features.turn_off(_OF_THE_RUNNER, "this worker has a model runner of its own")
             with self._own_runner.warming_up() if self._own_runner else contextlib.nullcontext():
                 if self._plans(Feature.FORECASTS) and self._forecasts is None:
@@ -84,33 +84,37 @@ def __getattr__(name: str) -> type:
                 self._trimmer.shorten(drafts.req_ids, drafts.draft_token_ids)
             return drafts
 
+        @property
+        def _drafts(self) -> Any:
+            """None without draftd's speculator, which only a pipeline's last stage has."""
+            return getattr(getattr(self.model_runner, "speculator", None), "drafts", None)
+
         def _plans(self, *features: Feature) -> bool:
             return any(map(own_plan(self.vllm_config.speculative_config).has, features))
 
         def _add_walker(self) -> None:
             runner = self.model_runner
-            if runner.speculator is not None:  # Only a pipeline's last stage has one.
-                with runner.speculator.drafts.features.guard(Feature.SEEDS, Feature.TREES):
+            if self._drafts:
+                with self._drafts.features.guard(Feature.SEEDS, Feature.TREES):
                     from draftd.engines.vllm.walker import Walker
 
                     trees = self._own_runner and self._own_runner.trees
                     runner.rejection_sampler = self._walker = Walker(runner, trees)
 
         def _watch_logits(self) -> None:
-            drafts = getattr(self.model_runner.speculator, "drafts", None)
-            if drafts is not None and drafts.relay is not None:
+            if (drafts := self._drafts) and drafts.requests:
                 with drafts.features.guard(Feature.FORECASTS):
                     from draftd.engines.vllm.forecasts import Forecasts
 
-                    self._forecasts = Forecasts(self.model_runner, drafts)
+                    self._forecasts = Forecasts(self.model_runner, drafts, drafts.requests.relay)
 
         def _start_serving(self) -> None:
-            if drafts := getattr(getattr(self.model_runner, "speculator", None), "drafts", None):
-                drafts.place_daemon()
+            if self._drafts and self._drafts.requests:
+                self._drafts.requests.place_daemon()
             if self._own_runner:
                 self._own_runner.start_serving()
             if self._plans(Feature.LENGTHS):
-                with self.model_runner.speculator.drafts.features.guard(Feature.LENGTHS):
+                with self._drafts.features.guard(Feature.LENGTHS):
                     self._trimmer = trimmer_for(self.model_runner)
                     logger.info("draftd: drafts are cut to what pays; %s", self._trimmer.manner)
 

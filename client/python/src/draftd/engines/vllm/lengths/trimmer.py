@@ -60,9 +60,8 @@ class Trimmer:
         if not self._step.has_structured_output_spec_decode:
             return  # Without async scheduling they are for a step that is yet to be made.
         lengths = [len(self._step.scheduled_spec_decode_tokens.get(name, ())) for name in names]
-        if self._drafts.relay is not None:
-            self._drafts.relay.await_idle()
-            lengths = self._lengths.share(self._drafts.ids_of(names), lengths, self._total)
+        if self._drafts.requests:
+            lengths = self._lengths.share(self._drafts.await_drafts(names), lengths, self._total)
         for draft, length in zip(drafts, lengths, strict=True):
             del draft[length:]
 
@@ -95,9 +94,7 @@ class _HostTrimmer(Trimmer):
     manner = "each request gets a length of its own"
 
     def _decide(self, step: Any, summary: _Step) -> list[int]:
-        if self._drafts.relay is not None:
-            self._drafts.relay.await_idle()
-        ids = self._drafts.ids_of(step.scheduled_spec_decode_tokens)
+        ids = self._drafts.await_drafts(step.scheduled_spec_decode_tokens)
         return self._lengths.choose_each(summary, ids)
 
 
