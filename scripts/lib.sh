@@ -30,6 +30,16 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# make_debian_root DIRECTORY PACKAGE
+# Makes the smallest Debian 12 file system that has the package, from this host's mirror.
+make_debian_root() {
+  local mirror
+  install_packages debootstrap
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
+  rm -rf "$1"
+  debootstrap --variant=minbase "--include=$2" bookworm "$1" "$mirror" >/dev/null
+}
+
 # stage NAME COMMAND...
 # Runs the command, and prints how long it took.
 stage() {
@@ -92,7 +102,7 @@ use_deployment_tools() {
 }
 
 use_test_tools() {
-  install_packages openssl
+  install_packages jq openssl
   use_deployment_tools
   use_python_tools
 }
@@ -103,7 +113,7 @@ build_for_tests() {
   stage "packages" install_packages "${build_packages[@]}"
   stage "tools" use_test_tools &
   local tools=$!
-  stage "configure" configure build "$@"
+  stage "configure" configure build -DDRAFTD_CUDA=ON "$@"
   stage "build" build build
   wait "$tools"
 }
