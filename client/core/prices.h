@@ -25,7 +25,7 @@ class Prices {
   size_t boldest() const { return boldest_; }
   // What that one would then have over the first, as a share of the step's tokens.
   double LeadOfBoldest() const;
-  // What a draft token costs, in the daemon's sense: docs/blend.md, "Draft length".
+  // What a draft token costs, in the daemon's sense: docs/design/blend.md, "Draft length".
   double DraftCost() const;
 
  private:

@@ -1,4 +1,4 @@
-// The scorer's weights as a file. docs/blend.md specifies the format.
+// The scorer's weights as a file. docs/design/formats.md specifies the format.
 #pragma once
 
 #include <cstdint>

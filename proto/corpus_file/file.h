@@ -1,4 +1,4 @@
-// Reads and writes the files that hold a corpus. docs/snapshots.md gives their formats.
+// Reads and writes the files that hold a corpus. docs/design/formats.md gives their formats.
 //
 // An export has version 1: the messages that would load the corpus. A snapshot has version 3: the
 // corpus's lines and where each came from, to which more can be appended. Version 2 has only lines.

@@ -1,4 +1,5 @@
-// The parts that all versions of a corpus's file are made of. docs/snapshots.md gives the formats.
+// The parts that all versions of a corpus's file are made of. docs/design/formats.md gives the
+// formats.
 #pragma once
 
 #include <bit>

@@ -1,5 +1,5 @@
-// The three JetStream streams that a fleet shares, over one connection. docs/fleet.md describes
-// them.
+// The three JetStream streams that a fleet shares, over one connection. docs/design/fleet.md
+// describes them.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// Shares a daemon's corpora with all the others that use the same broker. docs/fleet.md says how.
+// Shares a daemon's corpora with all the others that use the same broker. docs/design/fleet.md says
+// how.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
 // The blend policy: a small learned model scores what followed similar places in the history and
-// the corpus, and what the model has forecast. docs/blend.md gives the method.
+// the corpus, and what the model has forecast. docs/design/blend.md gives the method.
 #pragma once
 
 #include <utility>

@@ -1,6 +1,6 @@
 // One row's draft while it is made legal. The back end drafts as if there were no grammar. This
 // keeps the legal part, adds the text that the grammar forces, and says where the back end should
-// draft again. docs/grammars.md gives the method.
+// draft again. docs/design/grammars.md gives the method.
 #pragma once
 
 #include <cstdint>

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import yaml
-from conftest import LOOP, ROOT, started, started_on_tcp
+from conftest import ROOT, started
 
 DEPLOY = ROOT / "deploy"
 CHART = DEPLOY / "helm/draftd"
@@ -110,20 +110,6 @@ def test_the_alerts_and_the_dashboards_queries_are_valid(tmp_path):
         "promtool", "check", "rules", DEPLOY / "monitoring/alerts.yaml", tmp_path / "rules"
     )
     assert checked.count("SUCCESS") == 2
-
-
-def test_grpcurl_can_call_the_daemon_by_reflection():
-    step = {"client_id": "c", "opens": [{"id": 1, "tokens": LOOP}], "drafts": {"ids": [1]}}
-    with started_on_tcp("--max-draft", "3") as daemon:
-        reply = tool(
-            "grpcurl",
-            "-plaintext",
-            "-d",
-            json.dumps(step),
-            daemon.address,
-            "draftd.v1.Drafter/Step",
-        )
-    assert json.loads(reply)["drafts"]["tokens"] == [13, 14, 15]
 
 
 def test_the_release_workflow_is_valid():

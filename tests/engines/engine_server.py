@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx
 import pytest
-from conftest import MODEL
+from conftest import MODEL, eventually
 from huggingface_hub import snapshot_download
 from prometheus_client.parser import text_string_to_metric_families
 from tasks import edit
@@ -93,6 +93,17 @@ class Server:
                 if line.startswith("data: {"):
                     choices = json.loads(line.removeprefix("data: "))["choices"]
                     yield from filter(None, (choice["delta"].get("content") for choice in choices))
+
+    def found_while_running(self, daemon, **fields):
+        """What draftctl shows of a request, by the id that the engine's user sees."""
+        body = self._body(0, {"max_tokens": 150, "ignore_eos": True} | fields) | {"stream": True}
+        with self.http.stream("POST", "/v1/chat/completions", json=body) as reply:
+            lines = reply.iter_lines()
+            id = json.loads(next(lines).removeprefix("data: "))["id"]
+            shown = eventually(lambda: daemon.ctl("--json", "request", id).stdout)
+        eventually(lambda: daemon.requests() == 0)
+        (found,) = json.loads(shown)["requests"]
+        return found
 
     def metric(self, name):
         families = text_string_to_metric_families(self.http.get("/metrics").text)

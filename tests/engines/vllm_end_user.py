@@ -7,7 +7,7 @@ import random
 import pytest
 from conftest import started
 from published import take_published
-from small_model import LETTERS, SPOKEN, VOCABULARY
+from small_model import LETTERS, LETTERS, SPOKEN, VOCABULARY
 from vllm_server import CONTEXT, SmallEngine
 
 from draftd import Connection
@@ -91,6 +91,11 @@ class EndUser:
         assert ask(3, {"draftd_corpus": "other"}, request_id="_warmup_0_")[1] == []
         assert list(map(connection.corpora, tenants)) == before
         assert server.log.count("DRAFTD_REQUEST_CORPUS=allow") in range(1, self.engines + 1)
+
+    def test_a_request_is_found_by_the_id_of_its_response(self, server, shared_daemon):
+        question = [{"role": "user", "content": LETTERS}]
+        found = server.found_while_running(shared_daemon, messages=question)
+        assert len(found["prompt"]) >= len(LETTERS)
 
     def test_a_salted_request_publishes_nothing(self, ask):
         for _ in range(self.engines):

@@ -98,6 +98,12 @@ class WholeEngine:
                 assert len(list(itertools.islice(aborted, 2))) == 2
             assert text + "".join(kept) == plain(1)[0][0]
 
+    def test_a_request_is_found_by_the_id_of_its_response(self, server, shared_daemon):
+        question = [{"role": "user", "content": "Why is the sea salty?"}]
+        found = server.found_while_running(shared_daemon, messages=question)
+        tokenizer = tokenizers.Tokenizer.from_pretrained(MODEL)
+        assert question[0]["content"] in tokenizer.decode(found["prompt"])
+
     def test_several_choices(self, server, plain, shared_daemon):
         with self.drafts_accepted(server, shared_daemon):
             assert server.chat(0, n=2, temperature=0.01, seed=0) == plain(0) * 2

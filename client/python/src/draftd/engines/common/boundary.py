@@ -1,5 +1,5 @@
 """The boundary to an engine: the private names that an adapter relies on, and the features that
-turn off without them. docs/engine-releases.md says how to keep a table up to date."""
+turn off without them. docs/design/engine-releases.md says how to keep a table up to date."""
 
 import contextlib
 import dis

@@ -1,4 +1,4 @@
-"""Whether a private daemon should share the engine's GPU. docs/performance.md has the timings."""
+"""Whether a private daemon should share the engine's GPU, by docs/design/measurements.md."""
 
 import ctypes
 from dataclasses import dataclass

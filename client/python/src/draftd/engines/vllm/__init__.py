@@ -1,5 +1,5 @@
 """vLLM's plug-in, which gives it the speculative method "draftd", and "draftd_" before each method
-that runs a head. docs/vllm-internals.md says how its parts fit.
+that runs a head. docs/design/vllm.md says how its parts fit.
 
 Every vLLM process calls `register`, whether it uses draftd or not. So that imports little, and
 says nothing: what it finds missing is told to an operator who asks for one of the methods.
