@@ -17,7 +17,7 @@ class Probe:
 
     def daemon_address(self) -> str | None:
         drafts = getattr(self.model_runner.speculator, "drafts", None)
-        requests = drafts and drafts.requests
+        requests = getattr(drafts, "requests", None)  # Those of vLLM's suffix are a tensor.
         return str(requests.bridge.connection.address) if requests else None
 
     def set_draft(self, tokens: int) -> None:
