@@ -54,7 +54,7 @@ target_link_libraries(draftctl PRIVATE
   draftd_client draftd_corpus_file draftd_health_proto draftd_npy draftd_trace CLI11::CLI11
   deps::xgrammar ${DRAFTD_XGRAMMAR_LIBRARY})
 # It only reads the command line, and CLI11 is slow to optimise.
-set_source_files_properties(draftctl/main.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(draftctl/main.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/draftd)

@@ -3,6 +3,9 @@
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# The build type Demo compiles in three fifths of the time, and gives the same drafts more slowly.
+set(CMAKE_CXX_FLAGS_DEMO "-Og -DNDEBUG")
+set(CMAKE_CUDA_FLAGS_DEMO -DNDEBUG)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

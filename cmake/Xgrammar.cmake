@@ -36,7 +36,8 @@ if(NOT DRAFTD_XGRAMMAR_LIBRARY)
   list(FILTER xgrammar_sources EXCLUDE REGEX /tvm_ffi/)
   add_library(xgrammar STATIC EXCLUDE_FROM_ALL
     ${xgrammar_sources} ${CMAKE_CURRENT_LIST_DIR}/xgrammar_log.cc)
-  set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17 COMPILE_OPTIONS "-w;-fno-semantic-interposition;-O2")
+  set_target_properties(xgrammar PROPERTIES CXX_STANDARD 17
+    COMPILE_OPTIONS "-w;-fno-semantic-interposition;$<$<CONFIG:Release>:-O2>")
   target_link_libraries(xgrammar PRIVATE deps::xgrammar)
   set(DRAFTD_XGRAMMAR_LIBRARY xgrammar)
 endif()

@@ -113,7 +113,7 @@ build_for_tests() {
   stage "packages" install_packages "${build_packages[@]}"
   stage "tools" use_test_tools &
   local tools=$!
-  stage "configure" configure build -DDRAFTD_CUDA=ON "$@"
+  stage "configure" configure build "$@"
   stage "build" build build
   wait "$tools"
 }

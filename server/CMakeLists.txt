@@ -126,5 +126,5 @@ target_link_libraries(draftd_daemon
 add_executable(draftd flags.cc main.cc)
 target_link_libraries(draftd PRIVATE draftd_daemon CLI11::CLI11)
 # These only read the command line, and CLI11 is slow to optimise.
-target_compile_options(draftd PRIVATE -O1)
+target_compile_options(draftd PRIVATE $<$<CONFIG:Release>:-O1>)
 install(TARGETS draftd)
