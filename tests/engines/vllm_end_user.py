@@ -7,7 +7,7 @@ import random
 import pytest
 from conftest import started
 from published import take_published
-from small_model import LETTERS, LETTERS, SPOKEN, VOCABULARY
+from small_model import LETTERS, SPOKEN, VOCABULARY
 from vllm_server import CONTEXT, SmallEngine
 
 from draftd import Connection
