@@ -72,7 +72,6 @@ absl::Status CheckRows(const ReplayCommand& command, const Trace& trace,
           absl::StrFormat("%s: %s", trace::Describe(command.trace, place), error.message())};
 }
 
-// A corpus that holds an earlier replay of the trace makes the next one look far too good.
 absl::StatusOr<trace::ReplayCounts> Play(const GlobalFlags& global, const ReplayCommand& command,
                                          const v1::Open& settings, const Trace& trace,
                                          Schemas& schemas, trace::DraftLog& log) {
@@ -147,6 +146,7 @@ absl::StatusOr<Report> ReplayOnce(const GlobalFlags& global, const ReplayCommand
                                   const Trace& trace) {
   DRAFTD_ASSIGN_OR_RETURN(const v1::Open settings, OpenSettings(global, command.draft));
   DRAFTD_ASSIGN_OR_RETURN(Schemas schemas, Schemas::Read(command));
+  // A corpus that holds an earlier replay of the trace makes the next one look far too good.
   uint64_t held = 0;
   if (!settings.corpus().empty()) {
     DRAFTD_ASSIGN_OR_RETURN(const auto corpus, FindCorpus(global, settings.corpus()));

@@ -49,8 +49,9 @@ absl::StatusOr<Report> ShowRequest(const GlobalFlags& global, const RequestComma
   v1::ExplainRequest question;
   question.set_name(command.name);
   question.set_client_id(command.client);
-  if (command.last || !global.json)
+  if (command.last || !global.json) {
     question.set_last_tokens(command.last.value_or(kTokensForAPerson));
+  }
   DRAFTD_ASSIGN_OR_RETURN(const v1::ExplainReply reply, Connect(global).Explain(question));
   if (reply.requests().empty()) {
     return absl::NotFoundError(absl::StrCat("no open request is called \"", Escaped(command.name),

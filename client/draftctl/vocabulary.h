@@ -25,6 +25,7 @@ struct TokenTexts {
 // The file may be compressed. It is a tokenizer.json, or has lines of a token in base 64 and its
 // id.
 absl::StatusOr<TokenTexts> ReadTokenTexts(const std::string& path);
+
 class Decoder {
  public:
   // From such a file. Nothing for an empty path.

@@ -47,8 +47,9 @@ LastDraft::Accepted LastDraft::Follow(std::span<const Token> added) {
     walk.on_draft = walk.node >= 0;
     if (!walk.on_draft) break;
     ++accepted.tokens;
-    if (had_forecasts_ && nodes_[walk.node].origin == blend::kFromForecast)
+    if (had_forecasts_ && nodes_[walk.node].origin == blend::kFromForecast) {
       ++accepted.from_forecasts;
+    }
   }
   const bool first = !std::exchange(walk.begun, true);
   walk_ = walk;

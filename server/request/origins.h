@@ -12,8 +12,8 @@ inline constexpr uint32_t kFromGrammar = ~0U;
 
 // As DraftResults.origin_sources and origin_positions.
 struct Place {
-  // False if no one passage proposed the token. A corpus starts with a separator, so its position 0
-  // is free to stand for its counts.
+  // False if no one passage proposed the token. No match proposes a corpus's first token, since
+  // nothing comes before it, so position 0 stands for the corpus's counts.
   bool is_in_text() const {
     return source != Source::kGrammar && source != Source::kForecast &&
            (source != Source::kCorpus || position > 0);
